@@ -1,0 +1,249 @@
+// What every kernel takes and computes. Python validates and allocates; kernels only fill.
+//
+// Node arrays (Matrix) have the storage type Launch::dtype. Every other floating-point array has
+// the accumulator type, which is double for float64 and float otherwise, unless it says double.
+#pragma once
+
+#include <cstdint>
+
+namespace fastdiff {
+
+enum class DType { kFloat32, kFloat64, kBFloat16, kFloat16 };
+
+struct Launch {
+  DType dtype;
+  int threads;   // CPU only
+  void* stream;  // CUDA only
+  int device;    // CUDA only
+};
+
+// Row-major with adjacent columns. An absent matrix has null data.
+struct Matrix {
+  void* data;
+  int64_t rows, cols, stride;
+};
+
+// One small matrix per graph, or one for all graphs when graph_stride is 0.
+struct Stack {
+  const void* data;
+  int64_t graph_stride, row_stride, col_stride;
+};
+
+// Graph g owns rows ptr[g] to ptr[g + 1]; it may own none.
+struct Segments {
+  const int64_t* ptr;
+  int64_t count;
+};
+
+// A sparse matrix, possibly rectangular. Stored row i is row order[i] of the matrix, or row i when
+// order is null, which it always is on CUDA.
+struct Csr {
+  const int64_t* offsets;
+  const int32_t* columns;
+  const int32_t* order;
+  const void* values;
+  int64_t rows, entries;
+};
+
+// ---- Sparse products ----
+
+// target = a A source + b u + c v, where the operands index RecurrenceArgs::buffers and -1 drops a
+// term. The target may be u or v, but never the source.
+struct Sweep {
+  int target, source, u, v;
+  double a, b, c;
+};
+
+constexpr int kMaxBuffers = 4;
+
+struct RecurrenceArgs {
+  Csr matrix;
+  Matrix buffers[kMaxBuffers];  // of one width
+  const Sweep* sweeps;          // host memory
+  int64_t count;
+};
+
+// out[e] += scale * left[row of e] . right[column of e]: the gradient of a product's values.
+struct EdgeDotsArgs {
+  Csr pattern;
+  Matrix left, right;
+  double scale;
+  void* out;
+};
+
+// Row norms at or below this count as zero, in attention and in the fluxes.
+constexpr double kTinyNorm = 1e-12;
+
+// From X = input, `steps` times:
+//   G_u = sum_v difference_uv (X_v - X_u)
+//   Y   = X + gamma R (spread G),  R_u = 1 / max(L1 norm of row u of spread G, kTinyNorm)
+//   X   = alpha input + (1 - alpha - beta) X + beta smooth Y
+struct FluxArgs {
+  Csr smooth, spread, difference;
+  Matrix input, out, scratch[2];
+  void* divisors;  // [steps, N] or null: R, but 0 where the norm is at most kTinyNorm
+  double alpha, beta, gamma;
+  int64_t steps;  // at least 1
+};
+
+// The three matrices are transposed, `input` is the gradient of the result and `out` that of the
+// input. With R held constant, from dX = input and the last step to the first:
+//   out += alpha dX
+//   dY   = beta smooth^T dX
+//   dG   = gamma spread^T (R dY)
+//   dX   = (1 - alpha - beta) dX + dY + difference^T dG - row_sums dG
+// and finally out += dX. `out` starts uninitialized.
+struct FluxBackwardArgs {
+  FluxArgs flux;
+  Matrix state;          // scratch for dX
+  const void* row_sums;  // [N], of the untransposed difference matrix
+};
+
+// ---- Tall products: low-rank attention and linear layers ----
+
+// The tall matrix whose row v is [scale_v base_v, extra_v]. Either part may have no columns.
+struct Factor {
+  Matrix base;
+  const void* scale;  // [N], or null for ones
+  const void* extra;  // [N, extras], contiguous
+  int64_t extras;
+};
+
+// out[g] = factor_g^T z_g. Rows are summed in chunks of chunk_rows, and the part of chunk c that
+// lies in graph g passes through partials[c + g], so the order of every sum is fixed.
+struct SummarizeArgs {
+  Factor factor;
+  Matrix z;
+  Segments segments;
+  int64_t chunk_rows;
+  void* partials;  // [chunks + graphs, base.cols + extras, z.cols], uninitialized
+  void* out;       // [graphs, base.cols + extras, z.cols], uninitialized
+};
+
+// out_v (+)= factor_v summary[graph of v]
+struct ExpandArgs {
+  Factor factor;
+  Stack summary;  // [graphs, base.cols + extras, out.cols]
+  Segments segments;
+  Matrix out;
+  bool accumulate;
+};
+
+// With [p, r] = z_v summary[graph of v]^T, the gradient of the factor's row v:
+//   grad_base_v += scale_v p,  grad_scale_v += p . base_v,  grad_extra_v += r
+struct PullbackArgs {
+  Factor factor;
+  Stack summary;  // [graphs, base.cols + extras, z.cols]
+  Segments segments;
+  Matrix z, grad_base;
+  void *grad_scale, *grad_extra;
+};
+
+// out_v = |[x_v, 1] projection|, or |x_v| when the projection's data is null.
+struct RowNormsArgs {
+  Matrix x;
+  Stack projection;  // [1, x.cols + 1, width]
+  int64_t width;
+  void* out;
+};
+
+// out_v = x_v . vectors[graph of v]
+struct RowDotsArgs {
+  Matrix x;
+  const void* vectors;  // [graphs, x.cols], contiguous
+  Segments segments;
+  void* out;
+};
+
+// ---- Small graphs as dense blocks ----
+
+// Graph g, of n nodes, has a row-major n x n block that starts at values[offsets[g]].
+struct Blocks {
+  void* values;
+  const int64_t* offsets;
+  Segments segments;
+  int64_t largest;  // the largest n
+};
+
+// block_uv (+)= left_u . right_v
+struct BlockOuterArgs {
+  Blocks blocks;
+  Matrix left, right;
+  bool accumulate;
+};
+
+// out_g (+)= block_g x_g, or block_g^T x_g
+struct BlockProductArgs {
+  Blocks blocks;
+  Matrix x, out;
+  bool transpose, accumulate;
+};
+
+// Inverts each block in place, by Gauss-Jordan elimination with row pivoting. These values are
+// double whatever the launch's type. A singular or non-finite block ends with non-finite entries.
+struct BlockInverseArgs {
+  Blocks blocks;
+  int32_t* pivots;  // [N] scratch
+};
+
+// ---- Residual, batch norm, ReLU and dropout in one pass ----
+
+// The value that the activation kernels work on: t = x + residual - center.
+struct Centered {
+  Matrix x, residual;  // the residual may be absent
+  const void* center;  // [F]
+};
+
+// The upstream gradient behind ReLU and dropout: gate = out > 0 ? grad * gain : 0.
+struct Gate {
+  Matrix grad, out;
+  double gain;
+};
+
+// Per chunk of rows, the column sums of (t, t t), or of (gate, gate t) when the gate is present.
+struct ColumnMomentsArgs {
+  Centered input;
+  Gate gate;
+  int64_t chunk_rows;
+  double* partials;  // [chunks, 2, F], uninitialized
+};
+
+// out = relu(t scale + shift) / (1 - dropout) where dropout.h keeps the entry, else 0. ReLU passes
+// a NaN on.
+struct ActivateArgs {
+  Centered input;
+  const void *scale, *shift;  // [F]
+  double dropout;             // in [0, 1)
+  const int64_t* seed;        // on the device; null without dropout
+  Matrix out;
+};
+
+// grad_input = gate scale + t slope + offset. With a null slope, t and offset are left out.
+struct ActivateBackwardArgs {
+  Centered input;
+  Gate gate;
+  const void *scale, *slope, *offset;  // [F]
+  Matrix grad_input;
+};
+
+// Each back end defines `void run(const Args&, const Launch&)` for all of these.
+#define FASTDIFF_FOR_EACH_KERNEL(X) \
+  X(RecurrenceArgs)                 \
+  X(EdgeDotsArgs)                   \
+  X(FluxArgs)                       \
+  X(FluxBackwardArgs)               \
+  X(SummarizeArgs)                  \
+  X(ExpandArgs)                     \
+  X(PullbackArgs)                   \
+  X(RowNormsArgs)                   \
+  X(RowDotsArgs)                    \
+  X(BlockOuterArgs)                 \
+  X(BlockProductArgs)               \
+  X(BlockInverseArgs)               \
+  X(ColumnMomentsArgs)              \
+  X(ActivateArgs)                   \
+  X(ActivateBackwardArgs)
+
+#define FASTDIFF_DECLARE_KERNEL(Args) void run(const Args& args, const Launch& launch);
+
+}  // namespace fastdiff

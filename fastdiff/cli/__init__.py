@@ -1,0 +1,33 @@
+"""The `fastdiff` command. Each subcommand is one file, and imports torch only when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from fastdiff.cli.list import list_names
+from fastdiff.cli.train import train
+
+app = typer.Typer(
+    help="Graph diffusion models on fused kernels.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("train")(train)
+app.command("list")(list_names)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status.
+
+    A command refuses bad input by raising `ValueError` or `OSError`, which is shown as one line.
+    """
+    args = sys.argv[1:] if args is None else args
+    try:
+        return app(args or ["--help"], prog_name="fastdiff", standalone_mode=False) or 0
+    except (ValueError, OSError) as error:
+        message, status = str(error), 1
+    except typer.TyperException as error:
+        message, status = error.format_message(), error.exit_code
+    typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    return status

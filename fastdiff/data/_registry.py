@@ -1,0 +1,54 @@
+"""The data sets by name."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastdiff.data._arxiv import load_arxiv_by_year, load_ogbn_arxiv
+from fastdiff.data._dataset import Dataset
+from fastdiff.data._planetoid import load_planetoid
+from fastdiff.data._synthetic import load_synthetic
+from fastdiff.data._twitch import load_twitch
+from fastdiff.data._web import load_web_graph
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    """`load(root, **options)`. Its keyword defaults are the data set's settings."""
+
+    load: Callable[..., Dataset]
+    summary: str
+
+
+DATASETS = {
+    "synthetic-homophily": DatasetEntry(
+        partial(load_synthetic, "homophily"), "generated graphs, ever more edges between blocks"
+    ),
+    "synthetic-density": DatasetEntry(
+        partial(load_synthetic, "density"), "generated graphs, ever more edges everywhere"
+    ),
+    "synthetic-block": DatasetEntry(
+        partial(load_synthetic, "block"), "generated graphs, ever more blocks"
+    ),
+    "cora": DatasetEntry(partial(load_planetoid, "Cora"), "citations, 2,708 papers"),
+    "citeseer": DatasetEntry(partial(load_planetoid, "CiteSeer"), "citations, 3,327 papers"),
+    "pubmed": DatasetEntry(partial(load_planetoid, "PubMed"), "citations, 19,717 papers"),
+    "chameleon": DatasetEntry(partial(load_web_graph, "chameleon"), "Wikipedia, 2,277 pages"),
+    "squirrel": DatasetEntry(partial(load_web_graph, "squirrel"), "Wikipedia, 5,201 pages"),
+    "actor": DatasetEntry(partial(load_web_graph, "film"), "Wikipedia, 7,600 actors"),
+    "twitch": DatasetEntry(load_twitch, "friendships, trained in one region and tested in five"),
+    "arxiv": DatasetEntry(load_arxiv_by_year, "citations, trained to 2014 and tested from 2018"),
+    "ogbn-arxiv": DatasetEntry(load_ogbn_arxiv, "the same 169,343 papers, with OGB's split"),
+}
+
+
+def load_dataset(name: str, data_dir: Path | None = None, **options: Any) -> Dataset:
+    """Read a data set from `data_dir`, else `FASTDIFF_DATA`, else the user's cache folder."""
+    if name not in DATASETS:
+        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(DATASETS)}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fastdiff")
+    root = Path(data_dir or os.environ.get("FASTDIFF_DATA") or cache)
+    return DATASETS[name].load(root.expanduser(), **options)

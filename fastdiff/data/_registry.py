@@ -45,10 +45,14 @@ DATASETS = {
 }
 
 
+def data_root(data_dir: Path | None = None) -> Path:
+    """`data_dir`, else `FASTDIFF_DATA`, else the user's cache folder."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fastdiff")
+    return Path(data_dir or os.environ.get("FASTDIFF_DATA") or cache).expanduser()
+
+
 def load_dataset(name: str, data_dir: Path | None = None, **options: Any) -> Dataset:
-    """Read a data set from `data_dir`, else `FASTDIFF_DATA`, else the user's cache folder."""
+    """Read a data set from `data_root(data_dir)`, first downloading the files that it lacks."""
     if name not in DATASETS:
         raise ValueError(f"unknown data set {name!r}; choose from {', '.join(DATASETS)}")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fastdiff")
-    root = Path(data_dir or os.environ.get("FASTDIFF_DATA") or cache)
-    return DATASETS[name].load(root.expanduser(), **options)
+    return DATASETS[name].load(data_root(data_dir), **options)

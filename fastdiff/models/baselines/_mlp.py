@@ -1,0 +1,40 @@
+"""The baseline that ignores the graph."""
+
+from itertools import pairwise
+
+from torch import Tensor
+from torch.nn import Module, ModuleList
+
+from fastdiff.graph import Graph
+from fastdiff.nn._activation import Activation
+from fastdiff.nn._linear import Linear
+from fastdiff.ops._features import Features
+
+
+class MLP(Module):
+    """`num_layers` affine maps with optional BatchNorm, ReLU and dropout between them."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        num_layers: int = 2,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError(f"MLP: num_layers must be at least 1, got {num_layers}")
+        widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
+        self.lins = ModuleList(Linear(*pair) for pair in pairwise(widths))
+        self.activations = ModuleList(
+            Activation(width, batch_norm, dropout) for width in widths[1:-1]
+        )
+
+    def forward(self, x: Features, graph: Graph | Tensor | None = None) -> Tensor:
+        z = self.lins[0](x)
+        for index, activation in enumerate(self.activations, start=1):
+            z = self.lins[index](activation(z))
+        return z

@@ -1,0 +1,30 @@
+"""All that the trainer knows of the data."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from torch import Tensor
+from torch.nn import Module
+
+Scores = dict[str, dict[str, float]]  # split -> metric -> value
+
+
+class Task(Protocol):
+    """Data prepared on a device, with its loss and metrics. One task serves any number of seeds."""
+
+    in_channels: int
+    out_channels: int
+    metric: str  # the one that selects the epoch
+    higher_is_better: bool
+
+    def batches(self) -> Iterable[Any]:
+        """One epoch of training batches, in whatever form `loss` takes."""
+
+    def loss(self, model: Module, batch: Any) -> Tensor:
+        """The training loss of one batch."""
+
+    def validate(self, model: Module) -> tuple[float, float]:
+        """The validation loss and `metric`. Runs after every epoch, and reads no test data."""
+
+    def evaluate(self, model: Module) -> Scores:
+        """Every metric on `train`, `valid` and the test sets, whose mean is `test`."""

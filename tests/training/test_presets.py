@@ -1,0 +1,28 @@
+import pytest
+
+from fastdiff.data import DATASETS
+from fastdiff.experiments import load_preset, parse_assignments, train_seed
+from fastdiff.models._registry import MODELS
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_every_preset_trains_without_a_warning(dataset, model, communities):
+    result = train_seed(load_preset(dataset, model, {"epochs": 2}), communities)
+    assert result.history[0].valid_loss != result.history[1].valid_loss
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_first_matrix_of_every_model_reads_the_features(model):
+    weights = load_preset("cora", model).build_model(11, 3).parameters()
+    assert next(weight for weight in weights if weight.dim() == 2).size(1) == 11
+
+
+def test_assignments_reach_the_model_the_schedule_and_the_data():
+    texts = ["alpha=1", "hidden-channels = 7", "bias=True", "flux=g4", "lr=1e-3", "split=3"]
+    settings = load_preset("actor", "hidnet", parse_assignments(texts))
+    expected = {"alpha": 1.0, "hidden_channels": 7, "bias": True, "flux": "g4"}
+    assert settings.arguments.items() >= expected.items()
+    assert settings.schedule.lr == 0.001
+    assert settings.options == {"split": 3}

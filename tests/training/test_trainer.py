@@ -1,0 +1,150 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch_geometric.data import Data
+from torch_geometric.nn import GCN as PygGCN
+
+from fastdiff.data import Dataset, Split
+from fastdiff.experiments import load_preset, train_seed
+from fastdiff.training import TASKS, Schedule, summarize, train
+
+CPU = torch.device("cpu")
+
+
+class Scripted:
+    """A task whose validation results are given. Evaluation reports the model's weight."""
+
+    def __init__(self, scores, losses=None, higher_is_better=True):
+        self.script = zip(losses or range(len(scores)), scores, strict=True)
+        self.higher_is_better = higher_is_better
+        self.weights = []
+
+    def batches(self):
+        return [1.0, 2.0]
+
+    def loss(self, model, batch):
+        assert model.training
+        return model(torch.tensor([batch])).sum()
+
+    def validate(self, model):
+        assert not model.training
+        self.weights.append(model.weight.item())
+        return next(self.script)
+
+    def evaluate(self, model):
+        assert not model.training
+        return {"test": {"weight": model.weight.item()}}
+
+
+def train_scripted(task, seed=0, **schedule):
+    return train(lambda: torch.nn.Linear(1, 1), task, Schedule(**schedule), seed)
+
+
+@pytest.mark.parametrize(("higher_is_better", "best"), [(True, 2), (False, 3)])
+def test_the_first_best_epoch_is_scored_and_kept(higher_is_better, best):
+    task = Scripted([2, 5, 1, 5, 1], higher_is_better=higher_is_better)
+    result = train_scripted(task, epochs=5)
+    assert result.best_epoch == best
+    assert len(set(task.weights)) == 5
+    assert result.scores["test"]["weight"] == task.weights[best - 1]
+    assert result.weights["weight"].item() == task.weights[best - 1]
+
+
+@pytest.mark.parametrize(
+    ("scores", "losses", "patience", "epochs_run"),
+    [
+        ([5, 1, 1, 1, 1, 1], [1, 2, 2, 2, 2, 2], 2, 3),
+        ([5, 1, 5, 1, 1, 1], [1, 2, 2, 2, 2, 2], 2, 5),
+        ([5, 1, 1, 1, 1, 1], [1, 0, 2, 2, 2, 2], 2, 4),
+        ([5, 1, 1, 1, 1, 1], [1, 2, 2, 2, 2, 2], 0, 6),
+    ],
+)
+def test_patience_watches_both_score_and_loss(scores, losses, patience, epochs_run):
+    result = train_scripted(Scripted(scores, losses), epochs=6, patience=patience)
+    assert len(result.history) == epochs_run
+
+
+def test_divergence_names_its_epoch():
+    with pytest.raises(FloatingPointError, match="diverged in epoch 2"):
+        train_scripted(Scripted([1, 1], [1, math.nan]), epochs=2)
+
+
+def test_summary_is_the_mean_and_sample_deviation():
+    results = [train_scripted(Scripted([1]), seed, epochs=1) for seed in range(3)]
+    runs = torch.tensor([result.scores["test"]["weight"] for result in results])
+    assert summarize(results)["test"]["weight"] == {
+        "mean": pytest.approx(runs.mean().item()),
+        "std": pytest.approx(runs.std().item()),
+        "runs": runs.tolist(),
+    }
+    assert summarize(results[:1])["test"]["weight"]["std"] == 0
+
+
+def test_the_loss_curve_equals_a_plain_pyg_loop(communities):
+    data, nodes = communities.train.data, communities.train.nodes
+    changes = {"epochs": 10, "dropout": 0, "input_dropout": 0, "hidden_channels": 8, "lr": 0.01}
+    settings = load_preset("cora", "gcn", changes | {"weight_decay": 0.01, "encoder_decay": 0.1})
+    model = PygGCN(5, 8, 2, 3)
+    torch.manual_seed(3)
+    model.load_state_dict(settings.build_model(5, 3).state_dict())
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=0.01)
+
+    for epoch in train_seed(settings, communities, seed=3).history:
+        loss = cross_entropy(model(data.x, data.edge_index)[nodes], data.y[nodes])
+        assert epoch.train_loss == pytest.approx(loss.item(), rel=1e-5)
+        optimizer.zero_grad()
+        (loss + 0.1 / 2 * model.convs[0].lin.weight.square().sum()).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("model", ["adit-series", "adit-inverse", "hidnet", "gcn"])
+def test_graph_models_beat_the_mlp_where_the_graph_helps(model, communities):
+    def accuracy(name):
+        result = train_seed(load_preset("cora", name, {"epochs": 40}), communities)
+        return result.scores["test"]["accuracy"]
+
+    assert accuracy(model) > accuracy("mlp") + 0.1
+
+
+def test_a_seed_repeats_and_test_labels_steer_nothing(communities):
+    settings = load_preset("cora", "hidnet", {"epochs": 15})
+    first, other_seed = train_seed(settings, communities), train_seed(settings, communities, seed=1)
+    test = communities.tests["test"]
+    test.data.y[test.nodes] = test.data.y[test.nodes].roll(1)
+    second = train_seed(settings, communities)
+    assert first.history == second.history != other_seed.history
+    torch.testing.assert_close(first.weights, second.weights, rtol=0, atol=0)
+    assert first.scores["test"] != second.scores["test"]
+
+
+def test_each_test_graph_is_scored_on_its_own_nodes_then_averaged():
+    def split(*errors):
+        x = torch.tensor([100.0, *errors])[:, None]
+        data = Data(x=x, edge_index=torch.tensor([[0], [1]]), y=torch.zeros_like(x))
+        return Split(data, torch.arange(1, len(x)))
+
+    dataset = Dataset(split(1), split(2), {"test_a": split(3, 3, 3), "test_b": split(7)})
+    scores = TASKS["node-regression"](dataset, CPU).evaluate(lambda x, graph: x)
+    rmse = {name: metrics["rmse"] for name, metrics in scores.items()}
+    assert rmse == {"train": 1, "valid": 2, "test_a": 3, "test_b": 7, "test": 5}
+
+
+def test_the_binary_loss_treats_each_logit_as_a_classifier(communities):
+    data, nodes = communities.train.data, communities.train.nodes
+    data.y %= 2
+    task = TASKS["node-binary"](communities, CPU)
+    (batch,) = task.batches()
+    target = torch.stack([1 - data.y, data.y], dim=1).float()
+    expected = binary_cross_entropy_with_logits(data.x[nodes, :2], target[nodes])
+    torch.testing.assert_close(task.loss(lambda x, graph: x[:, :2], batch), expected)
+
+
+def test_the_flow_of_a_data_set_reaches_the_model(communities):
+    data = communities.train.data
+    data.edge_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    settings = load_preset("cora", "gcn", {"epochs": 1})
+    outgoing = replace(communities, flow="target_to_source")
+    assert train_seed(settings, communities).history != train_seed(settings, outgoing).history

@@ -78,6 +78,7 @@ constexpr double kTinyNorm = 1e-12;
 //   G_u = sum_v difference_uv (X_v - X_u)
 //   Y   = X + gamma R (spread G),  R_u = 1 / max(L1 norm of row u of spread G, kTinyNorm)
 //   X   = alpha input + (1 - alpha - beta) X + beta smooth Y
+// scratch[0] is left holding the last G.
 struct FluxArgs {
   Csr smooth, spread, difference;
   Matrix input, out, scratch[2];

@@ -1,0 +1,72 @@
+// Reads the argument structs of args.h from Python objects, by duck typing and without torch's
+// headers. Python has checked devices, types and sizes, and keeps the tensors alive.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include "common/args.h"
+
+namespace fastdiff::binding {
+
+namespace py = pybind11;
+
+template <class T = void>
+T* pointer(py::handle tensor) {
+  if (tensor.is_none()) return nullptr;
+  return reinterpret_cast<T*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+}
+
+inline int64_t item(py::handle tuple, int index) {
+  return py::reinterpret_borrow<py::tuple>(tuple)[index].cast<int64_t>();
+}
+
+inline int64_t size(py::handle tensor, int axis) { return item(tensor.attr("shape"), axis); }
+
+inline Matrix matrix(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const py::object shape = tensor.attr("shape"), strides = tensor.attr("stride")();
+  if (item(shape, 0) > 0 && item(shape, 1) > 1 && item(strides, 1) != 1) {
+    throw py::value_error("a kernel was given a matrix whose columns are not adjacent");
+  }
+  return {pointer(tensor), item(shape, 0), item(shape, 1), item(strides, 0)};
+}
+
+inline Stack stack(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const py::object strides = tensor.attr("stride")();
+  return {pointer(tensor), size(tensor, 0) == 1 ? 0 : item(strides, 0), item(strides, 1),
+          item(strides, 2)};
+}
+
+inline Segments segments(py::handle ptr) { return {pointer<int64_t>(ptr), size(ptr, 0) - 1}; }
+
+inline Csr csr(py::handle layout, py::handle values) {
+  const py::object offsets = layout.attr("offsets"), columns = layout.attr("columns");
+  return {
+      pointer<int64_t>(offsets), pointer<int32_t>(columns), pointer<int32_t>(layout.attr("order")),
+      pointer(values),           size(offsets, 0) - 1,      size(columns, 0)};
+}
+
+inline Csr csr(py::handle sparse) { return csr(sparse.attr("layout"), sparse.attr("values")); }
+
+inline Factor factor(py::handle parts) {
+  const py::object extra = parts.attr("extra");
+  return {matrix(parts.attr("base")), pointer(parts.attr("scale")), pointer(extra),
+          extra.is_none() ? 0 : size(extra, 1)};
+}
+
+inline Blocks blocks(py::handle layout, py::handle values) {
+  return {pointer(values), pointer<int64_t>(layout.attr("offsets")), segments(layout.attr("ptr")),
+          layout.attr("largest").cast<int64_t>()};
+}
+
+inline Centered centered(py::handle parts) {
+  return {matrix(parts.attr("x")), matrix(parts.attr("residual")), pointer(parts.attr("center"))};
+}
+
+inline Gate gate(py::handle parts) {
+  if (parts.is_none()) return {};
+  return {matrix(parts.attr("grad")), matrix(parts.attr("out")), parts.attr("gain").cast<double>()};
+}
+
+}  // namespace fastdiff::binding

@@ -1,0 +1,110 @@
+// Dense n x n blocks, one per small graph. args.h has the equations.
+#include <cmath>
+
+#include "cpu/parallel.h"
+#include "cpu/tile.h"
+
+namespace fastdiff::cpu::FASTDIFF_ISA {
+namespace {
+
+constexpr int64_t kRowsPerTask = 96;
+
+// Calls body(block, n, first row of the graph, begin, end) on ranges of each graph's rows.
+template <class A, class Body>
+void parallel_blocks(const Blocks& blocks, int64_t width, const Launch& launch, Body body) {
+  const Segments& segments = blocks.segments;
+  const int64_t parts = ceil_div(blocks.largest, kRowsPerTask);
+  const int64_t work = blocks.offsets[segments.count] * width / 4;
+  parallel_for(launch, segments.count * parts, work, [&](int64_t task) {
+    const int64_t graph = task / parts, begin = task % parts * kRowsPerTask;
+    const int64_t first = segments.ptr[graph], n = segments.ptr[graph + 1] - first;
+    A* block = static_cast<A*>(blocks.values) + blocks.offsets[graph];
+    if (begin < n) body(block, n, first, begin, smaller(n, begin + kRowsPerTask));
+  });
+}
+
+template <class T>
+void block_outer(const BlockOuterArgs& args, const Launch& launch) {
+  using A = Acc<T>;
+  const int64_t depth = args.left.cols;
+  parallel_blocks<A>(args.blocks, depth, launch,
+                     [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
+                       A* b = scratch<A>(1, depth * padded<A>(n));
+                       A* c = scratch<A>(2, kRowsPerTask * padded<A>(n));
+                       pack_panels(row_of<T>(args.right, first), 1, args.right.stride, depth, n, b);
+                       multiply<T>({end - begin, n, depth, row_of<T>(args.left, first + begin),
+                                    args.left.stride, false, b, c, padded<A>(n)});
+                       for (int64_t u = begin; u < end; ++u) {
+                         write_row(block + u * n, c + (u - begin) * padded<A>(n), n,
+                                   args.accumulate);
+                       }
+                     });
+}
+
+template <class T>
+void block_product(const BlockProductArgs& args, const Launch& launch) {
+  using A = Acc<T>;
+  const int64_t width = args.x.cols;
+  parallel_blocks<A>(args.blocks, width, launch,
+                     [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
+                       A* b = scratch<A>(1, n * padded<A>(width));
+                       A* c = scratch<A>(2, kRowsPerTask * padded<A>(width));
+                       pack_panels(row_of<T>(args.x, first), args.x.stride, 1, n, width, b);
+                       multiply<T>({end - begin, width, n, block + begin * (args.transpose ? 1 : n),
+                                    n, args.transpose, b, c, padded<A>(width)});
+                       for (int64_t u = begin; u < end; ++u) {
+                         write_row(row_of<T>(args.out, first + u),
+                                   c + (u - begin) * padded<A>(width), width, args.accumulate);
+                       }
+                     });
+}
+
+void exchange(double& a, double& b) {
+  const double kept = a;
+  a = b;
+  b = kept;
+}
+
+void invert(double* block, int64_t n, int32_t* pivots) {
+  for (int64_t k = 0; k < n; ++k) {
+    int64_t pivot = k;
+    for (int64_t i = k + 1; i < n; ++i) {
+      if (std::fabs(block[i * n + k]) > std::fabs(block[pivot * n + k])) pivot = i;
+    }
+    pivots[k] = int32_t(pivot);
+    double* row = block + k * n;
+    for (int64_t j = 0; pivot != k && j < n; ++j) exchange(row[j], block[pivot * n + j]);
+    const double inverse = 1 / row[k];
+    row[k] = 1;
+    for (int64_t j = 0; j < n; ++j) row[j] *= inverse;
+    for (int64_t i = 0; i < n; ++i) {
+      if (i == k) continue;
+      const double factor = block[i * n + k];
+      block[i * n + k] = 0;
+      add_scaled(block + i * n, -factor, row, n);
+    }
+  }
+  // Exchanging rows of a matrix exchanges columns of its inverse.
+  for (int64_t k = n - 1; k >= 0; --k) {
+    for (int64_t i = 0; pivots[k] != k && i < n; ++i) {
+      exchange(block[i * n + k], block[i * n + pivots[k]]);
+    }
+  }
+}
+
+}  // namespace
+
+FASTDIFF_DEFINE_KERNEL(BlockOuterArgs, block_outer)
+FASTDIFF_DEFINE_KERNEL(BlockProductArgs, block_product)
+
+void run(const BlockInverseArgs& args, const Launch& launch) {
+  const Blocks& blocks = args.blocks;
+  const int64_t* ptr = blocks.segments.ptr;
+  const int64_t work = blocks.offsets[blocks.segments.count] * blocks.largest;
+  parallel_for(launch, blocks.segments.count, work, [&](int64_t graph) {
+    invert(static_cast<double*>(blocks.values) + blocks.offsets[graph], ptr[graph + 1] - ptr[graph],
+           args.pivots + ptr[graph]);
+  });
+}
+
+}  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -1,0 +1,224 @@
+// Products of a tall matrix with small ones, graph by graph. args.h has the equations.
+#include <cmath>
+
+#include "cpu/parallel.h"
+#include "cpu/tile.h"
+
+namespace fastdiff::cpu::FASTDIFF_ISA {
+namespace {
+
+constexpr int64_t kRowsPerTile = 96;
+
+int64_t width_of(const Factor& factor) { return factor.base.cols + factor.extras; }
+
+template <class T>
+Acc<T> scale_of(const Factor& factor, int64_t row) {
+  return factor.scale ? static_cast<const Acc<T>*>(factor.scale)[row] : 1;
+}
+
+// Writes out the factor's rows from begin to end, in the columns from first to stop.
+template <class T>
+void pack_factor(const Factor& factor, int64_t begin, int64_t end, int64_t first, int64_t stop,
+                 Acc<T>* tile, int64_t stride) {
+  const int64_t cols = factor.base.cols, base_stop = smaller(stop, cols);
+  const auto* extra = static_cast<const Acc<T>*>(factor.extra);
+  for (int64_t row = begin; row < end; ++row) {
+    Acc<T>* __restrict target = tile + (row - begin) * stride;
+    if (first < base_stop) {
+      const T* __restrict base = row_of<T>(factor.base, row) + first;
+      const Acc<T> scale = scale_of<T>(factor, row);
+      for (int64_t i = 0; i < base_stop - first; ++i) target[i] = scale * base[i];
+    }
+    for (int64_t i = first > cols ? first : cols; i < stop; ++i) {
+      target[i - first] = extra[row * factor.extras + i - cols];
+    }
+  }
+}
+
+// Calls finish(row, result) with result = factor_row right[graph of row], which has `cols` entries.
+// `touched` names what finish reads or writes.
+template <class T, class Finish>
+void multiply_rows(const Factor& factor, const Stack& right, int64_t cols, const Segments& segments,
+                   const Matrix (&touched)[2], const Launch& launch, Finish finish) {
+  using A = Acc<T>;
+  const int64_t rows = factor.base.rows, depth = width_of(factor);
+  const int64_t tiles = ceil_div(rows, kRowsPerTile);
+  const int64_t step = kRowsPerTile * smaller(16, tiles / (8 * launch.threads) + 1);
+  parallel(launch, ceil_div(rows, step), rows * (depth + 8) * cols / 4, [&](Tasks& tasks) {
+    A* a = scratch<A>(0, kRowsPerTile * padded<A>(depth));
+    A* b = scratch<A>(1, depth * padded<A>(cols));
+    A* c = scratch<A>(2, kRowsPerTile * padded<A>(cols));
+    const A* packed = nullptr;
+    const auto piece = [&](int64_t graph, int64_t begin, int64_t stop) {
+      const A* matrix = static_cast<const A*>(right.data) + graph * right.graph_stride;
+      if (matrix != packed) pack_panels(matrix, right.row_stride, right.col_stride, depth, cols, b);
+      packed = matrix;
+      for (; begin < stop; begin += kRowsPerTile) {
+        const int64_t end = smaller(stop, begin + kRowsPerTile);
+        pack_factor<T>(factor, begin, end, 0, depth, a, padded<A>(depth));
+        multiply<T>({end - begin, cols, depth, a, padded<A>(depth), false, b, c, padded<A>(cols)},
+                    {{factor.base, touched[0], touched[1]}, end, 2 * end - begin});
+        for (int64_t row = begin; row < end; ++row) {
+          finish(row, c + (row - begin) * padded<A>(cols));
+        }
+      }
+    };
+    for (int64_t task; tasks.take(task);) {
+      for_each_piece(segments, task * step, smaller(rows, (task + 1) * step), piece);
+    }
+  });
+}
+
+template <class T>
+void expand(const ExpandArgs& args, const Launch& launch) {
+  const Matrix& out = args.out;
+  multiply_rows<T>(args.factor, args.summary, out.cols, args.segments, {out, {}}, launch,
+                   [&](int64_t row, const Acc<T>* result) {
+                     write_row(row_of<T>(out, row), result, out.cols, args.accumulate);
+                   });
+}
+
+template <class T>
+void pullback(const PullbackArgs& args, const Launch& launch) {
+  using A = Acc<T>;
+  const Factor& factor = args.factor;
+  const Stack& summary = args.summary;
+  const Stack transposed{summary.data, summary.graph_stride, summary.col_stride,
+                         summary.row_stride};
+  const int64_t cols = factor.base.cols;
+  multiply_rows<T>(
+      {args.z, nullptr, nullptr, 0}, transposed, width_of(factor), args.segments,
+      {factor.base, args.grad_base}, launch, [&](int64_t row, const A* result) {
+        static_cast<A*>(args.grad_scale)[row] += dot(row_of<T>(factor.base, row), result, cols);
+        add_scaled(row_of<T>(args.grad_base, row), scale_of<T>(factor, row), result, cols);
+        write_row(static_cast<A*>(args.grad_extra) + row * factor.extras, result + cols,
+                  factor.extras, true);
+      });
+}
+
+template <class T>
+void row_norms(const RowNormsArgs& args, const Launch& launch) {
+  using A = Acc<T>;
+  const Matrix& x = args.x;
+  const Stack& projection = args.projection;
+  A* out = static_cast<A*>(args.out);
+  if (!projection.data) {
+    return parallel_rows(launch, x.rows, 512, x.rows * x.cols, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        out[row] = std::sqrt(dot(row_of<T>(x, row), row_of<T>(x, row), x.cols));
+      }
+    });
+  }
+  const A* bias = static_cast<const A*>(projection.data) + x.cols * projection.row_stride;
+  const int64_t whole[] = {0, x.rows};
+  multiply_rows<T>({x, nullptr, nullptr, 0}, projection, args.width, {whole, 1}, {}, launch,
+                   [&](int64_t row, A* result) {
+                     for (int64_t i = 0; i < args.width; ++i) {
+                       result[i] += bias[i * projection.col_stride];
+                     }
+                     out[row] = std::sqrt(dot(result, result, args.width));
+                   });
+}
+
+template <class T>
+void row_dots(const RowDotsArgs& args, const Launch& launch) {
+  const Matrix& x = args.x;
+  parallel_rows(launch, x.rows, 1024, x.rows * x.cols, [&](int64_t first, int64_t stop) {
+    for_each_piece(args.segments, first, stop, [&](int64_t graph, int64_t begin, int64_t end) {
+      const auto* vector = static_cast<const Acc<T>*>(args.vectors) + graph * x.cols;
+      for (int64_t row = begin; row < end; ++row) {
+        static_cast<Acc<T>*>(args.out)[row] = dot(row_of<T>(x, row), vector, x.cols);
+      }
+    });
+  });
+}
+
+// One task of summarize: a block of the summary, from the rows of one chunk.
+template <class T>
+void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int64_t bottom,
+                     int64_t left, int64_t right, int64_t symmetric_rows) {
+  using A = Acc<T>;
+  const Matrix& z = args.z;
+  const int64_t height = bottom - top, width = right - left;
+  A* a = scratch<A>(0, kRowsPerTile * padded<A>(height));
+  A* b = scratch<A>(1, kRowsPerTile * padded<A>(width));
+  A* c = scratch<A>(2, height * padded<A>(width));
+  Matrix base = args.factor.base;
+  base.cols = smaller(bottom, base.cols) - top;
+  base.data = base.cols > 0 && !symmetric_rows ? row_of<T>(base, 0) + top : nullptr;
+  const Matrix z_block{row_of<T>(z, 0) + left, z.rows, width, z.stride};
+  const auto piece = [&](int64_t graph, int64_t first, int64_t stop) {
+    for (int64_t begin = first; begin < stop; begin += kRowsPerTile) {
+      const int64_t end = smaller(stop, begin + kRowsPerTile);
+      pack_factor<T>(args.factor, begin, end, top, bottom, a, padded<A>(height));
+      pack_panels(row_of<T>(z_block, begin), z.stride, 1, end - begin, width, b);
+      multiply<T>({height, width, end - begin, a, padded<A>(height), true, b, c, padded<A>(width),
+                   begin > first, symmetric_rows},
+                  {{base, z_block, {}}, end, 2 * end - begin});
+    }
+    A* partial = static_cast<A*>(args.partials) + (chunk + graph) * width_of(args.factor) * z.cols;
+    for (int64_t i = 0; i < height; ++i) {
+      write_row(partial + (top + i) * z.cols + left, c + i * padded<A>(width), width, false);
+    }
+  };
+  for_each_piece(args.segments, chunk * args.chunk_rows,
+                 smaller(z.rows, (chunk + 1) * args.chunk_rows), piece);
+}
+
+// Adds each graph's partial summaries, in double.
+template <class A>
+void add_partials(const SummarizeArgs& args, int64_t size, const Launch& launch) {
+  constexpr int64_t kSpan = 1024;
+  const Segments& segments = args.segments;
+  const int64_t spans = ceil_div(size, kSpan);
+  const int64_t work = (args.z.rows / args.chunk_rows + segments.count) * size;
+  parallel_for(launch, segments.count * spans, work, [&](int64_t task) {
+    const int64_t graph = task / spans, first = task % spans * kSpan;
+    const int64_t begin = segments.ptr[graph], end = segments.ptr[graph + 1];
+    const int64_t count = smaller(kSpan, size - first);
+    const int64_t stop = begin < end ? ceil_div(end, args.chunk_rows) : 0;
+    double sums[kSpan] = {};
+    for (int64_t chunk = begin / args.chunk_rows; chunk < stop; ++chunk) {
+      write_row(sums, static_cast<A*>(args.partials) + (chunk + graph) * size + first, count, true);
+    }
+    write_row(static_cast<A*>(args.out) + graph * size + first, sums, count, false);
+  });
+}
+
+template <class T>
+void summarize(const SummarizeArgs& args, const Launch& launch) {
+  constexpr int64_t kBlock = 192;
+  const Matrix &base = args.factor.base, &z = args.z;
+  const int64_t height = width_of(args.factor), width = z.cols;
+  const int64_t down = ceil_div(height, kBlock), across = ceil_div(width, kBlock);
+  const int64_t block_height = ceil_div(height, down ? down : 1);
+  const int64_t block_width = round_up(ceil_div(width, across ? across : 1), kPanelWidth<Acc<T>>);
+  // A weighted Gram matrix is symmetric, which saves almost half the arithmetic.
+  const bool gram = base.data == z.data && base.cols == z.cols && base.stride == z.stride &&
+                    down == 1 && across == 1;
+  parallel_for(launch, ceil_div(z.rows, args.chunk_rows) * down * across,
+               z.rows * (height + 8) * width / 4, [&](int64_t task) {
+                 const int64_t top = task / across % down * block_height;
+                 const int64_t left = task % across * block_width;
+                 summarize_block<T>(args, task / (down * across), top,
+                                    smaller(height, top + block_height), left,
+                                    smaller(width, left + block_width), gram ? width : 0);
+               });
+  add_partials<Acc<T>>(args, height * width, launch);
+  for (int64_t graph = 0; gram && graph < args.segments.count; ++graph) {
+    Acc<T>* out = static_cast<Acc<T>*>(args.out) + graph * height * width;
+    for (int64_t i = 0; i < width; ++i) {
+      for (int64_t j = 0; j < i; ++j) out[i * width + j] = out[j * width + i];
+    }
+  }
+}
+
+}  // namespace
+
+FASTDIFF_DEFINE_KERNEL(SummarizeArgs, summarize)
+FASTDIFF_DEFINE_KERNEL(ExpandArgs, expand)
+FASTDIFF_DEFINE_KERNEL(PullbackArgs, pullback)
+FASTDIFF_DEFINE_KERNEL(RowNormsArgs, row_norms)
+FASTDIFF_DEFINE_KERNEL(RowDotsArgs, row_dots)
+
+}  // namespace fastdiff::cpu::FASTDIFF_ISA

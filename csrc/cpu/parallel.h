@@ -1,0 +1,80 @@
+// Threads and their scratch memory. No result depends on which thread runs which task.
+#pragma once
+
+#include "cpu/memory.h"
+#include "cpu/simd.h"
+
+namespace fastdiff::cpu::FASTDIFF_ISA {
+
+// Roughly the multiply-adds that waking another thread costs.
+constexpr int64_t kParallelWork = 1 << 15;
+
+class Tasks {
+ public:
+  explicit Tasks(int64_t count) : count_(count) {}
+
+  bool take(int64_t& task) {
+    task = __atomic_fetch_add(&next_, 1, __ATOMIC_RELAXED);
+    return task < count_;
+  }
+
+ private:
+  int64_t next_ = 0;
+  const int64_t count_;
+};
+
+// Runs worker(tasks) on each thread; a worker sets itself up and then takes tasks until none is
+// left.
+template <class Worker>
+void parallel(const Launch& launch, int64_t count, int64_t work, Worker worker) {
+  Tasks tasks(count);
+  if (launch.threads < 2 || count < 2 || work < kParallelWork) return worker(tasks);
+  bool out_of_memory = false;
+#pragma omp parallel num_threads(launch.threads)
+  try {
+    worker(tasks);
+  } catch (...) {  // an exception must not leave the region, and only scratch() throws
+    __atomic_store_n(&out_of_memory, true, __ATOMIC_RELAXED);
+  }
+  if (out_of_memory) throw_out_of_memory();
+}
+
+template <class Body>
+void parallel_for(const Launch& launch, int64_t count, int64_t work, Body body) {
+  parallel(launch, count, work, [&](Tasks& tasks) {
+    for (int64_t task; tasks.take(task);) body(task);
+  });
+}
+
+// Calls body(begin, end) on ranges of `step` rows.
+template <class Body>
+void parallel_rows(const Launch& launch, int64_t rows, int64_t step, int64_t work, Body body) {
+  parallel_for(launch, ceil_div(rows, step), work,
+               [&](int64_t task) { body(task * step, smaller(rows, (task + 1) * step)); });
+}
+
+// Calls body(graph, begin, end) for each graph's part of the rows from begin to end.
+template <class Body>
+void for_each_piece(const Segments& segments, int64_t begin, int64_t end, Body body) {
+  int64_t graph = 0;
+  for (int64_t last = segments.count - 1; graph < last;) {
+    const int64_t middle = (graph + last) / 2;
+    if (segments.ptr[middle + 1] <= begin) {
+      graph = middle + 1;
+    } else {
+      last = middle;
+    }
+  }
+  for (; begin < end; ++graph) {
+    const int64_t stop = smaller(end, segments.ptr[graph + 1]);
+    if (stop > begin) body(graph, begin, stop);
+    begin = stop;
+  }
+}
+
+template <class A>
+A* scratch(int slot, int64_t size) {
+  return static_cast<A*>(thread_scratch(slot, size * sizeof(A)));
+}
+
+}  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -1,0 +1,116 @@
+// The vector type that every CPU loop is written against.
+//
+// The files that include this header are compiled once per instruction set, each time into the
+// namespace FASTDIFF_ISA so that the linker cannot mix the copies.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "common/args.h"
+
+namespace fastdiff::cpu::FASTDIFF_ISA {
+
+FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL)
+
+constexpr int kVectorBytes = FASTDIFF_VECTOR_BYTES;
+constexpr int kVectorRegisters = FASTDIFF_VECTOR_REGISTERS;
+constexpr int kCacheLine = 64;
+
+// The accumulator of a storage type.
+template <class T>
+struct Accumulator {
+  using type = T;
+};
+template <class T>
+using Acc = typename Accumulator<T>::type;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
+
+template <class A, int Lanes>
+struct Vector {
+  typedef A type __attribute__((vector_size(Lanes * sizeof(A))));
+};
+template <class A>
+struct Vector<A, 1> {
+  using type = A;
+};
+template <class T, int Lanes = kLanes<T>>
+using Vec = typename Vector<Acc<T>, Lanes>::type;
+
+template <int Lanes, class T>
+inline Vec<T, Lanes> load(const T* source) {
+  Vec<T, Lanes> value;
+  std::memcpy(&value, source, sizeof value);
+  return value;
+}
+
+template <class T, class V>
+inline void store(T* target, V value) {
+  std::memcpy(target, &value, sizeof value);
+}
+
+template <class T>
+inline T* row_of(const Matrix& matrix, int64_t row) {
+  return static_cast<T*>(matrix.data) + row * matrix.stride;
+}
+
+template <class T, class U>
+inline Acc<T> dot(const T* left, const U* right, int64_t size) {
+  constexpr int L = kLanes<T>;
+  Vec<T> even{}, odd{};
+  int64_t i = 0;
+  for (; i + 2 * L <= size; i += 2 * L) {
+    even += load<L>(left + i) * load<L>(right + i);
+    odd += load<L>(left + i + L) * load<L>(right + i + L);
+  }
+  if (i + L <= size) {
+    even += load<L>(left + i) * load<L>(right + i);
+    i += L;
+  }
+  even += odd;
+  Acc<T> sum = 0;
+  for (int lane = 0; lane < L / 2; ++lane) sum += even[lane] + even[lane + L / 2];
+  for (; i < size; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
+// target += scale * source
+template <class T, class U>
+inline void add_scaled(T* __restrict target, Acc<T> scale, const U* __restrict source,
+                       int64_t size) {
+  for (int64_t i = 0; i < size; ++i) target[i] += scale * source[i];
+}
+
+inline void prefetch(const void* start, int64_t bytes) {
+  const char* address = static_cast<const char*>(start);
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i);
+}
+
+// Defines run() as kernel<T> for the launch's storage type. The binding admits only these two.
+#define FASTDIFF_DEFINE_KERNEL(Args, kernel)                                 \
+  void run(const Args& args, const Launch& launch) {                         \
+    if (launch.dtype == DType::kFloat32) return kernel<float>(args, launch); \
+    kernel<double>(args, launch);                                            \
+  }
+
+template <int N>
+struct Constant {
+  static constexpr int value = N;
+};
+
+// Calls body(Constant<count>{}) for a run-time count from 1 to Max.
+template <int Max, class Body>
+inline __attribute__((always_inline)) void with_count(int64_t count, Body body) {
+  if constexpr (Max > 1) {
+    if (count < Max) return with_count<Max - 1>(count, body);
+  }
+  body(Constant<Max>{});
+}
+
+constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+}  // namespace fastdiff::cpu::FASTDIFF_ISA

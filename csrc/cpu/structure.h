@@ -1,0 +1,18 @@
+// Integer work on a graph's structure, compiled once for the baseline instruction set.
+#pragma once
+
+#include <cstdint>
+
+namespace fastdiff::cpu {
+
+// Sorts `count` entries by row and then column, keeping duplicates in their order. Fills
+// offsets[num_rows + 1], and for each sorted entry its column and its position in the input.
+void sort_entries(const int32_t* rows, const int32_t* columns, int64_t count, int64_t num_rows,
+                  int64_t num_columns, int64_t* offsets, int32_t* sorted_columns,
+                  int64_t* positions);
+
+// Fills order[num_nodes] so that nodes close in it tend to share neighbours.
+void locality_order(const int64_t* offsets, const int32_t* columns, int64_t num_nodes,
+                    int32_t* order);
+
+}  // namespace fastdiff::cpu

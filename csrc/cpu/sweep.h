@@ -1,0 +1,65 @@
+// One pass over a sparse matrix: the inner loop of every sparse kernel.
+#pragma once
+
+#include "cpu/parallel.h"
+
+namespace fastdiff::cpu::FASTDIFF_ISA {
+
+// target = a A source + b u + c v, with absent matrices left out. With `differences`, row i
+// gathers source_j - source_i instead of source_j.
+struct Product {
+  Matrix target, source, u, v;
+  double a, b, c;
+  bool differences;
+};
+
+// Computes the stored rows from begin to end.
+template <class T>
+void sweep_rows(const Csr& matrix, const Product& product, int64_t begin, int64_t end);
+
+inline int64_t row_at(const Csr& matrix, int64_t stored) {
+  return matrix.order ? matrix.order[stored] : stored;
+}
+
+// Calls body(begin, end) on runs of stored rows that are short enough to stay in cache. Tasks are
+// equal in entries plus rows, since one hub can hold as many entries as a thousand other rows.
+template <class Body>
+void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body body) {
+  constexpr int64_t kRunRows = 32, kTasksPerThread = 8;
+  const int64_t cost = matrix.entries + matrix.rows;
+  const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, 512));
+  const auto first_row = [&](int64_t task) {
+    int64_t low = 0;
+    for (int64_t high = matrix.rows; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      if (matrix.offsets[middle] + middle < cost * task / count) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  };
+  parallel_for(launch, count, cost * (width + 4), [&](int64_t task) {
+    const int64_t end = first_row(task + 1);
+    for (int64_t row = first_row(task); row < end; row += kRunRows) {
+      body(row, smaller(end, row + kRunRows));
+    }
+  });
+}
+
+// Sweeps, and calls finish(row) on each row while it is still in cache.
+template <class T, class Finish>
+void sweep(const Csr& matrix, const Product& product, const Launch& launch, Finish finish) {
+  parallel_sweep(matrix, product.target.cols, launch, [&](int64_t begin, int64_t end) {
+    sweep_rows<T>(matrix, product, begin, end);
+    for (int64_t stored = begin; stored < end; ++stored) finish(row_at(matrix, stored));
+  });
+}
+
+template <class T>
+void sweep(const Csr& matrix, const Product& product, const Launch& launch) {
+  sweep<T>(matrix, product, launch, [](int64_t) {});
+}
+
+}  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -1,0 +1,56 @@
+// The back ends in this build, and the choice among them.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "common/args.h"
+
+#define FASTDIFF_DECLARE_BACKEND(name)              \
+  namespace fastdiff::name {                        \
+  FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL) \
+  }
+
+FASTDIFF_DECLARE_BACKEND(cpu::portable)
+FASTDIFF_DECLARE_BACKEND(cpu::avx2)
+FASTDIFF_DECLARE_BACKEND(cpu::avx512)
+FASTDIFF_DECLARE_BACKEND(cpu::neon)
+
+namespace fastdiff {
+
+// The instruction sets that are built in and that this processor runs, the fastest first.
+inline const std::vector<std::string>& instruction_sets() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> found;
+#ifdef FASTDIFF_WITH_avx2
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f")) found.push_back("avx512");
+    if (avx2) found.push_back("avx2");
+#endif
+#ifdef FASTDIFF_WITH_neon
+    found.push_back("neon");
+#endif
+    found.push_back("portable");
+    return found;
+  }();
+  return names;
+}
+
+template <class Args>
+void dispatch(const std::string& backend, const Args& args, const Launch& launch) {
+  if (launch.dtype != DType::kFloat32 && launch.dtype != DType::kFloat64) {
+    throw std::invalid_argument("the CPU kernels take float32 and float64");
+  }
+#ifdef FASTDIFF_WITH_avx2
+  if (backend == "avx512") return cpu::avx512::run(args, launch);
+  if (backend == "avx2") return cpu::avx2::run(args, launch);
+#endif
+#ifdef FASTDIFF_WITH_neon
+  if (backend == "neon") return cpu::neon::run(args, launch);
+#endif
+  if (backend == "portable") return cpu::portable::run(args, launch);
+  throw std::invalid_argument("this build has no back end " + backend);
+}
+
+}  // namespace fastdiff

@@ -1,0 +1,163 @@
+// The Python module: it unpacks arguments and dispatches, and holds no arithmetic.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <tuple>
+
+#include "casters.h"
+#include "cpu/memory.h"
+#include "cpu/structure.h"
+#include "dispatch.h"
+
+namespace fastdiff::binding {
+namespace {
+
+using Object = py::handle;
+// Back end, DType, threads, stream and device.
+using Target = std::tuple<std::string, int, int, uintptr_t, int>;
+
+template <class Args>
+void launch(const Target& target, const Args& args) {
+  const auto& [backend, dtype, threads, stream, device] = target;
+  py::gil_scoped_release release;
+  dispatch(backend, args, Launch{DType(dtype), threads, reinterpret_cast<void*>(stream), device});
+}
+
+FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object divisors,
+                   const std::tuple<double, double, double, int64_t>& settings) {
+  const auto [alpha, beta, gamma, steps] = settings;
+  return {csr(matrices[0]),
+          csr(matrices[1]),
+          csr(matrices[2]),
+          matrix(buffers[0]),
+          matrix(buffers[1]),
+          {matrix(buffers[2]), matrix(buffers[3])},
+          pointer(divisors),
+          alpha,
+          beta,
+          gamma,
+          steps};
+}
+
+void bind_sparse(py::module_& module) {
+  using Steps = std::vector<std::tuple<int, int, int, int, double, double, double>>;
+  using FluxSettings = std::tuple<double, double, double, int64_t>;
+  module.def("recurrence", [](const Target& on, Object sparse, const std::vector<Object>& buffers,
+                              const Steps& steps) {
+    if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");
+    std::vector<Sweep> sweeps;
+    for (const auto& [target, source, u, v, a, b, c] : steps) {
+      sweeps.push_back({target, source, u, v, a, b, c});
+    }
+    RecurrenceArgs args{csr(sparse), {}, sweeps.data(), int64_t(sweeps.size())};
+    for (size_t i = 0; i < buffers.size(); ++i) args.buffers[i] = matrix(buffers[i]);
+    launch(on, args);
+  });
+  module.def("edge_dots", [](const Target& on, Object layout, Object left, Object right,
+                             double scale, Object out) {
+    launch(on,
+           EdgeDotsArgs{csr(layout, py::none()), matrix(left), matrix(right), scale, pointer(out)});
+  });
+  module.def("flux", [](const Target& on, py::tuple matrices, py::tuple buffers, Object divisors,
+                        const FluxSettings& settings) {
+    launch(on, flux_args(matrices, buffers, divisors, settings));
+  });
+  module.def("flux_backward", [](const Target& on, py::tuple matrices, py::tuple buffers,
+                                 Object divisors, const FluxSettings& settings, Object row_sums) {
+    launch(on, FluxBackwardArgs{flux_args(matrices, buffers, divisors, settings),
+                                matrix(buffers[4]), pointer(row_sums)});
+  });
+}
+
+void bind_low_rank(py::module_& module) {
+  module.def("summarize", [](const Target& on, Object parts, Object z, Object ptr,
+                             int64_t chunk_rows, Object partials, Object out) {
+    launch(on, SummarizeArgs{factor(parts), matrix(z), segments(ptr), chunk_rows, pointer(partials),
+                             pointer(out)});
+  });
+  module.def("expand", [](const Target& on, Object parts, Object summary, Object ptr, Object out,
+                          bool accumulate) {
+    launch(on, ExpandArgs{factor(parts), stack(summary), segments(ptr), matrix(out), accumulate});
+  });
+  module.def("pullback",
+             [](const Target& on, Object parts, Object summary, Object ptr, Object z, Object grad) {
+               launch(on, PullbackArgs{factor(parts), stack(summary), segments(ptr), matrix(z),
+                                       matrix(grad.attr("base")), pointer(grad.attr("scale")),
+                                       pointer(grad.attr("extra"))});
+             });
+  module.def("row_norms", [](const Target& on, Object x, Object projection, Object out) {
+    const int64_t width = projection.is_none() ? 0 : size(projection, 2);
+    launch(on, RowNormsArgs{matrix(x), stack(projection), width, pointer(out)});
+  });
+  module.def("row_dots", [](const Target& on, Object x, Object vectors, Object ptr, Object out) {
+    launch(on, RowDotsArgs{matrix(x), pointer(vectors), segments(ptr), pointer(out)});
+  });
+}
+
+void bind_blocks(py::module_& module) {
+  module.def("block_outer", [](const Target& on, Object layout, Object values, Object left,
+                               Object right, bool accumulate) {
+    launch(on, BlockOuterArgs{blocks(layout, values), matrix(left), matrix(right), accumulate});
+  });
+  module.def("block_product", [](const Target& on, Object layout, Object values, Object x,
+                                 Object out, bool transpose, bool accumulate) {
+    launch(on,
+           BlockProductArgs{blocks(layout, values), matrix(x), matrix(out), transpose, accumulate});
+  });
+  module.def("block_inverse", [](const Target& on, Object layout, Object values, Object pivots) {
+    launch(on, BlockInverseArgs{blocks(layout, values), pointer<int32_t>(pivots)});
+  });
+}
+
+void bind_activation(py::module_& module) {
+  module.def("column_moments",
+             [](const Target& on, Object input, Object gated, int64_t chunk_rows, Object partials) {
+               launch(on, ColumnMomentsArgs{centered(input), gate(gated), chunk_rows,
+                                            pointer<double>(partials)});
+             });
+  module.def("activate", [](const Target& on, Object input, Object scale, Object shift,
+                            double dropout, Object seed, Object out) {
+    launch(on, ActivateArgs{centered(input), pointer(scale), pointer(shift), dropout,
+                            pointer<int64_t>(seed), matrix(out)});
+  });
+  module.def("activate_backward", [](const Target& on, Object input, Object gated, Object scale,
+                                     Object slope, Object offset, Object out) {
+    launch(on, ActivateBackwardArgs{centered(input), gate(gated), pointer(scale), pointer(slope),
+                                    pointer(offset), matrix(out)});
+  });
+}
+
+// Takes the pointers while it holds the GIL, and then calls without it.
+template <class Function, class... Arguments>
+void call_released(Function function, Arguments... arguments) {
+  py::gil_scoped_release release;
+  function(arguments...);
+}
+
+void bind_host(py::module_& module) {
+  module.def("instruction_sets", instruction_sets);
+  module.def("advise_huge_pages",
+             [](Object tensor, size_t bytes) { cpu::advise_huge_pages(pointer(tensor), bytes); });
+  module.def("sort_entries", [](Object rows, Object columns, int64_t num_columns, Object offsets,
+                                Object sorted_columns, Object positions) {
+    call_released(cpu::sort_entries, pointer<int32_t>(rows), pointer<int32_t>(columns),
+                  size(rows, 0), size(offsets, 0) - 1, num_columns, pointer<int64_t>(offsets),
+                  pointer<int32_t>(sorted_columns), pointer<int64_t>(positions));
+  });
+  module.def("locality_order", [](Object offsets, Object columns, Object order) {
+    call_released(cpu::locality_order, pointer<int64_t>(offsets), pointer<int32_t>(columns),
+                  size(order, 0), pointer<int32_t>(order));
+  });
+}
+
+}  // namespace
+}  // namespace fastdiff::binding
+
+PYBIND11_MODULE(_C, module) {
+  using namespace fastdiff::binding;
+  bind_sparse(module);
+  bind_low_rank(module);
+  bind_blocks(module);
+  bind_activation(module);
+  bind_host(module);
+}

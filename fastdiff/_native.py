@@ -1,0 +1,118 @@
+"""The compiled extension: loading it, choosing a back end, and allocating for it."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import torch  # before the extension, which must find torch's OpenMP runtime already loaded
+from torch import Tensor
+
+REFERENCE = "reference"
+
+_DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
+_HUGE_PAGE_WORTHY_BYTES = 4 << 20
+
+extension: Any = None
+load_error: str | None = None
+try:
+    extension = import_module("fastdiff._C")
+except ImportError as error:
+    load_error = str(error)
+
+_chosen: str | None = None
+_forked = False
+_warned: set[str] = set()
+
+
+def cpu_backends() -> list[str]:
+    """The back ends that can run on this processor, the fastest first."""
+    return [*(extension.instruction_sets() if extension else []), REFERENCE]
+
+
+_default = cpu_backends()[0]
+
+
+def backend_name(device: torch.device | str) -> str:
+    """The back end that runs the ops on `device`."""
+    if torch.device(device).type == "cpu":
+        return _chosen or _default
+    return REFERENCE
+
+
+def _choose(name: str | None) -> None:
+    global _chosen
+    if name is not None and name not in cpu_backends():
+        raise ValueError(f"unknown back end {name!r}: this machine has {', '.join(cpu_backends())}")
+    _chosen = name
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Runs the ops of every thread on one of `cpu_backends()`."""
+    previous = _chosen
+    _choose(name)
+    try:
+        yield
+    finally:
+        _choose(previous)
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Whether native kernels serve `device`. If not, and nobody chose so, warns once."""
+    if backend_name(device) != REFERENCE:
+        return True
+    if load_error:
+        reason = f"its extension did not load ({load_error})"
+    else:
+        reason = f"this build has no kernels for {device.type} tensors"
+    if _chosen != REFERENCE and reason not in _warned:
+        _warned.add(reason)
+        message = f"fastdiff runs its slower plain PyTorch reference, because {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return False
+
+
+def runs_half_precision(device: torch.device) -> bool:
+    """Whether the kernels read 16-bit tensors. Elsewhere the ops convert them to float32."""
+    return backend_name(device) == "cuda"
+
+
+def target(tensor: Tensor) -> tuple[str, int, int, int, int]:
+    """The first argument of every kernel: back end, storage type, threads, stream and device."""
+    threads = 1 if _forked else torch.get_num_threads()
+    return backend_name(tensor.device), _DTYPE_CODES[tensor.dtype], threads, 0, 0
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The type of sums, edge values, row scales and small matrices for this storage type."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """An uninitialized contiguous tensor, on huge pages where they pay."""
+    tensor = like.new_empty(shape, dtype=dtype)
+    if tensor.nbytes >= _HUGE_PAGE_WORTHY_BYTES and tensor.is_cpu and extension:
+        extension.advise_huge_pages(tensor, tensor.nbytes)
+    return tensor
+
+
+def empty_like(like: Tensor) -> Tensor:
+    return empty(like, like.shape)
+
+
+def zeros_like(like: Tensor) -> Tensor:
+    return empty_like(like).zero_()
+
+
+def _run_serially() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_run_serially)
+_choose(os.environ.get("FASTDIFF_BACKEND") or None)

@@ -1,0 +1,86 @@
+"""A sparse matrix as the ops use it, and the normalizations that make one from a graph."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastdiff.graph._caching import cacheable, cached
+from fastdiff.graph._pattern import Layout, Pattern
+
+
+class Sparse(NamedTuple):
+    layout: Layout
+    values: Tensor
+
+
+def sum_by_index(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Adds values[i] to row index[i], by whichever of torch's two ways has a fixed order."""
+    zeros = values.new_zeros((size, *values.shape[1:]))
+    if values.is_cuda:
+        return zeros.index_put((index,), values, accumulate=True)
+    return zeros.index_add(0, index, values)
+
+
+def normalize(pattern: Pattern, weights: Tensor, targets: Tensor, norm: str | None) -> Tensor:
+    """The entries of D^-1/2 A D^-1/2, D^-1 A or A, where D sums the weights into `targets`."""
+    if norm is None:
+        return weights
+    degree = sum_by_index(weights, targets, pattern.shape[0])
+    connected = degree > 0
+    degree = degree.where(connected, 1)  # before the power, to keep its gradient finite
+    scale = (degree.rsqrt() if norm == "sym" else degree.reciprocal()) * connected
+    by_row = scale.index_select(0, pattern.rows)
+    return weights * (by_row * scale.index_select(0, pattern.columns) if norm == "sym" else by_row)
+
+
+class Operator:
+    """A pattern with a value per entry. Only `values` may carry a gradient.
+
+    `weights` are the values before normalization (None for ones). If they are symmetric, every
+    normalization of them is similar to a symmetric matrix.
+    """
+
+    def __init__(
+        self,
+        pattern: Pattern,
+        values: Tensor,
+        norm: str | None = None,
+        weights: Tensor | None = None,
+    ) -> None:
+        self.pattern, self.values, self.norm = pattern, values, norm
+        self._weights = weights
+        self._stored: dict[bool, Sparse] = {}
+
+    @property
+    def learned(self) -> bool:
+        return self.values.requires_grad and torch.is_grad_enabled()
+
+    def with_values(self, values: Tensor) -> "Operator":
+        return self if values is self.values else Operator(self.pattern, values)
+
+    def sparse(self, transposed: bool = False) -> Sparse:
+        """The matrix or its transpose, for the kernels."""
+        entries = self.pattern.by_column if transposed else self.pattern.by_row
+        stored = self._stored.get(transposed)
+        if stored is None or stored.layout is not entries.layout:
+            with cacheable():
+                if transposed and self.norm == "sym" and self.real_spectrum:
+                    stored = self.sparse()
+                else:
+                    stored = Sparse(entries.layout, self.values.index_select(0, entries.positions))
+            self._stored[transposed] = stored
+        return stored
+
+    @cached
+    def real_spectrum(self) -> bool:
+        return self.pattern.is_symmetric(self._weights if self.norm else self.values)
+
+    @cached
+    def row_sums(self) -> Tensor:
+        return sum_by_index(self.values, self.pattern.rows, self.pattern.shape[0])
+
+    @cached
+    def radius(self) -> float:
+        """A bound on the eigenvalues' size."""
+        return 1.0 if self.norm or not self.values.numel() else float(self.row_sums.max())

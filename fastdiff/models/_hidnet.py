@@ -1,0 +1,68 @@
+"""The high-order graph diffusion network."""
+
+import torch
+from torch import Tensor
+
+from fastdiff.graph import Graph
+from fastdiff.graph._validation import check_count
+from fastdiff.nn import DMP
+from fastdiff.nn._activation import Activation
+from fastdiff.nn._linear import Linear, check_input
+from fastdiff.ops._checks import check_rate
+from fastdiff.ops._features import Features, drop_features
+
+
+class HiDNet(torch.nn.Module):
+    """A two-layer MLP whose predictions are then diffused by `DMP`.
+
+    `input_dropout` applies to the features and `dropout` to the hidden layer. The weights start
+    Glorot-uniform, and have a bias only if `bias`. The other arguments are `DMP`'s.
+
+    [N, in_channels] -> [N, out_channels], without a softmax
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        alpha: float = 0.1,
+        beta: float = 0.9,
+        gamma: float = 0.3,
+        dt: float = 1.0,
+        steps: int = 10,
+        flux: str = "paper",
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        bias: bool = False,
+    ) -> None:
+        super().__init__()
+        check_count("HiDNet", "in_channels", in_channels, 1)
+        check_count("HiDNet", "hidden_channels", hidden_channels, 1)
+        check_count("HiDNet", "out_channels", out_channels, 1)
+        self.input_dropout = check_rate("HiDNet", "input_dropout", input_dropout)
+        self.lin1 = Linear(in_channels, hidden_channels, bias)
+        self.activation = Activation(
+            hidden_channels, False, check_rate("HiDNet", "dropout", dropout)
+        )
+        self.lin2 = Linear(hidden_channels, out_channels, bias)
+        self.dmp = DMP(alpha, beta, gamma, dt, steps, flux)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for layer in (self.lin1, self.lin2):
+            torch.nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                torch.nn.init.zeros_(layer.bias)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        check_input("HiDNet", x, self.lin1)
+        hidden = self.activation(self.lin1(drop_features(x, self.input_dropout, self.training)))
+        return self.dmp(self.lin2(hidden), edge_index, edge_weight, batch)

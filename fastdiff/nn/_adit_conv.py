@@ -1,0 +1,148 @@
+"""ADiT's layer."""
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph, as_graph
+from fastdiff.graph._validation import check_choice, check_count
+from fastdiff.nn._linear import Linear, check_input
+from fastdiff.ops import advective_solve
+from fastdiff.ops._advective_series import series
+from fastdiff.ops._attention import prefers_blocks
+from fastdiff.ops._batching import gather_edges, in_batch_order
+from fastdiff.ops._checks import check_edge_attr, check_nodes, check_norm, check_number
+from fastdiff.ops._linear import linear
+from fastdiff.ops._series_layer import SeriesLayer
+
+# Among few channels some query comes close to zero, and the fused op's gradient, which never forms
+# the queries, would lose digits there.
+_MIN_FUSED_CHANNELS = 16
+
+
+class ADiTConv(torch.nn.Module):
+    """The layer of "Supercharging Graph Transformers with Advective Diffusion".
+
+    Each head has an attention matrix C over all nodes of a graph (`fastdiff.ops.linear_attention`,
+    of `lin_query(x)` and `lin_key(x)`), and A is the normalized adjacency without added loops:
+
+        solver="series":    Z_h = [x, P x, ..., P^order x],  P = C_h + beta A
+        solver="inverse":   Z_h = ((1 + theta) I - C_h - beta A)^-1 x
+        out = lin_out([Z_1, ..., Z_heads]) / heads
+
+    [N, channels] -> [N, channels]
+
+    Args:
+        channels: The width of the input, of the output and of each head.
+        heads: The number of attention heads.
+        solver: "series" or "inverse".
+        order: The highest power of the series.
+        beta: The weight of advection, along the edges, against attention.
+        theta: The shift of the inverse. Keep it above beta: at theta = beta the system is singular.
+        norm: "row" (the mean over incoming edges), "sym" or None.
+        edge_dim: The width of `edge_attr`. With it, m_u = sum_v A_uv lin_edge(e_uv) is added to
+            the operand of every P, or to the x that is solved for.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        heads: int = 1,
+        solver: str = "series",
+        order: int = 1,
+        beta: float = 0.5,
+        theta: float = 1.0,
+        norm: str | None = "row",
+        *,
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("ADiTConv", "solver", solver, ("series", "inverse"))
+        check_norm("ADiTConv", norm)
+        self.channels = check_count("ADiTConv", "channels", channels, 1)
+        self.heads = check_count("ADiTConv", "heads", heads, 1)
+        self.order = check_count("ADiTConv", "order", order, 0)
+        self.beta = check_number("ADiTConv", "beta", beta)
+        self.theta = check_number("ADiTConv", "theta", theta)
+        self.solver, self.norm = solver, norm
+        terms = order + 1 if solver == "series" else 1
+        self.lin_query = Linear(channels, heads * channels)
+        self.lin_key = Linear(channels, heads * channels)
+        self.lin_out = Linear(heads * terms * channels, channels)
+        self.lin_edge = None
+        if edge_dim is not None:
+            edge_dim = check_count("ADiTConv", "edge_dim", edge_dim, 1)
+            self.lin_edge = Linear(edge_dim, channels, bias=False)
+
+    def reset_parameters(self) -> None:
+        for layer in (self.lin_query, self.lin_key, self.lin_out, self.lin_edge):
+            if layer is not None:
+                layer.reset_parameters()
+
+    def extra_repr(self) -> str:
+        setting = f"order={self.order}" if self.solver == "series" else f"theta={self.theta}"
+        return (
+            f"{self.channels}, heads={self.heads}, solver={self.solver!r}, {setting}, "
+            f"beta={self.beta}, norm={self.norm!r}"
+        )
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        check_input("ADiTConv", x, self.lin_query)
+        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        check_nodes("ADiTConv", x, graph)
+        return in_batch_order(self._propagate, graph, x, self._source(edge_attr, x, graph))
+
+    def _source(self, edge_attr: Tensor | None, x: Tensor, graph: Graph) -> Tensor | None:
+        if self.lin_edge is None:
+            if edge_attr is not None:
+                raise ValueError(
+                    "ADiTConv: got edge_attr, but the layer was built without edge_dim"
+                )
+            return None
+        width = self.lin_edge.in_features
+        if edge_attr is None:
+            raise ValueError(f"ADiTConv: the layer was built with edge_dim={width}; pass edge_attr")
+        check_edge_attr("ADiTConv", edge_attr, width, x, graph)
+        return self.lin_edge(gather_edges(edge_attr, graph, self.norm))  # N rows rather than E
+
+    def _propagate(self, graph: Graph, x: Tensor, source: Tensor | None) -> Tensor:
+        if source is None and self._fuses(graph):
+            adjacency = graph._operator(self.norm, False, x.dtype)
+            return SeriesLayer(adjacency, graph._segments, self.beta)(x, *self._fused_weights(x))
+        q, k = (lin(x).unflatten(1, (self.heads, -1)) for lin in (self.lin_query, self.lin_key))
+        x = x.to(q.dtype)  # which autocast may have lowered
+        if self.solver == "series":
+            z = series(q, k, x, source, graph, self.beta, self.order, self.norm)
+        else:
+            right_side = x if source is None else x + source
+            z = advective_solve(q, k, right_side, graph, self.beta, self.theta, self.norm)
+        out = self.lin_out
+        return linear(z.flatten(1), out.weight / self.heads, out.bias / self.heads)
+
+    def _fuses(self, graph: Graph) -> bool:
+        return (
+            self.solver == "series"
+            and self.order > 0
+            and self.channels >= _MIN_FUSED_CHANNELS
+            and not graph._live_weights
+            and not prefers_blocks(graph._segments, self.channels)
+        )
+
+    def _fused_weights(self, x: Tensor) -> list[Tensor]:
+        heads, channels = self.heads, self.channels
+        to_query, to_key = (
+            torch.cat([lin.weight, lin.bias[:, None]], 1).view(heads, channels, -1).mT
+            for lin in (self.lin_query, self.lin_key)
+        )
+        to_out = self.lin_out.weight.T.reshape(heads, -1, channels, channels)
+        dtype = _native.accumulator(x.dtype)
+        weights = [t.to(dtype) for t in (to_query, to_key, to_out, self.lin_out.bias)]
+        return [*weights[:2], weights[2] / heads, weights[3] / heads]

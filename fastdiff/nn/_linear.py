@@ -1,0 +1,28 @@
+"""A linear layer on our kernels."""
+
+import torch
+from torch import Tensor
+
+from fastdiff.ops._checks import check_floats, check_like_x, check_width
+from fastdiff.ops._features import Features, SparseFeatures
+from fastdiff.ops._linear import linear
+from fastdiff.ops._spmm import multiply
+
+
+class Linear(torch.nn.Linear):
+    """`torch.nn.Linear` for [N, F] node features, dense or sparse."""
+
+    def forward(self, x: Features) -> Tensor:
+        check_input("Linear", x, self)
+        if isinstance(x, Tensor):
+            return linear(x, self.weight, self.bias)
+        out = multiply(x.operator, self.weight.T.to(x.dtype))
+        return out if self.bias is None else out + self.bias
+
+
+def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
+    """Whether x suits a module that starts with the layer `first`."""
+    if not isinstance(x, SparseFeatures):
+        check_floats(where, "x", x, "N", str(first.in_features))
+    check_width(where, "x", x.shape[1], first.in_features)
+    check_like_x(where, "the weight", first.weight, x, weight=True)  # type: ignore[arg-type]

@@ -1,0 +1,119 @@
+"""ADiT-Inverse: a linear solve with attention plus advection."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph
+from fastdiff.ops._attention import prefers_blocks
+from fastdiff.ops._batching import gather_edges, in_batch_order
+from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
+from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._kernels.spmm import edge_dots, run_program
+from fastdiff.ops._solvers.native import Dense, Iterated, Woodbury, sparse_inverse
+from fastdiff.ops._solvers.system import Stalled, System, first_that_works
+from fastdiff.ops.reference import advective_solve as reference
+
+
+def advective_solve(
+    q: Tensor,
+    k: Tensor,
+    x: Tensor,
+    graph: Graph,
+    beta: float,
+    theta: float,
+    norm: str | None = "row",
+    *,
+    edge_attr: Tensor | None = None,
+) -> Tensor:
+    """((1 + theta) I - C - beta A)^-1 x for each head (ADiT-Inverse; Wu et al., ICML 2025).
+
+    C is the attention of `linear_attention`, and A the adjacency of `spmm` without added loops.
+    With `edge_attr` of shape [E, F], m_u = sum_v A_uv e_uv is added to x. Time and memory are
+    linear in the graph's size while beta is well under 1 + theta.
+
+    q, k: [N, H, d] and x: [N, F] -> [N, H, F]
+
+    Raises:
+        torch.linalg.LinAlgError: The system is numerically singular, as it is for theta = beta
+            and norm="row" when every node of a graph has a neighbour.
+    """
+    op = "advective_solve"
+    check_attention(op, q, k, x, graph)
+    check_norm(op, norm)
+    beta, theta = check_number(op, "beta", beta), check_number(op, "theta", theta)
+    if edge_attr is not None:
+        check_edge_attr(op, edge_attr, x.shape[1], x, graph)
+        x = x + gather_edges(edge_attr, graph, norm).to(x.dtype)
+    if not x.numel():
+        return x[:, None].repeat(1, q.shape[1], 1)
+
+    def compute(graph: Graph, *rows: Tensor) -> Tensor:
+        adjacency = graph._operator(norm, False, x.dtype)
+        return _Solve(System(adjacency, graph._segments, beta, theta))(*rows, adjacency.values)
+
+    return in_batch_order(compute, graph, q, k, x)
+
+
+@dataclass(frozen=True)
+class _Solve(Op):
+    system: System
+    name = "advective_solve"
+    half = False
+
+    def reference(self, q: Tensor, k: Tensor, x: Tensor, values: Tensor) -> Tensor:
+        adjacency = self.system.adjacency.with_values(values)
+        return reference.advective_solve(q, k, x, replace(self.system, adjacency=adjacency))
+
+    def forward(
+        self, needs: Sequence[bool], q: Tensor, k: Tensor, x: Tensor, _: Tensor
+    ) -> tuple[Tensor, Any]:
+        system = self.system
+        out = _native.empty(x, (*q.shape[:2], x.shape[1]))
+
+        def solve_heads(solve: Callable[..., Any], *shared: Any) -> tuple[Tensor, Any]:
+            heads = range(q.shape[1])
+            return out, (
+                out,
+                [solve(system, q[:, h], k[:, h], x, out[:, h], *shared) for h in heads],
+            )
+
+        if prefers_blocks(system.segments, q.shape[2]):
+            return solve_heads(Dense.solve)
+        if sweeps := sparse_inverse(system, x.dtype):
+            with suppress(Stalled):  # the general solvers get their turn
+                y = run_program(system.adjacency, False, x, sweeps)
+                return solve_heads(Woodbury.solve, sweeps, y)
+        return first_that_works(
+            system, lambda: solve_heads(Dense.solve), lambda: solve_heads(Iterated.solve)
+        )
+
+    def backward(
+        self,
+        needs: Sequence[bool],
+        grad: Tensor,
+        saved: Any,
+        q: Tensor,
+        k: Tensor,
+        x: Tensor,
+        values: Tensor,
+    ) -> Gradients:
+        """With a = L^-T grad: x gets a, and the matrix C + beta A gets a z^T."""
+        out, solutions = saved
+        system = self.system
+        grad_q, grad_k = map(_native.zeros_like, (q, k))
+        grad_x = None
+        grad_values = torch.zeros_like(values) if needs[3] else None
+        for h, solution in enumerate(solutions):
+            gradient = solution.attention.gradient(grad_q[:, h], grad_k[:, h])
+            adjoint = solution.adjoint(system, grad[:, h], out[:, h], gradient)
+            gradient.finish()
+            if grad_values is not None:
+                grad_values += edge_dots(system.adjacency, adjoint, out[:, h], system.beta)
+            grad_x = adjoint if grad_x is None else grad_x.add_(adjoint)
+        return grad_q, grad_k, grad_x, grad_values

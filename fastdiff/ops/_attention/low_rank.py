@@ -1,0 +1,202 @@
+"""Attention as C = Q' T K'^T, which acts on z through the small summary K'^T z of each graph.
+
+With r the inverse lengths and w the inverse denominators, the factors are
+
+    from q and k:                 Q' = w [r q, 1]      K' = [r k, 1]      T = I
+    from x, with q = [x, 1] Pq:   Q' = w [r x, r, 1]   K' = [r x, r, 1]   T = diag(Pq Pk^T, 1)
+
+The second form never stores q or k, and their gradients go straight to x and the projections.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastdiff.graph._segments import Segments
+from fastdiff.ops._attention.lengths import Lengths
+from fastdiff.ops._kernels.low_rank import Factor, expand, pullback, row_dots, summarize
+from fastdiff.ops.reference.linear_attention import vanishes
+
+
+class Side(NamedTuple):
+    """The queries or the keys: `base` itself, or [base, 1] projection."""
+
+    base: Tensor
+    projection: Tensor | None
+    lengths: Lengths
+
+    def factor(self, scale: Tensor, last: Tensor) -> Factor:
+        columns = [last] if self.projection is None else [scale, last]
+        return Factor(self.base, scale, torch.stack(columns, 1))
+
+    def dots(self, vectors: Tensor, segments: Segments) -> Tensor:
+        """r [base, 1] . vector (or r base . vector), with one [D, 1] vector per graph."""
+        width = self.base.shape[1]
+        dots = row_dots(self.base, vectors[:, :width, 0], segments.ptr)
+        if self.projection is not None:
+            dots += segments.per_node(vectors[:, width, 0])
+        return dots.mul_(self.lengths.inverse)
+
+
+def _column_sums(factor: Factor, segments: Segments) -> Tensor:
+    return summarize(factor, factor.base.new_ones((len(factor.base), 1)), segments.ptr)
+
+
+def _times(matrix: Tensor | None, summary: Tensor) -> Tensor:
+    return summary if matrix is None else matrix @ summary
+
+
+class LowRankAttention(NamedTuple):
+    segments: Segments
+    queries: Side
+    keys: Side
+    query: Factor  # Q'
+    key: Factor  # K'
+    mixing: Tensor | None  # T
+    key_sums: Tensor  # K'^T 1
+    cosine_sums: Tensor
+    uniform: Tensor
+    weight: Tensor  # w
+    query_scale: Tensor  # w r
+
+    @classmethod
+    def of(
+        cls,
+        q: Tensor,
+        k: Tensor,
+        segments: Segments,
+        projections: tuple[Tensor, Tensor] | None = None,
+    ) -> "LowRankAttention":
+        to_query, to_key = projections or (None, None)
+        queries = Side(q, to_query, Lengths.of(q, to_query))
+        keys = Side(k, to_key, Lengths.of(k, to_key))
+        mixing = None
+        if to_query is not None and to_key is not None:
+            mixing = torch.block_diag(to_query @ to_key.T, to_query.new_ones(1))
+        key = keys.factor(keys.lengths.inverse, torch.ones_like(keys.lengths.inverse))
+        key_sums = _column_sums(key, segments)
+        cosine_sums = queries.dots(_times(mixing, key_sums), segments)
+        sizes = segments.per_node(segments.ptr.diff()).to(cosine_sums.dtype)
+        uniform = vanishes(sizes + cosine_sums, sizes)
+        weight = cosine_sums.masked_fill(uniform, 0).add_(sizes).reciprocal_()
+        scale = (weight * queries.lengths.inverse).masked_fill_(uniform, 0)
+        query = queries.factor(scale, weight)
+        return cls(
+            segments,
+            queries,
+            keys,
+            query,
+            key,
+            mixing,
+            key_sums,
+            cosine_sums,
+            uniform,
+            weight,
+            scale,
+        )
+
+    def apply(
+        self, z: Tensor, out: Tensor, accumulate: bool = False, then: Tensor | None = None
+    ) -> Tensor:
+        """out (+)= C z, or C z `then`. Returns the summary, which `LowRankGradient.add` needs."""
+        summary = summarize(self.key, z, self.segments.ptr)
+        mixed = _times(self.mixing, summary if then is None else summary @ then)
+        expand(self.query, mixed, self.segments.ptr, out=out, accumulate=accumulate)
+        return summary
+
+    def gradient(self, grad_q: Tensor, grad_k: Tensor) -> "LowRankGradient":
+        """The gradients of the two bases are added to these, which may be one tensor."""
+        return LowRankGradient(self, grad_q, grad_k)
+
+
+class LowRankGradient:
+    def __init__(self, attention: LowRankAttention, grad_q: Tensor, grad_k: Tensor) -> None:
+        self._attention, self._ptr = attention, attention.segments.ptr
+        weight, extras = attention.weight, attention.key.width - grad_k.shape[1]
+        self._query, self._key = (
+            Factor(base, torch.zeros_like(weight), weight.new_zeros((len(weight), extras)))
+            for base in (grad_q, grad_k)
+        )
+        self._mixing = None if attention.mixing is None else torch.zeros_like(attention.mixing)
+
+    def add_factored(self, left: Tensor, summary: Tensor, right: Tensor, small: Tensor) -> None:
+        """Adds left right^T to the gradient of C, given T K'^T right and T^T Q'^T left."""
+        pullback(self._attention.query, summary, left, self._ptr, self._query)
+        pullback(self._attention.key, small, right, self._ptr, self._key)
+
+    def add(
+        self, grad: Tensor, z: Tensor, summary: Tensor, grad_z: Tensor, then: Tensor | None = None
+    ) -> Tensor | None:
+        """Goes back through `apply`: adds to `grad_z`, and returns the gradient of `then`."""
+        attention = self._attention
+        folded = summary if then is None else summary @ then
+        small = self._unmix(summarize(attention.query, grad, self._ptr), folded)
+        grad_then = None
+        if then is not None:
+            grad_then = summary.flatten(0, 1).T @ small.flatten(0, 1)
+            small = small @ then.T
+        self.add_factored(grad, _times(attention.mixing, folded), z, small)
+        expand(attention.key, small, self._ptr, out=grad_z, accumulate=True)
+        return grad_then
+
+    def _unmix(self, grad: Tensor, summary: Tensor) -> Tensor:
+        """Goes back through T summary."""
+        if self._mixing is None or self._attention.mixing is None:
+            return grad
+        self._mixing += torch.einsum("gif,gjf->ij", grad, summary)
+        return self._attention.mixing.T @ grad
+
+    def finish(self) -> tuple[Tensor, Tensor] | None:
+        """Goes back through w and r. Returns the gradients of the projections, if there are any."""
+        attention = self._attention
+        segments, queries, keys = attention.segments, attention.queries, attention.keys
+        weight = attention.weight
+
+        # w = 1 / (n + cosine sum) scales all of Q', and the cosine sum is r q . K'^T 1.
+        log_query = attention.query_scale * _scale_gradient(self._query, queries)
+        assert self._query.extra is not None
+        grad_sums = -weight * (log_query + weight * self._query.extra[:, -1])
+        grad_sums.masked_fill_(attention.uniform, 0)
+        log_query += grad_sums * attention.cosine_sums
+        along_keys = grad_sums * queries.lengths.inverse
+        grad_mixed = _column_sums(queries.factor(along_keys, torch.zeros_like(weight)), segments)
+        grad_key_sums = self._unmix(grad_mixed, attention.key_sums)
+        log_key = keys.lengths.inverse * _scale_gradient(self._key, keys)
+        log_key += keys.dots(grad_key_sums, segments)
+
+        mixed_sums = _times(attention.mixing, attention.key_sums)
+        to_query = self._finish_side(queries, log_query, along_keys, mixed_sums, self._query.base)
+        to_key = self._finish_side(
+            keys, log_key, keys.lengths.inverse, grad_key_sums, self._key.base
+        )
+        if self._mixing is None:
+            return None
+        grad_mixing = self._mixing[:-1, :-1]
+        return to_query + grad_mixing @ keys.projection, to_key + grad_mixing.T @ queries.projection
+
+    def _finish_side(
+        self, side: Side, grad_log: Tensor, along: Tensor, vectors: Tensor, grad_base: Tensor
+    ) -> Tensor | None:
+        """Adds the lengths' gradient and `along` vectors^T. Returns the former for a projection."""
+        base, projection, width = side.base, side.projection, side.base.shape[1]
+        slope, vectors = side.lengths.slope(grad_log), vectors[:, :width].mT
+        if projection is None:
+            grad_base.addcmul_(base, slope[:, None])
+            rank_one = Factor(base[:, :0], None, along[:, None])
+            expand(rank_one, vectors, self._ptr, out=grad_base, accumulate=True)
+            return None
+        # The projected row gets slope [x, 1] P, so x gets slope [x, 1] P P^T, and P gets G P, where
+        # G = [x, 1]^T slope [x, 1].
+        square = (projection @ projection[:-1].T).expand(len(vectors), -1, -1)
+        summary = torch.cat([square, vectors], 1)
+        expand(side.factor(slope, along), summary, self._ptr, out=grad_base, accumulate=True)
+        gram = summarize(Factor(base, slope, slope[:, None]), base)[0]
+        last_column = torch.cat([gram[-1], slope.sum(0, keepdim=True)])
+        return torch.cat([gram, last_column[:, None]], 1) @ projection
+
+
+def _scale_gradient(grad: Factor, side: Side) -> Tensor:
+    """A projected side's scale is also its first extra column."""
+    assert grad.scale is not None and grad.extra is not None
+    return grad.scale if side.projection is None else grad.scale + grad.extra[:, 0]

@@ -1,0 +1,22 @@
+"""What the attention ops do with a graph before their kernels run."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from fastdiff.graph import Graph
+from fastdiff.ops._spmm import multiply
+
+
+def in_batch_order(compute: Callable[..., Tensor], graph: Graph, *rows: Tensor | None) -> Tensor:
+    """compute(graph, *rows) with each graph's nodes consecutive, returned in the caller's order."""
+    grouped = graph._grouped
+    if grouped is None:
+        return compute(graph, *rows)
+    ordered = (t if t is None else t.index_select(0, grouped.nodes) for t in rows)
+    return compute(grouped.graph, *ordered).index_select(0, grouped.places)
+
+
+def gather_edges(edge_attr: Tensor, graph: Graph, norm: str | None) -> Tensor:
+    """m_u = sum_v A_uv e_uv: [E, F] -> [N, F]"""
+    return multiply(graph._edge_operator(norm, edge_attr.dtype), edge_attr)

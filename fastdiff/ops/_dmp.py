@@ -1,0 +1,170 @@
+"""HiD-Net's diffusion message passing."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+
+from numpy.polynomial import Chebyshev
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import Operator, sum_by_index
+from fastdiff.graph._validation import check_choice, check_count
+from fastdiff.ops import _programs as programs
+from fastdiff.ops._checks import check_nodes, check_number
+from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported_type, labelled
+from fastdiff.ops._kernels import flux as kernels
+from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
+from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
+from fastdiff.ops._polynomial import is_symmetric, rounding
+from fastdiff.ops._spmm import multiply, recurrence
+from fastdiff.ops.reference import dmp as reference
+from fastdiff.ops.reference.spmm import differences, product_with
+
+_FLUXES = ("paper", "g3", "g4")
+
+
+def dmp(
+    x: Tensor,
+    graph: Graph,
+    alpha: float,
+    beta: float,
+    gamma: float,
+    dt: float = 1.0,
+    steps: int = 10,
+    flux: str = "paper",
+) -> Tensor:
+    """Euler steps of HiD-Net's diffusion equation (Li et al., AAAI 2024). [N, F] -> [N, F]
+
+        X <- X + dt (alpha (x - X) + beta (Â - I) X + beta gamma Â G)
+
+    starting from X = x, where Â is the symmetrically normalized adjacency with self-loops. alpha
+    weighs fidelity to x, beta diffusion, and gamma the neighbours' own gradients G:
+
+    - flux="paper": G = (Â - I) X, the paper's Eq. 16. With gamma = 0 and alpha + beta = dt = 1 this
+      is APPNP.
+    - flux="g3" or "g4", the authors' code: G is S g with rows scaled to L1 norm 1. S is Â without
+      added loops, and g_u is the sum of x_v - x_u weighted by S (g3), or by 1 / degree (g4). As in
+      that code, the divisor counts as a constant in the gradient.
+
+    Settings that can diverge run, with one warning.
+    """
+    check_nodes("dmp", x, graph)
+    settings = check_settings("dmp", alpha, beta, gamma, dt, steps, flux)
+    if settings.steps == 0:
+        return x.clone()
+    # A normalized flux is bounded, so only the other terms can grow.
+    growth = _growth(settings.alpha, settings.beta, settings.gamma if flux == "paper" else 0.0)
+    if growth > 1:
+        _warn_unstable(float(alpha), float(beta), float(gamma), float(dt), growth)
+    smooth = graph._operator("sym", True, x.dtype)
+    if flux != "paper" and settings.gamma != 0:
+        spread = graph._operator("sym", False, x.dtype)
+        difference = spread if flux == "g3" else graph._operator("row", False, x.dtype)
+        return _flux_dmp(x, FluxOperators(smooth, spread, difference), settings)
+    if smooth.learned or not _native.has_kernels(x.device):
+        with labelled("fastdiff::dmp"):
+            return reference.dmp(x, partial(multiply, smooth), *settings)
+    program = _program(settings, growth <= 1 and is_symmetric(smooth), rounding(x))
+    return recurrence("dmp", smooth, x, program)
+
+
+def check_settings(
+    op: str, alpha: float, beta: float, gamma: float, dt: float, steps: int, flux: str
+) -> FluxSettings:
+    """The settings with dt folded into alpha and beta."""
+    check_choice(op, "flux", flux, _FLUXES)
+    if check_number(op, "dt", dt) <= 0:
+        raise ValueError(f"{op}: dt must be positive, got {dt}")
+    return FluxSettings(
+        check_number(op, "alpha", alpha) * float(dt),
+        check_number(op, "beta", beta) * float(dt),
+        check_number(op, "gamma", gamma),
+        check_count(op, "steps", steps, 0),
+    )
+
+
+def _growth(alpha: float, beta: float, gamma: float) -> float:
+    """The largest factor by which a step multiplies an eigenvector with eigenvalue in [-1, 1]."""
+    candidates = [-1.0, 1.0]
+    if abs(gamma - 1) < abs(2 * gamma):
+        candidates.append((gamma - 1) / (2 * gamma))  # the parabola's vertex
+    return round(max(abs(1 - alpha - beta * (1 - t) * (1 + gamma * t)) for t in candidates), 12)
+
+
+@cache
+def _warn_unstable(alpha: float, beta: float, gamma: float, dt: float, growth: float) -> None:
+    warnings.warn(
+        f"dmp: alpha={alpha:g}, beta={beta:g}, gamma={gamma:g} and dt={dt:g} are outside the "
+        f"stability bound: a step can grow the features {growth:.3g} times. For gamma in [0, 1], "
+        "dt * (alpha + 2 * beta) <= 2 is stable.",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
+@lru_cache(maxsize=64)
+def _program(settings: FluxSettings, chebyshev: bool, eps: float) -> Program:
+    """The steps one by one, or a Chebyshev series. Monomials would cancel catastrophically."""
+    alpha, beta, gamma, steps = settings
+    stay = 1 - alpha - beta
+    sweeps = []
+    x = INPUT
+    for remaining in reversed(range(steps)):
+        if gamma == 0:
+            source, target = x, SCRATCH if remaining % 2 else OUTPUT
+        else:
+            source, target = SCRATCH, OUTPUT
+            sweeps.append(Sweep(SCRATCH, x, x, a=gamma, b=1 - gamma))
+        sweeps.append(Sweep(target, source, INPUT, x, beta, alpha, stay))
+        x = target
+    if not chebyshev:
+        return tuple(sweeps)
+    adjacency, series = Chebyshev([0, 1]), Chebyshev([1])
+    step = stay + beta * adjacency * (1 - gamma + gamma * adjacency)
+    for _ in range(steps):
+        series = alpha + step * series
+    return programs.shortest(tuple(sweeps), series, eps)
+
+
+def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Tensor:
+    smooth, spread, difference = operators
+    if not (smooth.learned and _native.has_kernels(x.device)):
+        return _Flux(operators, settings)(x)
+    products = (
+        partial(multiply, smooth),
+        partial(multiply, spread),
+        partial(_learned_differences, difference),
+    )
+    with labelled("fastdiff::dmp"):
+        return in_supported_type(
+            lambda x: reference.flux_dmp(x, products, *settings), x, half=False
+        )
+
+
+def _learned_differences(operator: Operator, x: Tensor) -> Tensor:
+    """The kernel's exact differences, with the gradient of A x - diag(A 1) x in O(E) memory."""
+    row_sums = sum_by_index(operator.values, operator.pattern.rows, len(x))
+    formula = multiply(operator, x) - row_sums[:, None] * x
+    exact = kernels.differences(operator, adjacent_columns(x.detach()))
+    return exact + (formula - formula.detach())
+
+
+@dataclass(frozen=True)
+class _Flux(Op):
+    operators: FluxOperators
+    settings: FluxSettings
+    name = "dmp"
+
+    def reference(self, x: Tensor) -> Tensor:
+        smooth, spread, difference = self.operators
+        products = product_with(smooth), product_with(spread), partial(differences, difference)
+        return reference.flux_dmp(x, products, *self.settings)
+
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor | None]:
+        return kernels.flux(self.operators, x, self.settings, keep_divisors=needs[0])
+
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Tensor, x: Tensor) -> Gradients:
+        return (kernels.flux_backward(self.operators, grad, self.settings, saved),)

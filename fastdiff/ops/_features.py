@@ -1,0 +1,54 @@
+"""Node features that are mostly zeros, such as bags of words, kept as a sparse matrix."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastdiff import _native
+from fastdiff.graph._caching import cacheable
+from fastdiff.graph._operator import Operator
+from fastdiff.graph._pattern import Pattern
+
+# A sparse product does about a tenth as many multiply-adds a second as a dense one.
+_MAX_DENSITY = 0.1
+
+
+class SparseFeatures:
+    """A constant [N, F] matrix, which the models' first linear layer multiplies sparsely."""
+
+    def __init__(self, operator: Operator, dtype: torch.dtype) -> None:
+        self.operator, self.dtype = operator, dtype
+        self.shape = torch.Size(operator.pattern.shape)
+        self.device = operator.values.device
+
+    def to(self, device: torch.device | str) -> "SparseFeatures":
+        pattern, values = self.operator.pattern, self.operator.values.to(device)
+        if values is self.operator.values:
+            return self
+        moved = Pattern(pattern.rows.to(device), pattern.columns.to(device), pattern.shape)
+        return SparseFeatures(Operator(moved, values), self.dtype)
+
+
+Features = Tensor | SparseFeatures
+
+
+def compress(x: Tensor) -> Features:
+    """x as `SparseFeatures` if that is faster, else x itself."""
+    if x.requires_grad or x.count_nonzero() >= _MAX_DENSITY * x.numel():
+        return x
+    with cacheable():
+        rows, columns = x.nonzero(as_tuple=True)
+        values = x[rows, columns].to(_native.accumulator(x.dtype))
+        pattern = Pattern(rows.int().contiguous(), columns.int().contiguous(), (len(x), x.shape[1]))
+    return SparseFeatures(Operator(pattern, values), x.dtype)
+
+
+def drop_features(x: Features, p: float, training: bool) -> Features:
+    """Dropout. A zero stays zero either way, so sparse features draw only for their entries."""
+    if not training or p == 0:
+        return x
+    if isinstance(x, Tensor):
+        return functional.dropout(x, p)
+    values = x.operator.values
+    kept = values * (torch.rand_like(values) >= p) / (1 - p)
+    return SparseFeatures(x.operator.with_values(kept), x.dtype)

@@ -1,0 +1,111 @@
+"""What all ops share: the choice of kernel or reference, and the bridge to autograd."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.utils import _pytree as pytree
+
+from fastdiff import _native
+
+Gradients = Sequence[Tensor | None]
+
+
+def adjacent_columns(tensor: Tensor) -> Tensor:
+    """The kernels take any row stride, but a last axis without gaps."""
+    if tensor.dim() < 2 or tensor.stride(-1) == 1 or tensor.shape[-1] <= 1:
+        return tensor.resolve_neg()
+    return _native.empty_like(tensor).copy_(tensor)
+
+
+def labelled(name: str) -> AbstractContextManager[Any]:
+    """Names a region in `torch.profiler`, at no cost when nothing is profiling."""
+    return profiler.record_function(name) if profiler._is_profiler_enabled else nullcontext()
+
+
+@contextmanager
+def _exact_types(device: torch.device) -> Iterator[None]:
+    """Autocast would change the types of the small matrices behind the kernels' pointers."""
+    active = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    with torch.autocast(device.type, enabled=False) if active else nullcontext():
+        yield
+
+
+def in_supported_type(compute: Callable[..., Tensor], *inputs: Any, half: bool = True) -> Tensor:
+    """Calls compute(*inputs), in float32 if the first input is 16-bit and no kernel reads that."""
+    dtype, device = inputs[0].dtype, inputs[0].device
+    with _exact_types(device):
+        if dtype.itemsize > 2 or (half and _native.runs_half_precision(device)):
+            return compute(*inputs)
+        return compute(*(t if t is None else t.float() for t in inputs)).to(dtype)
+
+
+class Op(ABC):
+    """One call of an op: its settings, its plain formula and its two native passes.
+
+    The inputs are tensors or None, and the first one sets the device and the result's type.
+    """
+
+    name: str
+    half = True  # whether 16-bit storage is accurate enough
+
+    @abstractmethod
+    def reference(self, *inputs: Any) -> Tensor: ...
+
+    @abstractmethod
+    def forward(self, needs: Sequence[bool], *inputs: Any) -> tuple[Tensor, Any]:
+        """The result, and a pytree of what `backward` wants. `needs` marks inputs to derive by."""
+
+    @abstractmethod
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, *inputs: Any) -> Gradients:
+        """A gradient or None per input."""
+
+    def __call__(self, *inputs: Tensor | None) -> Tensor:
+        with labelled(f"fastdiff::{self.name}"):
+            return in_supported_type(self._run, *inputs, half=self.half)
+
+    def _run(self, *inputs: Any) -> Tensor:
+        if not _native.has_kernels(inputs[0].device):
+            return self.reference(*inputs)
+        inputs = tuple(t if t is None else adjacent_columns(t) for t in inputs)
+        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
+            return _Native.apply(self, *inputs)
+        return self.forward((False,) * len(inputs), *inputs)[0]
+
+
+class _Native(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: Op, *inputs: Tensor | None) -> Tensor:
+        out, saved = op.forward(ctx.needs_input_grad[1:], *inputs)
+        leaves, ctx.structure = pytree.tree_flatten(saved)
+        ctx.op = op
+        ctx.constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        ctx.save_for_backward(*inputs, *(t if isinstance(t, Tensor) else None for t in leaves))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        op, needs, tensors = ctx.op, ctx.needs_input_grad[1:], ctx.saved_tensors
+        inputs, rest = tensors[: len(needs)], tensors[len(needs) :]
+        with labelled(f"fastdiff::{op.name}_backward"), _exact_types(grad.device):
+            if torch.is_grad_enabled():
+                return None, *_differentiable_gradients(op, needs, grad, inputs)
+            leaves = [c if t is None else t for t, c in zip(rest, ctx.constants, strict=True)]
+            saved = pytree.tree_unflatten(leaves, ctx.structure)
+            return None, *op.backward(needs, adjacent_columns(grad), saved, *inputs)
+
+
+def _differentiable_gradients(
+    op: Op, needs: Sequence[bool], grad: Tensor, inputs: Sequence[Any]
+) -> Gradients:
+    """For `create_graph=True`: the native backward passes have no derivative of their own."""
+    # Aliases keep apart inputs that are the same tensor, or were computed from one another.
+    aliases = [t.view_as(t) if need else t for t, need in zip(inputs, needs, strict=True)]
+    wanted = [t for t, need in zip(aliases, needs, strict=True) if need]
+    out = in_supported_type(op.reference, *aliases, half=False)
+    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True, allow_unused=True))
+    return [next(found) if need else None for need in needs]

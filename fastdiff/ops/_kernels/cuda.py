@@ -1,0 +1,85 @@
+"""The tall products of one large graph on CUDA: cuBLAS multiplies, and row kernels do the rest.
+
+Batches stay with the tile kernels, since cuBLAS has no call for graphs of unequal sizes. So do
+small graphs, where the number of launches matters most. 16-bit operands are multiplied in float32:
+a summary grows with the number of nodes, and a row's scale shrinks with it.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+
+if TYPE_CHECKING:
+    from fastdiff.ops._kernels.low_rank import Factor
+    from fastdiff.ops._kernels.spmm import SparseTerm
+
+_LARGE_ROWS = 4096
+# Up to this rank the step kernel multiplies by itself, reading the summary from the cache.
+_WIDEST_UNTILED_FACTOR = 80
+
+
+def is_large(rows: Tensor, ptr: Tensor | None = None) -> bool:
+    one_graph = ptr is None or len(ptr) == 2
+    return len(rows) >= _LARGE_ROWS and one_graph and _native.is_cuda(rows)
+
+
+def takes_step(factor: "Factor", ptr: Tensor, plus: "SparseTerm | None") -> bool:
+    """Whether `step` does an expansion better than the tile kernel."""
+    rowwise = plus is not None or not factor.base.shape[1]
+    if rowwise and factor.width <= _WIDEST_UNTILED_FACTOR:
+        return _native.is_cuda(factor.base)
+    return is_large(factor.base, ptr)
+
+
+def _widened(rows: Tensor) -> Tensor:
+    return rows.to(_native.accumulator(rows.dtype))
+
+
+def summarize(factor: "Factor", z: Tensor) -> Tensor:
+    base, scale, extra = factor
+    right = z = _widened(z)
+    if scale is None:
+        base = _widened(base)
+    elif z.shape[1] < base.shape[1]:
+        base, right = _widened(base), z * scale[:, None]
+    else:
+        base = base * scale[:, None]
+    summary = base.T @ right
+    return (summary if extra is None else torch.cat([summary, extra.T @ z]))[None]
+
+
+def step(
+    factor: "Factor",
+    summary: Tensor,
+    ptr: Tensor,
+    out: Tensor,
+    accumulate: bool,
+    plus: "SparseTerm | None",
+) -> None:
+    """out (+)= factor summary + plus"""
+    base, product = factor.base, None
+    if base.shape[1] and is_large(base, ptr):
+        bare = factor.scale is None and factor.extra is None and plus is None
+        if bare and out.dtype == summary.dtype:
+            out.addmm_(base, summary[0], beta=int(accumulate))
+            return
+        product = _widened(base) @ summary[0, : base.shape[1]]
+    sparse = (None, None, 0.0) if plus is None else (plus.matrix(), plus.x, plus.scale)
+    target = _native.target(out)
+    _native.extension.step(
+        target, factor, summary.contiguous(), ptr, out, accumulate, product, *sparse
+    )
+
+
+def pullback(factor: "Factor", summary: Tensor, z: Tensor, ptr: Tensor, grad: "Factor") -> None:
+    product = _widened(z) @ summary[0, : factor.base.shape[1]].T
+    target = _native.target(z)
+    _native.extension.finish_pullback(target, factor, summary.contiguous(), ptr, z, grad, product)
+
+
+def project(x: Tensor, projection: Tensor) -> Tensor:
+    """[x, 1] projection"""
+    return torch.addmm(projection[-1].contiguous(), _widened(x), projection[:-1])

@@ -1,0 +1,85 @@
+"""Products of tall matrices with small ones, per graph of `ptr` or, without it, as one graph."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+
+# A summary is summed in at most this many chunks: enough for many cores, few enough to add up.
+_MAX_CHUNKS = 128
+_MIN_CHUNK_ROWS = 384
+
+
+class Factor(NamedTuple):
+    """The tall matrix [scale * base, extra], which is never written out."""
+
+    base: Tensor  # [N, d]
+    scale: Tensor | None = None  # [N]
+    extra: Tensor | None = None  # [N, e], contiguous
+
+    @property
+    def width(self) -> int:
+        return self.base.shape[1] + (0 if self.extra is None else self.extra.shape[1])
+
+
+def _boundaries(ptr: Tensor | None, rows: Tensor) -> Tensor:
+    if ptr is not None:
+        return ptr
+    return torch.arange(2, device=rows.device).mul_(rows.shape[0])  # no copy from the host
+
+
+def summarize(factor: Factor, z: Tensor, ptr: Tensor | None = None) -> Tensor:
+    """factor^T z: [N, D], [N, F] -> [G, D, F]"""
+    ptr = _boundaries(ptr, z)
+    graphs, shape = len(ptr) - 1, (factor.width, z.shape[1])
+    dtype = _native.accumulator(z.dtype)
+    # The second term keeps the partial summaries several times smaller than the operands.
+    chunk_rows = max(_MIN_CHUNK_ROWS, 8 * min(shape), -(-len(z) // _MAX_CHUNKS))
+    partials = _native.empty(z, (len(z) // chunk_rows + 1 + graphs, *shape), dtype)
+    out = _native.empty(z, (graphs, *shape), dtype)
+    _native.extension.summarize(_native.target(z), factor, z, ptr, chunk_rows, partials, out)
+    return out
+
+
+def expand(
+    factor: Factor,
+    summary: Tensor,
+    ptr: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    accumulate: bool = False,
+) -> Tensor:
+    """out (+)= factor summary: [N, D], [G or 1, D, F] -> [N, F]"""
+    base = factor.base
+    if out is None:
+        out = _native.empty(base, (len(base), summary.shape[2]))
+    ptr = _boundaries(ptr, base)
+    _native.extension.expand(_native.target(base), factor, summary, ptr, out, accumulate)
+    return out
+
+
+def pullback(factor: Factor, summary: Tensor, z: Tensor, ptr: Tensor, grad: Factor) -> None:
+    """Adds z summary^T, a gradient of the whole factor, to the gradients of its three parts."""
+    _native.extension.pullback(_native.target(z), factor, summary, ptr, z, grad)
+
+
+def row_norms(x: Tensor, projection: Tensor | None = None) -> Tensor:
+    """The L2 norms of the rows of x, or of [x, 1] projection."""
+    out = _native.empty(x, x.shape[:1], _native.accumulator(x.dtype))
+    stack = None if projection is None else projection[None]
+    _native.extension.row_norms(_native.target(x), x, stack, out)
+    return out
+
+
+def row_dots(x: Tensor, vectors: Tensor, ptr: Tensor) -> Tensor:
+    """Each row of x times its graph's vector: [N, d], [G, d] -> [N]"""
+    out = _native.empty(x, x.shape[:1], vectors.dtype)
+    _native.extension.row_dots(_native.target(x), x, vectors.contiguous(), ptr, out)
+    return out
+
+
+def with_ones(x: Tensor) -> Factor:
+    """[x, 1], whose last column meets a bias."""
+    return Factor(x, None, x.new_ones((len(x), 1), dtype=_native.accumulator(x.dtype)))

@@ -1,0 +1,133 @@
+"""The ADiT-Series layer as one op, from x and the weights to the output.
+
+    out = bias + sum_h sum_k Z_hk W_hk,   Z_h0 = x,   Z_hk = (C_h + beta A) Z_h(k-1)
+
+It stores no query, key or concatenation. Terms that all heads share are computed once, and the
+last order K is never formed: W_hK folds into the attention's summary, and one sparse product of
+sum_h Z_h(K-1) W_hK serves all heads. So only the orders 1 to K - 1 are kept.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph._operator import Operator
+from fastdiff.graph._segments import Segments
+from fastdiff.ops._attention.low_rank import LowRankAttention
+from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._kernels.low_rank import Factor, expand, summarize, with_ones
+from fastdiff.ops._kernels.spmm import product
+from fastdiff.ops.reference.advective_series import advective_series
+from fastdiff.ops.reference.spmm import product_with
+
+
+def _times(z: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
+    return expand(Factor(z), weight[None], out=onto, accumulate=onto is not None)
+
+
+@dataclass(frozen=True)
+class SeriesLayer(Op):
+    """Inputs: x [N, d]; to_query and to_key [H, d + 1, d], bias last; to_out [H, K + 1, d, d];
+    bias [d]. The order K is at least 1, and the adjacency is constant."""
+
+    adjacency: Operator
+    segments: Segments
+    beta: float
+    name = "adit_series_layer"
+
+    def reference(
+        self, x: Tensor, to_query: Tensor, to_key: Tensor, to_out: Tensor, bias: Tensor
+    ) -> Tensor:
+        q, k = (torch.einsum("ni,hio->nho", x, p[:, :-1]) + p[:, -1] for p in (to_query, to_key))
+        adjacency, order = product_with(self.adjacency), to_out.shape[1] - 1
+        terms = advective_series(q, k, x, None, adjacency, self.beta, order, self.segments.sizes)
+        return torch.addmm(bias, terms.flatten(1), to_out.flatten(0, 2))
+
+    def forward(
+        self,
+        needs: Sequence[bool],
+        x: Tensor,
+        to_query: Tensor,
+        to_key: Tensor,
+        to_out: Tensor,
+        bias: Tensor,
+    ) -> tuple[Tensor, Any]:
+        order = to_out.shape[1] - 1
+        shared = to_out.sum(0)
+        out = expand(with_ones(x), torch.cat([shared[0], bias[None]])[None])
+        carried = _times(x, shared[1]) if order == 1 else None
+        advected = product(self.adjacency, x, self.beta) if order > 1 else None
+        heads = []
+        for h, weights in enumerate(to_out):
+            attention = LowRankAttention.of(x, x, self.segments, (to_query[h], to_key[h]))
+            terms, summaries = [x], []
+            for step in range(1, order):
+                if step > 1 or advected is None:
+                    z = product(self.adjacency, terms[-1], self.beta)
+                else:
+                    z = advected if h == len(to_out) - 1 else _native.empty_like(x).copy_(advected)
+                summaries.append(attention.apply(terms[-1], z, accumulate=True))
+                _times(z, weights[step], onto=out)
+                terms.append(z)
+            summaries.append(attention.apply(terms[-1], out, accumulate=True, then=weights[-1]))
+            if order > 1:
+                carried = _times(terms[-1], weights[-1], onto=carried)
+            if any(needs):
+                heads.append((attention, terms, summaries))
+        assert carried is not None
+        return product(self.adjacency, carried, self.beta, plus=out, out=out), heads
+
+    def backward(
+        self,
+        needs: Sequence[bool],
+        grad: Tensor,
+        saved: Any,
+        x: Tensor,
+        to_query: Tensor,
+        to_key: Tensor,
+        to_out: Tensor,
+        bias: Tensor,
+    ) -> Gradients:
+        """The adjoint of Z_k is a_k = grad W_k^T + (C + beta A)^T a_(k+1)."""
+        order = to_out.shape[1] - 1
+        shared = to_out.sum(0)
+        grad_out = torch.zeros_like(to_out)
+        first = summarize(with_ones(x), grad)[0]
+        grad_out[:, 0], grad_bias = first[:-1], first[-1]
+        grad_x = _times(grad, shared[0].T)
+        grad_carried = product(self.adjacency, grad, self.beta, transposed=True)
+        if order == 1:
+            grad_out[:, 1] = summarize(Factor(x), grad_carried)
+            _times(grad_carried, shared[1].T, onto=grad_x)
+        grad_advected = None
+        projections = []
+        for h, (attention, terms, summaries) in enumerate(saved):
+            weights, gradient = to_out[h], attention.gradient(grad_x, grad_x)
+            adjoint = grad_x
+            if order > 1:
+                grad_out[h, -1] = summarize(Factor(terms[-1]), grad_carried)[0]
+                adjoint = _times(grad_carried, weights[-1].T)
+            grad_out[h, -1] += gradient.add(grad, terms[-1], summaries[-1], adjoint, weights[-1])
+            for step in reversed(range(1, order)):
+                grad_out[h, step] = summarize(Factor(terms[step]), grad)[0]
+                _times(grad, weights[step].T, onto=adjoint)
+                if step > 1:
+                    earlier = product(self.adjacency, adjoint, self.beta, transposed=True)
+                else:
+                    earlier = grad_x
+                    grad_advected = (
+                        adjoint if grad_advected is None else grad_advected.add_(adjoint)
+                    )
+                gradient.add(adjoint, terms[step - 1], summaries[step - 1], earlier)
+                adjoint = earlier
+            projections.append(gradient.finish())
+        if grad_advected is not None:
+            product(
+                self.adjacency, grad_advected, self.beta, transposed=True, plus=grad_x, out=grad_x
+            )
+        grad_query, grad_key = map(torch.stack, zip(*projections, strict=True))
+        return grad_x, grad_query, grad_key, grad_out, grad_bias

@@ -1,0 +1,84 @@
+"""The part of L that all heads share, and the judgement of a solution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from fastdiff.graph._operator import Operator, sum_by_index
+from fastdiff.graph._segments import Segments
+
+T = TypeVar("T")
+
+# The largest graph that is solved densely by choice, and after an iteration has stalled.
+_DENSE_BY_CHOICE = 1024
+_DENSE_AT_NEED = 8192
+
+# A matrix this many roundings from a singular one cannot be told from it.
+SINGULAR_ROUNDINGS = 32
+# A solution whose backward error is more roundings than this is rejected.
+ACCEPTED_ROUNDINGS = 64
+
+
+class Stalled(torch.linalg.LinAlgError):
+    """An iteration did not reach the accuracy of the type."""
+
+
+@dataclass(frozen=True)
+class System:
+    adjacency: Operator
+    segments: Segments
+    beta: float
+    theta: float
+
+    @property
+    def diagonal(self) -> float:
+        return 1 + self.theta
+
+    @property
+    def size(self) -> float:
+        """The size of L's largest term, which sets that of its rounding errors."""
+        return max(1, abs(self.diagonal), abs(self.beta) * self.adjacency.radius)
+
+    def sparse_blocks(self, values: Tensor) -> Tensor:
+        """(1 + theta) I - beta A in the layout of `segments.blocks`."""
+        blocks, pattern = self.segments.blocks, self.adjacency.pattern
+        places = blocks.origins.index_select(0, pattern.rows) + pattern.columns
+        diagonal = blocks.origins + torch.arange(len(blocks.origins), device=places.device)
+        entries = torch.cat([-self.beta * values, values.new_full(diagonal.shape, self.diagonal)])
+        return sum_by_index(entries, torch.cat([places, diagonal]), self.segments.block_entries)
+
+    def norms(self, z: Tensor) -> Tensor:
+        """[N, ...] -> [G, ...] in float64, whose squares do not overflow."""
+        return self.segments.sum(z.double().square()).sqrt()
+
+    def backward_error(self, residual: Tensor, z: Tensor, b: Tensor) -> Tensor:
+        """Per graph and column, in roundings. It is NaN where the input is."""
+        scale = (self.size * self.norms(z) + self.norms(b)) * torch.finfo(z.dtype).eps
+        return self.norms(residual) / scale.where(scale != 0, 1)
+
+    def check_regular(self, condition: Tensor, finite: Tensor, dtype: torch.dtype) -> None:
+        """Raises unless every graph with `finite` input has a usable condition number."""
+        regular = condition * (SINGULAR_ROUNDINGS * torch.finfo(dtype).eps) < 1
+        if (finite & ~regular).any():
+            raise torch.linalg.LinAlgError(self.failure(f"is numerically singular in {dtype}"))
+
+    def failure(self, what: str) -> str:
+        return (
+            f"advective_solve: the system (1 + theta) I - C - beta A with theta={self.theta:g} and "
+            f"beta={self.beta:g} {what}; choose theta > beta, for which it is solvable with "
+            'norm="row"'
+        )
+
+
+def first_that_works(system: System, dense: Callable[[], T], iterative: Callable[[], T]) -> T:
+    """Dense LU for small graphs and GMRES for large ones, with LU as the last resort."""
+    if system.segments.largest > _DENSE_BY_CHOICE:
+        try:
+            return iterative()
+        except Stalled:
+            if system.segments.largest > _DENSE_AT_NEED:
+                raise
+    return dense()

@@ -1,0 +1,99 @@
+"""The normalized adjacency product, and the linear recurrences built from it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import Operator
+from fastdiff.ops._checks import check_nodes, check_norm
+from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
+from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, Program, Sweep, edge_dots, run_program
+from fastdiff.ops.reference.spmm import product_with
+
+_ONE_PRODUCT = (Sweep(OUTPUT, INPUT),)
+
+
+def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = False) -> Tensor:
+    """Each node's weighted sum of the nodes that it gathers from. [N, F] -> [N, F]
+
+    The matrix is D^-1/2 A D^-1/2 for norm="sym", D^-1 A for "row" and A for None, with D the
+    weighted in-degrees. `self_loops` first gives a loop of weight 1 to each node that lacks one. A
+    node that gathers from nobody gets zeros.
+    """
+    check_nodes("spmm", x, graph)
+    check_norm("spmm", norm)
+    return multiply(graph._operator(norm, self_loops, x.dtype), x)
+
+
+def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
+    """A x, differentiable to any order in x and the operator's values."""
+
+    def compute(x: Tensor) -> Tensor:
+        if not _native.has_kernels(x.device):
+            return product_with(operator, transposed)(x)
+        if operator.learned:
+            return _LearnedProduct.apply(x, operator.values, operator, transposed)
+        return _Recurrence.apply(x, operator, transposed, _ONE_PRODUCT, "spmm")
+
+    return in_supported_type(compute, x)
+
+
+def recurrence(name: str, operator: Operator, x: Tensor, program: Program) -> Tensor:
+    """Runs a polynomial in a constant operator, on a device that has kernels."""
+    return in_supported_type(lambda x: _Recurrence.apply(x, operator, False, program, name), x)
+
+
+class _Recurrence(torch.autograd.Function):
+    """y = p(A) x has the gradient p(A^T) dy, so no tensor is saved."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, operator: Operator, transposed: bool, program: Program, name: str
+    ) -> Tensor:
+        ctx.adjoint = operator, not transposed, program, f"{name}_backward"
+        with labelled(f"fastdiff::{name}"):
+            return run_program(operator, transposed, adjacent_columns(x), program)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Recurrence.apply(grad, *ctx.adjoint), None, None, None, None
+
+
+class _LearnedProduct(torch.autograd.Function):
+    """y = A x, where entry (u, v) gets the gradient dy_u . x_v."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, values: Tensor, operator: Operator, transposed: bool
+    ) -> Tensor:
+        ctx.operator, ctx.transposed = operator, transposed
+        ctx.save_for_backward(x, values)
+        with labelled("fastdiff::spmm"):
+            return run_program(operator, transposed, adjacent_columns(x), _ONE_PRODUCT)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, operator = ctx.saved_tensors[0], ctx.operator
+        grad_x = multiply(operator, grad, not ctx.transposed) if ctx.needs_input_grad[0] else None
+        left, right = (x, grad) if ctx.transposed else (grad, x)
+        return grad_x, EdgeDots.apply(left, right, operator), None, None
+
+
+class EdgeDots(torch.autograd.Function):
+    """left_u . right_v for each entry (u, v), in O(E) memory."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, operator: Operator) -> Tensor:
+        ctx.operator = operator
+        ctx.save_for_backward(left, right)
+        with labelled("fastdiff::edge_dots"):
+            return edge_dots(operator, adjacent_columns(left), adjacent_columns(right))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
+        weighted = ctx.operator.with_values(grad)
+        return multiply(weighted, right), multiply(weighted, left, transposed=True), None

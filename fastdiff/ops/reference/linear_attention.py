@@ -1,0 +1,41 @@
+"""Attention with c_uv = (1 + q_u . k_v) / sum_w (1 + q_u . k_w), within each graph."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastdiff.ops.reference import TINY_NORM
+
+
+def vanishes(denominator: Tensor, size: Tensor | int) -> Tensor:
+    """Whether a sum of `size` terms 1 + cos is rounding noise. Such a row attends uniformly."""
+    return denominator <= size * (16 * torch.finfo(denominator.dtype).eps)
+
+
+def factors(q: Tensor, k: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+    """Q' and K' with C = Q' K'^T: [N, H, d] -> [N, H, d + 1] each."""
+    q, k = (functional.normalize(t, dim=-1, eps=TINY_NORM) for t in (q, k))
+    queries = []
+    for own_q, own_k in zip(q.split(sizes), k.split(sizes), strict=True):
+        size = len(own_q)
+        denominator = size + (own_q * own_k.sum(0)).sum(-1, keepdim=True)
+        uniform = vanishes(denominator, size)
+        row = functional.pad(own_q.masked_fill(uniform, 0), (0, 1), value=1)
+        queries.append(row / denominator.masked_fill(uniform, size))
+    return torch.cat(queries), functional.pad(k, (0, 1), value=1)
+
+
+def attend(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -> Tensor:
+    """left (right^T z) per graph and head: [N, H, D] twice and [N, H, F] -> [N, H, F]."""
+    parts = zip(left.split(sizes), right.split(sizes), z.split(sizes), strict=True)
+    return torch.cat(
+        [torch.einsum("nhd,hdf->nhf", a, torch.einsum("nhd,nhf->hdf", b, c)) for a, b, c in parts]
+    )
+
+
+def per_head(x: Tensor, heads: int) -> Tensor:
+    return x[:, None].expand(-1, heads, -1)
+
+
+def linear_attention(q: Tensor, k: Tensor, x: Tensor, sizes: list[int]) -> Tensor:
+    return attend(*factors(q, k, sizes), per_head(x, q.shape[1]), sizes)

@@ -1,0 +1,89 @@
+"""The models' equations on dense N x N matrices. Nothing here uses the package."""
+
+import torch
+from torch.nn.functional import normalize
+
+
+def adjacency(case, weight, norm, self_loops=False):
+    n, (source, target) = case.num_nodes, case.edge_index
+    listed = weight.new_zeros(n, n).index_put((source, target), weight, accumulate=True)
+    if self_loops:
+        lacking = torch.ones(n, dtype=weight.dtype)
+        lacking[source[source == target]] = 0
+        listed = listed + lacking.diag()
+    degree = listed.sum(0)
+    inverse = torch.where(degree > 0, degree, torch.inf).reciprocal()
+    root = torch.where(degree > 0, degree, torch.inf).rsqrt()
+    gathering = listed.T if case.flow == "source_to_target" else listed
+    if norm == "sym":
+        return root[:, None] * gathering * root
+    return inverse[:, None] * gathering if norm == "row" else gathering
+
+
+def edge_messages(case, weight, norm, edge_attr):
+    source, target = case.edge_index
+    row, column = (target, source) if case.flow == "source_to_target" else (source, target)
+    degree = weight.new_zeros(case.num_nodes).index_add(0, target, weight)
+    degree = torch.where(degree > 0, degree, torch.inf)
+    scale = {"sym": degree[row].rsqrt() * degree[column].rsqrt(), "row": 1 / degree[row], None: 1}
+    incidence = (torch.arange(case.num_nodes)[:, None] == row) * (weight * scale[norm])
+    return incidence @ edge_attr
+
+
+def attention(case, q, k):
+    """[H, N, N]"""
+    q, k = (normalize(t, dim=-1, eps=1e-12) for t in (q, k))
+    similarity = 1 + torch.einsum("uhd,vhd->huv", q, k)
+    if case.batch is not None:
+        similarity = similarity * (case.batch[:, None] == case.batch)
+    return similarity / similarity.sum(-1, keepdim=True)
+
+
+def polynomial(matrix, x, coefficients):
+    return sum(c * torch.linalg.matrix_power(matrix, k) @ x for k, c in enumerate(coefficients))
+
+
+def dmp(case, weight, x0, alpha, beta, gamma, dt=1.0, steps=10, flux="paper"):
+    smooth, spread = adjacency(case, weight, "sym", True), adjacency(case, weight, "sym")
+    differences = spread if flux == "g3" else adjacency(case, weight, "row")
+    x = x0
+    for _ in range(steps):
+        if flux == "paper":
+            gradient = smooth @ x - x
+        else:
+            gradient = spread @ torch.einsum("uv,uvf->uf", differences, x[None] - x[:, None])
+            norm = gradient.detach().abs().sum(1, keepdim=True)
+            gradient = torch.where(norm > 1e-12, gradient, gradient.detach()) / norm.clamp(1e-12)
+        x = x + dt * (alpha * (x0 - x) + beta * (smooth @ x - x) + beta * gamma * smooth @ gradient)
+    return x
+
+
+def series(case, weight, q, k, x, beta, order, norm="row", edge_attr=None):
+    step = attention(case, q, k) + beta * adjacency(case, weight, norm)
+    messages = 0 if edge_attr is None else edge_messages(case, weight, norm, edge_attr)
+    terms = [x.expand(q.shape[1], -1, -1)]
+    for _ in range(order):
+        terms.append(step @ (terms[-1] + messages))
+    return torch.stack(terms).permute(2, 1, 0, 3)
+
+
+def solve(case, weight, q, k, x, beta, theta, norm="row", edge_attr=None):
+    identity = torch.eye(len(x), dtype=x.dtype)
+    matrix = (1 + theta) * identity - attention(case, q, k) - beta * adjacency(case, weight, norm)
+    messages = 0 if edge_attr is None else edge_messages(case, weight, norm, edge_attr)
+    return torch.linalg.solve(matrix, (x + messages).expand(q.shape[1], -1, -1)).transpose(0, 1)
+
+
+def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
+    """`conv` gives the settings, and `parameters` the weights by name."""
+
+    def affine(name, rows):
+        return rows @ parameters[f"{name}.weight"].T + parameters.get(f"{name}.bias", 0)
+
+    q, k = (affine(name, x).view(len(x), conv.heads, -1) for name in ("lin_query", "lin_key"))
+    edge_attr = None if edge_attr is None else affine("lin_edge", edge_attr)
+    if conv.solver == "series":
+        z = series(case, weight, q, k, x, conv.beta, conv.order, conv.norm, edge_attr)
+    else:
+        z = solve(case, weight, q, k, x, conv.beta, conv.theta, conv.norm, edge_attr)
+    return affine("lin_out", z.flatten(1)) / conv.heads

@@ -1,0 +1,102 @@
+import pytest
+import torch
+from torch.func import functional_call
+
+from fastdiff.nn import ADiTConv
+from tests import dense, graphs
+from tests.accuracy import assert_matches, randn
+from tests.graphs import CASES, on_graphs
+
+
+def check(conv, case, device, dtype, x=None, learned=False):
+    names, parameters = zip(*conv.named_parameters(), strict=True)
+    weight = case.weights().to(dtype)
+    edge_attr = (
+        randn(case.num_edges, conv.lin_edge.in_features).to(dtype) if conv.lin_edge else None
+    )
+
+    def ours(x, *tensors):
+        graph = case.graph(device, tensors[-1] if learned else weight.to(device))
+        extra = {} if edge_attr is None else {"edge_attr": edge_attr.to(device)}
+        return functional_call(conv, dict(zip(names, tensors, strict=False)), (x, graph), extra)
+
+    def formula(x, *tensors):
+        named = dict(zip(names, tensors, strict=False))
+        own_weight = tensors[-1] if learned else weight.to(x)
+        features = None if edge_attr is None else edge_attr.to(x)
+        return dense.adit_conv(case, own_weight, x, conv, named, features)
+
+    x = randn(case.num_nodes, conv.channels) if x is None else x
+    inputs = [x, *(p.detach() for p in parameters), *([weight] if learned else [])]
+    assert_matches(ours, formula, inputs, device, dtype)
+
+
+@on_graphs()
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+def test_value_and_gradients(backend, dtype, case, solver):
+    check(ADiTConv(16, heads=2, solver=solver, beta=0.7), case, backend, dtype)
+
+
+@on_graphs("directed", "large-batch")
+@pytest.mark.parametrize(
+    ("channels", "heads", "order"), [(3, 2, 2), (16, 1, 0), (17, 3, 2), (24, 2, 4), (40, 1, 3)]
+)
+def test_series_of_any_shape(backend, dtype, case, channels, heads, order):
+    check(ADiTConv(channels, heads, order=order, norm="sym"), case, backend, dtype)
+
+
+@on_graphs("directed", "unsorted-small-batch")
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+@pytest.mark.parametrize("edge_dim", [None, 3])
+def test_edge_features_and_learned_weights(backend, dtype, case, solver, edge_dim):
+    conv = ADiTConv(16, 2, solver, order=2, edge_dim=edge_dim)
+    check(conv, case, backend, dtype, learned=True)
+
+
+def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
+    x = (randn(500, 32) + 1).relu() * (torch.rand(500, 1) < 0.9)
+    check(ADiTConv(32, heads=2), graphs.undirected(500, 900), backend, dtype, x)
+
+
+def test_zero_queries_attend_uniformly(backend):
+    conv, case = ADiTConv(16, beta=0).to(backend), CASES["directed"]
+    for parameter in conv.lin_query.parameters():
+        torch.nn.init.zeros_(parameter)
+    x = torch.randn(case.num_nodes, 16, device=backend, requires_grad=True)
+    out = conv(x, case.graph(backend))
+    torch.testing.assert_close(out, conv.lin_out(torch.cat([x, x.mean(0).expand_as(x)], 1)))
+    assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), [x, *conv.parameters()]))
+
+
+def test_nan_stays_in_its_graph(backend):
+    conv, case = ADiTConv(16, order=2).to(backend), CASES["large-batch"]
+    x = torch.randn(case.num_nodes, 16).index_fill(0, torch.tensor(0), torch.nan)
+    x = x.to(backend).requires_grad_()
+    out = conv(x, case.graph(backend))
+    for rows in (out, *torch.autograd.grad(out.square().sum(), x)):
+        assert torch.equal(rows.isnan().any(1).cpu(), case.batch == 0)
+
+
+def test_second_derivatives_of_the_fused_op():
+    conv, graph = ADiTConv(16, order=2).double(), CASES["directed"].graph()
+    x = randn(61, 16).requires_grad_()
+    assert torch.autograd.gradgradcheck(lambda x: conv(x, graph), [x], fast_mode=True)
+
+
+def test_series_keeps_no_queries_keys_or_concatenation():
+    conv, x, saved = ADiTConv(16, heads=4), torch.randn(4000, 16, requires_grad=True), {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        conv(x, graphs.ring(4000).graph())
+    assert [size for size in saved.values() if size >= x.nbytes] == [x.nbytes]
+
+
+def test_takes_pyg_arguments():
+    conv, case = ADiTConv(8, heads=2), CASES["unsorted-small-batch"]
+    x, weight = torch.randn(case.num_nodes, 8), case.weights().float()
+    expected = conv(x, case.graph(weight=weight))
+    assert torch.equal(conv(x, case.edge_index, edge_weight=weight, batch=case.batch), expected)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
+from fastdiff.cli.bench import bench
 from fastdiff.cli.list import list_names
 from fastdiff.cli.train import train
 
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("train")(train)
+app.command("bench")(bench)
 app.command("list")(list_names)
 
 

@@ -1,0 +1,116 @@
+"""Rewrites the measured tables and the plot in the documentation from benchmarks/results/.
+
+A table stands between the lines `<!-- measured: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from pathlib import Path
+
+from fastdiff.bench import report, results
+from fastdiff.bench.cases import CASES
+from fastdiff.bench.plot import plot_speedups
+
+HEADLINE = ("spmm-128", "dmp", "series", "inverse", "training-step", "hidnet-training")
+COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
+FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
+
+
+def table(header, lines):
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
+
+
+def columns(rows, names):
+    return table(names, report.cells(rows, names))
+
+
+def machines(rows):
+    """One line per machine. Each invocation measures its own rates, so they come as ranges."""
+    grouped = {}
+    for machine in (row.machine for row in rows):
+        key = machine.hardware, machine.backend, str(machine.threads), machine.torch, machine.date
+        grouped.setdefault(key, []).append(machine)
+
+    def span(rates):
+        return " to ".join(dict.fromkeys(f"{rate / 1e9:.0f}" for rate in (min(rates), max(rates))))
+
+    header = "Hardware", "Kernels", "Threads", "torch", "Date", "Copy, GB/s", "Peak, GFLOP/s"
+    lines = [
+        [
+            *key,
+            span([machine.bytes_per_second for machine in group]),
+            span([machine.operations_per_second for machine in group]),
+        ]
+        for key, group in grouped.items()
+    ]
+    return table(header, lines)
+
+
+def pivot(rows, heading, cell):
+    """One line per case, and one column per `heading(row)`."""
+    headings = list(dict.fromkeys(map(heading, rows)))
+    lines = {}
+    for row in rows:
+        lines.setdefault(row.title, {})[heading(row)] = cell(row)
+    body = [[title, *(line.get(name, "") for name in headings)] for title, line in lines.items()]
+    return table(["Case", *headings], body)
+
+
+def sizes(rows):
+    threads = max(row.machine.threads for row in rows)
+    return pivot(
+        sorted((row for row in rows if row.machine.threads == threads), key=lambda row: row.edges),
+        lambda row: f"{row.nodes:,} nodes, {row.edges:,} edges",
+        lambda row: (
+            f"{report.duration(row.ours.median)}, {report.mebibytes(row.ours.peak_bytes)} MiB"
+        ),
+    )
+
+
+def threads(rows):
+    serial = {(row.case, row.graph): row for row in rows if row.machine.threads == 1}
+
+    def cell(row):
+        gain = serial[row.case, row.graph].ours.median / row.ours.median
+        return report.duration(row.ours.median) + f" ({gain:.2f}x)" * (row.machine.threads > 1)
+
+    compared = [row for row in rows if (row.case, row.graph) in serial]
+    compared.sort(key=lambda row: row.machine.threads)
+    return pivot(compared, lambda row: f"Threads: {row.machine.threads}", cell)
+
+
+def tables(measured):
+    main, ops, scaling = measured["main"], measured["ops"], measured["scaling"]
+    headline = [row for row in main if row.case in HEADLINE]
+    return {
+        "machines": machines([row for rows in measured.values() for row in rows]),
+        "headline": columns(headline, ("Case", "Graph", *COMPARISON)),
+        "main": columns(main, FULL),
+        "ops": columns(ops, FULL),
+        "widths": columns(measured["widths"], ("Case", *COMPARISON, "Over floor")),
+        "graphs": columns(measured["graphs"], ("Case", "Graph", *COMPARISON, "Edges/s")),
+        "sizes": sizes(scaling),
+        "threads": threads(scaling),
+        "baselines": columns(main + ops, ("Case", "Spread", "Fastest baseline", "Other baselines")),
+    }
+
+
+def update(root):
+    def read(name):
+        rows = results.load(root / "benchmarks" / "results" / f"{name}.json")
+        return sorted(rows, key=lambda row: list(CASES).index(row.case))
+
+    measured = {name: read(name) for name in ("main", "ops", "widths", "graphs", "scaling")}
+    filled = tables(measured)
+    for page in (root / "README.md", root / "docs" / "performance.md"):
+        text = re.sub(
+            r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)",
+            lambda match: f"{match[1]}\n{filled[match[2]]}\n\n{match[3]}",
+            page.read_text(),
+            flags=re.DOTALL,
+        )
+        page.write_text(text)
+    plot_speedups(measured["main"], root / "docs" / "performance.png")
+
+
+if __name__ == "__main__":
+    update(Path(__file__).resolve().parents[1])

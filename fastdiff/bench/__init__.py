@@ -1,0 +1,1 @@
+"""The benchmark suite behind `fastdiff bench` and benchmarks/. Private."""

@@ -1,0 +1,1 @@
+"""What a careful user would write without fastdiff. Nothing here imports fastdiff's own ops."""

@@ -1,0 +1,46 @@
+"""Every case by name. `fastdiff bench` and benchmarks/ both run these definitions."""
+
+from collections.abc import Sequence
+
+from fastdiff.bench.baselines.products import COMPILED, PRODUCTS
+from fastdiff.bench.case import Case
+from fastdiff.bench.cases import attention, diffusion, layers, products, training
+
+CASES = {
+    case.name: case
+    for case in [
+        *products.CASES,
+        *diffusion.CASES,
+        *layers.CASES,
+        *attention.CASES,
+        *training.CASES,
+        *products.PREPARATION,
+    ]
+}
+GROUPS = {
+    group: [case for case in CASES.values() if case.group == group]
+    for group in ("main", "ops", "widths", "depth")
+}
+BASELINES = [*PRODUCTS, layers.DENSE]
+
+
+def select_cases(names: Sequence[str]) -> list[Case]:
+    """The cases that these names of cases and groups stand for, each once."""
+    known = {"all": list(CASES.values()), **GROUPS} | {name: [case] for name, case in CASES.items()}
+    for name in names:
+        if name not in known:
+            raise ValueError(f"unknown case {name!r}; choose from {', '.join(known)}")
+    return list(dict.fromkeys(case for name in names for case in known[name]))
+
+
+def select_baselines(names: Sequence[str]) -> list[str]:
+    """The baselines that these names stand for. Each case runs those of them that it has."""
+    eager = [name for name in BASELINES if name != COMPILED]
+    known = {"all": BASELINES, "eager": eager, "none": []} | {name: [name] for name in BASELINES}
+    available = {name for case in CASES.values() for name in case.baselines()}
+    for name in names:
+        if name not in known:
+            raise ValueError(f"unknown baseline {name!r}; choose from {', '.join(known)}")
+        if name in BASELINES and name not in available:
+            raise ValueError(f"the baseline {name} is not installed; `pip install {name}` adds it")
+    return [baseline for name in names for baseline in known[name]]

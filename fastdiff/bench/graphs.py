@@ -1,0 +1,92 @@
+"""The graphs that cases run on.
+
+Each is a PyG `Data` on the CPU with two more attributes: a `label`, and whether it is `undirected`.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import coalesce, index_to_mask, is_undirected, to_undirected
+
+from fastdiff.bench import generated
+from fastdiff.data import DATASETS, data_root, load_dataset
+from fastdiff.data.edge_list import read_edge_list
+
+GENERATORS = {"generated": generated.citations, "grid": generated.road_grid}
+MOLECULES, DENSE_SOLVE_NODES = 32, 5000
+
+
+@dataclass(frozen=True)
+class Source:
+    """The user's choice of graph. `scale` sizes a generated one, as a multiple of Arxiv's nodes."""
+
+    dataset: str = "generated"
+    edges: Path | None = None
+    scale: float = 1.0
+    directed: bool = False
+    data_dir: Path | None = None
+
+
+def labelled(data: Data, label: str, directed: bool = False) -> Data:
+    tidy = coalesce if directed else to_undirected
+    data.edge_index = tidy(data.edge_index, num_nodes=data.num_nodes)
+    data.undirected = not directed or is_undirected(data.edge_index, num_nodes=data.num_nodes)
+    data.label = label if data.undirected else f"{label}, directed"
+    return data
+
+
+@lru_cache(maxsize=1)
+def selected_graph(source: Source) -> Data:
+    if source.edges is not None:
+        return labelled(read_edge_list(source.edges), source.edges.name, source.directed)
+    if source.dataset in GENERATORS:
+        nodes = source.scale * generated.ARXIV_NODES
+        if not 16 <= nodes < 2**31:
+            raise ValueError(f"--scale {source.scale} gives {nodes:.0f} nodes, expected 16 to 2^31")
+        data = GENERATORS[source.dataset](round(nodes))
+        return labelled(data, f"{source.dataset} {source.scale:g}x", source.directed)
+    if source.dataset not in DATASETS:
+        choices = ", ".join([*GENERATORS, *DATASETS])
+        raise ValueError(f"unknown data set {source.dataset!r}; choose from {choices}")
+    options = {"random_features": 1} if source.dataset.endswith("arxiv") else {}
+    splits = load_dataset(source.dataset, source.data_dir, **options).splits.values()
+    largest = max((split.data for split in splits), key=lambda data: data.num_edges)
+    data = Data(edge_index=largest.edge_index, num_nodes=largest.num_nodes)
+    return labelled(data, source.dataset, source.directed)
+
+
+def dense_solve_graph(source: Source) -> Data:
+    return labelled(generated.citations(DENSE_SOLVE_NODES), "generated")
+
+
+def molecule_batch(source: Source) -> Data:
+    """BACE's first molecules if the data folder has OGB's raw files, else generated ones."""
+    raw = data_root(source.data_dir) / "ogbg_molbace" / "raw"
+    if not raw.is_dir():
+        return labelled(generated.molecules(MOLECULES), f"{MOLECULES} generated molecules")
+
+    def table(name: str, rows: int) -> torch.Tensor:
+        return torch.tensor(pd.read_csv(raw / f"{name}.csv.gz", header=None, nrows=rows).to_numpy())
+
+    atoms, bonds = (table(f"num-{part}-list", MOLECULES)[:, 0] for part in ("node", "edge"))
+    first_atom = (atoms.cumsum(0) - atoms).repeat_interleave(bonds)
+    batch = torch.repeat_interleave(atoms)
+    edge_index = table("edge", len(first_atom)).T + first_atom
+    data = Data(edge_index=edge_index, batch=batch, num_nodes=len(batch))
+    return labelled(data, f"{MOLECULES} BACE molecules")
+
+
+def citation_task(source: Source) -> Data:
+    """Cora if the data folder has it, else a generated task of its shape."""
+    if len(list(data_root(source.data_dir).glob("Planetoid/Cora/raw/ind.cora.*"))) < 8:
+        return labelled(generated.bag_of_words_task(), "generated like Cora")
+    dataset = load_dataset("cora", source.data_dir)
+    data = dataset.train.data
+    data.train_mask, data.val_mask, data.test_mask = (
+        index_to_mask(split.nodes, data.num_nodes) for split in dataset.splits.values()
+    )
+    return labelled(data, "cora")

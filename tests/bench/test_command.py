@@ -1,0 +1,100 @@
+"""`fastdiff bench`, its JSON file, and what benchmarks/ makes of them."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.update_docs import update
+from fastdiff.bench import floors, results
+from fastdiff.bench.results import Machine, Row, Timing
+from fastdiff.cli import main
+
+QUICK = ["bench", "--device", "cpu", "--seconds", "0", "--no-memory"]
+
+
+@pytest.fixture
+def fixed_rates(monkeypatch):
+    monkeypatch.setattr(floors, "copy_bandwidth", lambda device: 1e9)
+    monkeypatch.setattr(floors, "peak_operations", lambda device: 1e9)
+
+
+def test_a_users_graph_gives_a_table_json_and_a_plot(tmp_path, capsys):
+    edges, saved, plot = (tmp_path / name for name in ("edges.csv", "out.json", "out.png"))
+    edges.write_text("source,target\na,b\nb,c\nc,d\n")
+    files = ["--edges", str(edges), "--json", str(saved), "--plot", str(plot)]
+    assert main([*QUICK, *files, "--case", "spmm-7,dmp", "--baseline", "torch,pyg"]) == 0
+
+    assert "Speed-up" in capsys.readouterr().out
+    rows = results.load(saved)
+    assert [(row.case, row.baselines) for row in rows] == [("spmm-7", ["pyg"]), ("dmp", ["torch"])]
+    assert (rows[0].graph, rows[0].nodes, rows[0].edges) == ("edges.csv", 4, 6)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_invocations_merge(tmp_path, fixed_rates):
+    saved = tmp_path / "out.json"
+    command = [*QUICK, "--scale", "0.001", "--json", str(saved)]
+    assert main([*command, "--case", "spmm-1,spmm-2", "--baseline", "none"]) == 0
+    assert main([*command, "--case", "spmm-2", "--baseline", "pyg"]) == 0
+    assert main([*command, "--case", "spmm-2", "--baseline", "none", "--directed"]) == 0
+    assert [(row.case, row.graph, row.baselines) for row in results.load(saved)] == [
+        ("spmm-1", "generated 0.001x", []),
+        ("spmm-2", "generated 0.001x", ["pyg"]),
+        ("spmm-2", "generated 0.001x, directed", []),
+    ]
+
+
+@pytest.mark.parametrize("content", ["notes", "[]", json.dumps({"format": 2, "benchmarks": []})])
+def test_another_file_is_left_alone(tmp_path, capsys, content):
+    saved = tmp_path / "mine.json"
+    saved.write_text(content)
+    assert main([*QUICK, "--scale", "0.001", "--json", str(saved)]) == 1
+    assert "holds no results" in capsys.readouterr().err
+    assert saved.read_text() == content
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        (["--case", "spam"], "unknown case 'spam'; choose from all, main"),
+        (["--baseline", "jax"], "unknown baseline 'jax'"),
+        (["--dataset", "mars"], "choose from generated, grid"),
+        (["--dataset", "synthetic-block", "--scale", "2"], "--scale applies only"),
+        (["--dataset", "grid", "--edges", __file__], "not both"),
+        (["--scale", "0"], "gives 0 nodes"),
+        (["--plot", "speed.txt"], "picture format"),
+    ],
+)
+def test_mistakes_are_one_line(capsys, options, message):
+    assert main([*QUICK, *options]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_the_docs_are_filled_from_the_results(tmp_path, pytestconfig):
+    machine = Machine("Abacus", "portable", 2, "0", "0", "2000-01-01", 1e9, 1e10)
+    timings = {
+        "fastdiff": Timing(0.5, 0.4, 0.6, 3, 0, 2**20),
+        "pyg": Timing(9, 9, 9, 1, 0),
+        "torch": Timing(2, 2, 2, 3, 0, 2**22),
+    }
+    row = Row("dmp", "DMP", "toy", 10, 10**6, machine, timings, {}, bytes=2.5e8, operations=1e9)
+    for name in ("main", "ops", "widths", "graphs", "scaling"):
+        results.merge_into(tmp_path / f"benchmarks/results/{name}.json", [row])
+    serial = {"machine": replace(machine, threads=1), "timings": {"fastdiff": timings["torch"]}}
+    results.merge_into(tmp_path / "benchmarks/results/scaling.json", [replace(row, **serial)])
+    (tmp_path / "docs").mkdir()
+    shutil.copy(pytestconfig.rootpath / "docs/performance.md", tmp_path / "docs")
+    readme = tmp_path / "README.md"
+    readme.write_text("Above\n<!-- measured: headline -->\nstale\n<!-- end -->\nBelow\n")
+
+    update(tmp_path)
+
+    line = "| DMP | toy | 500 ms | 2.00 s torch | 4.00x |"
+    assert readme.read_text().endswith(f"{line}\n\n<!-- end -->\nBelow\n")
+    page = (tmp_path / "docs/performance.md").read_text()
+    assert f"{line} 2.00 M | 1 / 4 | 250 ms (bytes) | 2.0x |" in page
+    assert "| DMP | 2.00 s | 500 ms (4.00x) |" in page
+    assert (tmp_path / "docs/performance.png").exists()

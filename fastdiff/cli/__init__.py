@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import typer
 
 from fastdiff.cli.bench import bench
+from fastdiff.cli.check import check
 from fastdiff.cli.list import list_names
 from fastdiff.cli.train import train
+
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it by name
 
 app = typer.Typer(
     help="Graph diffusion models on fused kernels.",
@@ -16,6 +20,7 @@ app = typer.Typer(
 )
 app.command("train")(train)
 app.command("bench")(bench)
+app.command("check")(check)
 app.command("list")(list_names)
 
 
@@ -29,7 +34,7 @@ def main(args: Sequence[str] | None = None) -> int:
         return app(args or ["--help"], prog_name="fastdiff", standalone_mode=False) or 0
     except (ValueError, OSError) as error:
         message, status = str(error), 1
-    except typer.TyperException as error:
+    except _UsageError as error:
         message, status = error.format_message(), error.exit_code
     typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
     return status

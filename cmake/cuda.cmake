@@ -1,7 +1,8 @@
 # Adds the CUDA kernels to the target _C wherever nvcc is found, or records why they are missing.
-# The environment variable FASTDIFF_CUDA forces them off (0) or on (1).
 include(CheckLanguage)
 include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+
+set(FASTDIFF_CUDA "$ENV{FASTDIFF_CUDA}" CACHE STRING "0 or 1 forces the CUDA kernels off or on")
 
 # Sets CMAKE_CUDA_COMPILER, or else `absence`.
 function(find_nvcc)
@@ -25,16 +26,16 @@ function(find_nvcc)
   endif()
 endfunction()
 
-if(NOT "$ENV{FASTDIFF_CUDA}" MATCHES "^[01]?$")
-  message(FATAL_ERROR "FASTDIFF_CUDA is '$ENV{FASTDIFF_CUDA}'; expected 0 or 1")
-elseif("$ENV{FASTDIFF_CUDA}" STREQUAL "0")
+if(NOT FASTDIFF_CUDA MATCHES "^(0|1|OFF|ON)?$")
+  message(FATAL_ERROR "FASTDIFF_CUDA is '${FASTDIFF_CUDA}'; expected 0 or 1")
+elseif(FASTDIFF_CUDA MATCHES "0|OFF")
   set(absence "fastdiff was built with FASTDIFF_CUDA=0")
 else()
   find_nvcc()
 endif()
 
 if(absence)
-  if("$ENV{FASTDIFF_CUDA}" STREQUAL "1")
+  if(FASTDIFF_CUDA)
     message(FATAL_ERROR "FASTDIFF_CUDA=1, but ${absence}. CUDA_HOME names the toolkit to use.")
   endif()
   message(STATUS "No CUDA kernels: ${absence}")

@@ -4,11 +4,22 @@
 
 #include <pybind11/pybind11.h>
 
+#include <string>
+#include <tuple>
+
 #include "common/args.h"
 
 namespace fastdiff::binding {
 
 namespace py = pybind11;
+
+// Back end, DType, threads, stream and device.
+using Target = std::tuple<std::string, int, int, uintptr_t, int>;
+
+inline Launch settings(const Target& target) {
+  const auto& [backend, dtype, threads, stream, device] = target;
+  return {DType(dtype), threads, reinterpret_cast<void*>(stream), device};
+}
 
 template <class T = void>
 T* pointer(py::handle tensor) {
@@ -47,12 +58,32 @@ inline Csr csr(py::handle layout, py::handle values) {
       pointer(values),           size(offsets, 0) - 1,      size(columns, 0)};
 }
 
-inline Csr csr(py::handle sparse) { return csr(sparse.attr("layout"), sparse.attr("values")); }
+inline Csr csr(py::handle sparse) {
+  const py::object layout = sparse.attr("layout"), hubs = layout.attr("hubs");
+  Csr result = csr(layout, sparse.attr("values"));
+  if (!hubs.is_none()) {
+    result.hubs = {pointer<int32_t>(hubs.attr("rows")), pointer<int64_t>(hubs.attr("starts")),
+                   size(hubs.attr("rows"), 0), hubs.attr("longest_whole").cast<int64_t>(),
+                   pointer(sparse.attr("partials"))};
+  }
+  return result;
+}
 
 inline Factor factor(py::handle parts) {
   const py::object extra = parts.attr("extra");
   return {matrix(parts.attr("base")), pointer(parts.attr("scale")), pointer(extra),
           extra.is_none() ? 0 : size(extra, 1)};
+}
+
+inline PullbackArgs pullback(py::handle parts, py::handle summary, py::handle ptr, py::handle z,
+                             py::handle grad) {
+  return {factor(parts),
+          stack(summary),
+          segments(ptr),
+          matrix(z),
+          matrix(grad.attr("base")),
+          pointer(grad.attr("scale")),
+          pointer(grad.attr("extra"))};
 }
 
 inline Blocks blocks(py::handle layout, py::handle values) {

@@ -21,13 +21,15 @@ inline void bind_cuda(py::module_& module) {
   using Object = py::handle;
   module.attr("cuda_build") = FASTDIFF_CUDA_BUILD;
   module.def("cuda_obstacle", cuda::obstacle);
-  module.def("step", [](const Target& on, Object parts, Object summary, Object ptr, Object out,
-                        bool accumulate, Object product, Object sparse, Object source,
-                        double weight) {
-    const ExpandArgs expand{factor(parts), stack(summary), segments(ptr), matrix(out), accumulate};
-    const Csr adjacency = sparse.is_none() ? Csr{} : csr(sparse);
-    launch_on_cuda(on, cuda::StepArgs{expand, matrix(product), adjacency, matrix(source), weight});
-  });
+  module.def(
+      "step", [](const Target& on, Object parts, Object summary, Object ptr, Object out,
+                 Object addend, Object product, Object sparse, Object source, double weight) {
+        const Segments graphs = ptr.is_none() ? Segments{nullptr, 1} : segments(ptr);
+        const Csr adjacency = sparse.is_none() ? Csr{} : csr(sparse);
+        launch_on_cuda(
+            on, cuda::StepArgs{factor(parts), stack(summary), graphs, matrix(out), matrix(addend),
+                               matrix(product), adjacency, matrix(source), weight});
+      });
   module.def("finish_pullback", [](const Target& on, Object parts, Object summary, Object ptr,
                                    Object z, Object grad, Object product) {
     launch_on_cuda(

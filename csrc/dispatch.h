@@ -16,6 +16,7 @@ FASTDIFF_DECLARE_BACKEND(cpu::portable)
 FASTDIFF_DECLARE_BACKEND(cpu::avx2)
 FASTDIFF_DECLARE_BACKEND(cpu::avx512)
 FASTDIFF_DECLARE_BACKEND(cpu::neon)
+FASTDIFF_DECLARE_BACKEND(cuda)
 
 namespace fastdiff {
 
@@ -39,6 +40,9 @@ inline const std::vector<std::string>& instruction_sets() {
 
 template <class Args>
 void dispatch(const std::string& backend, const Args& args, const Launch& launch) {
+#ifdef FASTDIFF_WITH_cuda
+  if (backend == "cuda") return cuda::run(args, launch);
+#endif
   if (launch.dtype != DType::kFloat32 && launch.dtype != DType::kFloat64) {
     throw std::invalid_argument("the CPU kernels take float32 and float64");
   }
@@ -49,7 +53,9 @@ void dispatch(const std::string& backend, const Args& args, const Launch& launch
 #ifdef FASTDIFF_WITH_neon
   if (backend == "neon") return cpu::neon::run(args, launch);
 #endif
+#ifdef FASTDIFF_WITH_portable
   if (backend == "portable") return cpu::portable::run(args, launch);
+#endif
   throw std::invalid_argument("this build has no back end " + backend);
 }
 

@@ -7,20 +7,18 @@
 #include "casters.h"
 #include "cpu/memory.h"
 #include "cpu/structure.h"
+#include "cuda_bindings.h"
 #include "dispatch.h"
 
 namespace fastdiff::binding {
 namespace {
 
 using Object = py::handle;
-// Back end, DType, threads, stream and device.
-using Target = std::tuple<std::string, int, int, uintptr_t, int>;
 
 template <class Args>
 void launch(const Target& target, const Args& args) {
-  const auto& [backend, dtype, threads, stream, device] = target;
   py::gil_scoped_release release;
-  dispatch(backend, args, Launch{DType(dtype), threads, reinterpret_cast<void*>(stream), device});
+  dispatch(std::get<0>(target), args, settings(target));
 }
 
 FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object divisors,
@@ -79,12 +77,8 @@ void bind_low_rank(py::module_& module) {
                           bool accumulate) {
     launch(on, ExpandArgs{factor(parts), stack(summary), segments(ptr), matrix(out), accumulate});
   });
-  module.def("pullback",
-             [](const Target& on, Object parts, Object summary, Object ptr, Object z, Object grad) {
-               launch(on, PullbackArgs{factor(parts), stack(summary), segments(ptr), matrix(z),
-                                       matrix(grad.attr("base")), pointer(grad.attr("scale")),
-                                       pointer(grad.attr("extra"))});
-             });
+  module.def("pullback", [](const Target& on, Object parts, Object summary, Object ptr, Object z,
+                            Object grad) { launch(on, pullback(parts, summary, ptr, z, grad)); });
   module.def("row_norms", [](const Target& on, Object x, Object projection, Object out) {
     const int64_t width = projection.is_none() ? 0 : size(projection, 2);
     launch(on, RowNormsArgs{matrix(x), stack(projection), width, pointer(out)});
@@ -160,4 +154,5 @@ PYBIND11_MODULE(_C, module) {
   bind_blocks(module);
   bind_activation(module);
   bind_host(module);
+  bind_cuda(module);
 }

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch  # before the extension, which must find torch's OpenMP runtime alr
 from torch import Tensor
 
 REFERENCE = "reference"
+CUDA = "cuda"
 
 _DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 _HUGE_PAGE_WORTHY_BYTES = 4 << 20
@@ -37,9 +39,25 @@ _default = cpu_backends()[0]
 
 def backend_name(device: torch.device | str) -> str:
     """The back end that runs the ops on `device`."""
-    if torch.device(device).type == "cpu":
+    device = torch.device(device)
+    if device.type == "cpu":
         return _chosen or _default
+    if device.type == CUDA and _chosen != REFERENCE and not cuda_obstacle(device.index):
+        return CUDA
     return REFERENCE
+
+
+@cache
+def cuda_obstacle(index: int | None) -> str:
+    """Why the CUDA kernels cannot run on a GPU, by default the current one. Empty if they can."""
+    if load_error:
+        return load_error
+    return extension.cuda_obstacle(torch.cuda.current_device() if index is None else index)
+
+
+def is_cuda(tensor: Tensor) -> bool:
+    """Whether a tensor takes the ops' CUDA branch. The tests' emulator makes CPU tensors do so."""
+    return tensor.is_cuda or _default == CUDA
 
 
 def _choose(name: str | None) -> None:
@@ -66,6 +84,8 @@ def has_kernels(device: torch.device) -> bool:
         return True
     if load_error:
         reason = f"its extension did not load ({load_error})"
+    elif device.type == CUDA:
+        reason = f"its CUDA kernels cannot run on {device} ({cuda_obstacle(device.index)})"
     else:
         reason = f"this build has no kernels for {device.type} tensors"
     if _chosen != REFERENCE and reason not in _warned:
@@ -77,11 +97,19 @@ def has_kernels(device: torch.device) -> bool:
 
 def runs_half_precision(device: torch.device) -> bool:
     """Whether the kernels read 16-bit tensors. Elsewhere the ops convert them to float32."""
-    return backend_name(device) == "cuda"
+    return backend_name(device) == CUDA
+
+
+def _stream_and_device(tensor: Tensor) -> tuple[int, int]:
+    # `torch.cuda.current_stream` says the same, but takes longer than a launch.
+    index = tensor.get_device()
+    return torch._C._cuda_getCurrentRawStream(index), index
 
 
 def target(tensor: Tensor) -> tuple[str, int, int, int, int]:
     """The first argument of every kernel: back end, storage type, threads, stream and device."""
+    if is_cuda(tensor):
+        return CUDA, _DTYPE_CODES[tensor.dtype], 0, *_stream_and_device(tensor)
     threads = 1 if _forked else torch.get_num_threads()
     return backend_name(tensor.device), _DTYPE_CODES[tensor.dtype], threads, 0, 0
 

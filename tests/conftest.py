@@ -5,6 +5,23 @@ import pytest
 import torch
 
 from fastdiff import _native
+from tests.emulator.backend import GPU_BACKENDS, emulated
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend", action="append", help="run only the tests of back ends whose name starts so"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if wanted := tuple(config.getoption("backend") or ()):
+        items[:] = [
+            item
+            for item in items
+            if hasattr(item, "callspec")
+            and item.callspec.params.get("backend", "").startswith(wanted)
+        ]
 
 
 @pytest.fixture(autouse=True)
@@ -12,11 +29,21 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=_native.cpu_backends())
-def backend(request):
+@pytest.fixture(params=[*_native.cpu_backends(), *GPU_BACKENDS])
+def backend(request, monkeypatch):
     """Runs a test on each back end of this machine. Its value is the device to use."""
-    with _native.use_backend(request.param):
-        yield torch.device("cpu")
+    name, _, large = request.param.partition("-")
+    if large:
+        monkeypatch.setattr("fastdiff.ops._kernels.cuda._LARGE_ROWS", 1)
+    if name == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        assert _native.backend_name("cuda") == "cuda", _native.cuda_obstacle(None)
+        yield torch.device("cuda", torch.cuda.current_device())
+        torch.cuda.synchronize()  # a kernel's fault belongs to the test that launched it
+    else:
+        with emulated(request.node.name) if name == "emulator" else _native.use_backend(name):
+            yield torch.device("cpu")
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])

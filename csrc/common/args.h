@@ -35,6 +35,15 @@ struct Segments {
   int64_t count;
 };
 
+// CUDA only: each row of more than longest_whole entries, cut into pieces that are summed apart.
+// A piece runs from its start to that of the next piece, or to the end of its row.
+struct Hubs {
+  const int32_t* rows;  // of each piece, ascending
+  const int64_t* starts;
+  int64_t pieces, longest_whole;
+  void* partials;  // [pieces, width] scratch
+};
+
 // A sparse matrix, possibly rectangular. Stored row i is row order[i] of the matrix, or row i when
 // order is null, which it always is on CUDA.
 struct Csr {
@@ -43,6 +52,7 @@ struct Csr {
   const int32_t* order;
   const void* values;
   int64_t rows, entries;
+  Hubs hubs = {};
 };
 
 // ---- Sparse products ----
@@ -78,7 +88,7 @@ constexpr double kTinyNorm = 1e-12;
 //   G_u = sum_v difference_uv (X_v - X_u)
 //   Y   = X + gamma R (spread G),  R_u = 1 / max(L1 norm of row u of spread G, kTinyNorm)
 //   X   = alpha input + (1 - alpha - beta) X + beta smooth Y
-// scratch[0] is left holding the last G.
+// scratch[0] has the accumulator type, and is left holding the last G.
 struct FluxArgs {
   Csr smooth, spread, difference;
   Matrix input, out, scratch[2];

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastdiff import _native
 from fastdiff.graph._caching import cacheable, cached
 from fastdiff.graph._pattern import Layout, Pattern
 
@@ -12,12 +13,20 @@ from fastdiff.graph._pattern import Layout, Pattern
 class Sparse(NamedTuple):
     layout: Layout
     values: Tensor
+    partials: Tensor | None = None
+
+    def with_scratch(self, width: int) -> "Sparse":
+        """With room for the sums of the hubs' pieces, for one call on rows of this width."""
+        hubs = self.layout.hubs
+        if hubs is None:
+            return self
+        return self._replace(partials=self.values.new_empty((len(hubs.rows), width)))
 
 
 def sum_by_index(values: Tensor, index: Tensor, size: int) -> Tensor:
     """Adds values[i] to row index[i], by whichever of torch's two ways has a fixed order."""
     zeros = values.new_zeros((size, *values.shape[1:]))
-    if values.is_cuda:
+    if _native.is_cuda(values):
         return zeros.index_put((index,), values, accumulate=True)
     return zeros.index_add(0, index, values)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph._caching import cached
+from fastdiff.graph._hubs import Hubs, plan_hubs
 
 
 class Layout(NamedTuple):
@@ -14,7 +15,8 @@ class Layout(NamedTuple):
 
     offsets: Tensor  # int64
     columns: Tensor  # int32
-    order: Tensor | None  # int32
+    order: Tensor | None  # int32; on the CPU only
+    hubs: Hubs | None = None  # on CUDA only
 
 
 class Sorted(NamedTuple):
@@ -24,7 +26,8 @@ class Sorted(NamedTuple):
 
 def _sort(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
     """By row and then column, so that no sum depends on the order in which edges were listed."""
-    if rows.is_cpu and _native.extension:
+    on_cuda = _native.is_cuda(rows)
+    if rows.is_cpu and _native.extension and not on_cuda:
         offsets = _native.empty(rows, [shape[0] + 1], torch.int64)
         ordered = _native.empty_like(columns)
         positions = _native.empty(rows, rows.shape, torch.int64)
@@ -33,7 +36,8 @@ def _sort(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
         keys, positions = (rows.long() * shape[1] + columns).sort(stable=True)
         starts = torch.arange(shape[0] + 1, device=rows.device) * shape[1]
         offsets, ordered = torch.searchsorted(keys, starts), columns[positions]
-    return Sorted(Layout(offsets, ordered, None), positions)
+    hubs = plan_hubs(offsets, len(ordered)) if on_cuda else None
+    return Sorted(Layout(offsets, ordered, None, hubs), positions)
 
 
 class Pattern:

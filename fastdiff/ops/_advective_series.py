@@ -16,7 +16,7 @@ from fastdiff.ops._attention import attention_of
 from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op
-from fastdiff.ops._kernels.spmm import edge_dots, product
+from fastdiff.ops._kernels.spmm import SparseTerm, edge_dots, product
 from fastdiff.ops.reference import advective_series as reference
 from fastdiff.ops.reference.spmm import product_with
 
@@ -108,9 +108,8 @@ class _Series(Op):
             attention, summaries = attention_of(q[:, h], k[:, h], self.segments), []
             for step in range(self.order):
                 z, following = _plus(out[:, h, step], source), out[:, h, step + 1]
-                if step:
-                    product(self.adjacency, z, self.beta, out=following)
-                summaries.append(attention.apply(z, following, accumulate=True))
+                advection = SparseTerm(self.adjacency, z, self.beta) if step else None
+                summaries.append(attention.apply(z, following, accumulate=True, onto=advection))
             heads.append((attention, summaries))
         return out, (out, heads)
 
@@ -138,8 +137,8 @@ class _Series(Op):
             for step in reversed(range(self.order)):
                 z, own = _plus(out[:, h, step], source), grad[:, h, step]
                 earlier = buffers[step % 2]
-                product(self.adjacency, adjoint, self.beta, transposed=True, plus=own, out=earlier)
-                gradient.add(adjoint, z, summaries[step], earlier)
+                advection = SparseTerm(self.adjacency, adjoint, self.beta, True, plus=own)
+                gradient.add(adjoint, z, summaries[step], earlier, onto=advection)
                 if grad_values is not None:
                     grad_values += edge_dots(self.adjacency, adjoint, z, self.beta)
                 if grad_source is not None:

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastdiff import _native
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.low_rank import Factor, expand, summarize, with_ones
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear` of checked [N, F] rows. Off the CPU it is exactly that."""
-    if not x.is_cpu or x.dtype.itemsize == 2 or torch.is_autocast_enabled("cpu"):
+    on_cpu = x.is_cpu and not _native.is_cuda(x)
+    if not on_cpu or x.dtype.itemsize == 2 or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, weight, bias)
     return _Linear()(x, weight, bias)
 

@@ -20,7 +20,7 @@ from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention.low_rank import LowRankAttention
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.low_rank import Factor, expand, summarize, with_ones
-from fastdiff.ops._kernels.spmm import product
+from fastdiff.ops._kernels.spmm import SparseTerm, product
 from fastdiff.ops.reference.advective_series import advective_series
 from fastdiff.ops.reference.spmm import product_with
 
@@ -66,20 +66,26 @@ class SeriesLayer(Op):
             attention = LowRankAttention.of(x, x, self.segments, (to_query[h], to_key[h]))
             terms, summaries = [x], []
             for step in range(1, order):
+                term = None
                 if step > 1 or advected is None:
-                    z = product(self.adjacency, terms[-1], self.beta)
+                    z, term = (
+                        _native.empty_like(x),
+                        SparseTerm(self.adjacency, terms[-1], self.beta),
+                    )
                 else:
                     z = advected if h == len(to_out) - 1 else _native.empty_like(x).copy_(advected)
-                summaries.append(attention.apply(terms[-1], z, accumulate=True))
+                summaries.append(attention.apply(terms[-1], z, accumulate=True, onto=term))
                 _times(z, weights[step], onto=out)
                 terms.append(z)
-            summaries.append(attention.apply(terms[-1], out, accumulate=True, then=weights[-1]))
             if order > 1:
                 carried = _times(terms[-1], weights[-1], onto=carried)
+            assert carried is not None
+            last = h == len(to_out) - 1
+            term = SparseTerm(self.adjacency, carried, self.beta, plus=out) if last else None
+            summaries.append(attention.apply(terms[-1], out, True, weights[-1], term))
             if any(needs):
                 heads.append((attention, terms, summaries))
-        assert carried is not None
-        return product(self.adjacency, carried, self.beta, plus=out, out=out), heads
+        return out, heads
 
     def backward(
         self,
@@ -116,13 +122,14 @@ class SeriesLayer(Op):
                 grad_out[h, step] = summarize(Factor(terms[step]), grad)[0]
                 _times(grad, weights[step].T, onto=adjoint)
                 if step > 1:
-                    earlier = product(self.adjacency, adjoint, self.beta, transposed=True)
+                    earlier = _native.empty_like(x)
+                    term = SparseTerm(self.adjacency, adjoint, self.beta, transposed=True)
                 else:
-                    earlier = grad_x
+                    earlier, term = grad_x, None
                     grad_advected = (
                         adjoint if grad_advected is None else grad_advected.add_(adjoint)
                     )
-                gradient.add(adjoint, terms[step - 1], summaries[step - 1], earlier)
+                gradient.add(adjoint, terms[step - 1], summaries[step - 1], earlier, onto=term)
                 adjoint = earlier
             projections.append(gradient.finish())
         if grad_advected is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import ninja
 import pybind11
 import pytest
+from filelock import FileLock
 
 SOURCE = Path(__file__).parent
 CMAKE = [sys.executable, "-m", "cmake"]
@@ -28,13 +29,15 @@ def build(target):
     """The file of a target of CMakeLists.txt."""
     if sys.platform != "linux":
         pytest.skip("the CUDA emulator needs Linux")
-    _cmake(
-        f"-S{SOURCE}",
-        f"-B{FOLDER}",
-        "-GNinja",
-        f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
-        f"-DPython_EXECUTABLE={sys.executable}",
-        f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
-    )
-    _cmake("--build", FOLDER, "--target", target)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with FileLock(FOLDER / "lock"):  # several test runs may share the folder
+        _cmake(
+            f"-S{SOURCE}",
+            f"-B{FOLDER}",
+            "-GNinja",
+            f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
+            f"-DPython_EXECUTABLE={sys.executable}",
+            f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+        )
+        _cmake("--build", FOLDER, "--target", target)
     return next(FOLDER.glob(f"{target}*"))

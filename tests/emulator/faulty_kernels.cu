@@ -97,7 +97,7 @@ void attempt(const std::string& name, bool faulty) {
   if (mistake == "too_many_threads") shape.threads = dim3(kCount, 17);
   if (mistake == "too_much_shared") shape.shared_bytes = (48 << 10) + 1;
   if (mistake == "default_stream") launch.stream = nullptr;
-  if (mistake != "default_device") select_device(launch);
+  const DeviceGuard guard(mistake == "default_device" ? 0 : launch.device);
 
   std::vector<float> in(kCount), out(kCount);
   std::iota(in.begin(), in.end(), 1);

@@ -7,7 +7,8 @@ from torch import Tensor
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention.lengths import Lengths
 from fastdiff.ops._kernels.blocks import block_outer, block_product, block_row_sums
-from fastdiff.ops.reference.linear_attention import vanishes
+from fastdiff.ops._kernels.spmm import SparseTerm
+from fastdiff.ops.reference.linear_attention import attends_uniformly
 
 
 class BlockAttention(NamedTuple):
@@ -29,7 +30,7 @@ class BlockAttention(NamedTuple):
         cosines *= query_lengths.inverse.index_select(0, blocks.rows)
         cosines *= key_lengths.inverse.index_select(0, blocks.columns)
         sizes = segments.per_node(segments.ptr.diff()).to(cosines.dtype)
-        uniform = vanishes(sizes + block_row_sums(blocks, cosines), sizes)
+        uniform = attends_uniformly(sizes + block_row_sums(blocks, cosines), sizes)
         weights = cosines.masked_fill(uniform.index_select(0, blocks.rows), 0).add_(1)
         denominator = block_row_sums(blocks, weights)
         weights /= denominator.index_select(0, blocks.rows)
@@ -37,7 +38,12 @@ class BlockAttention(NamedTuple):
             segments, q, k, query_lengths, key_lengths, cosines, denominator, uniform, weights
         )
 
-    def apply(self, z: Tensor, out: Tensor, accumulate: bool = False) -> None:
+    def apply(
+        self, z: Tensor, out: Tensor, accumulate: bool = False, onto: SparseTerm | None = None
+    ) -> None:
+        if onto is not None:
+            onto.write(out)
+            accumulate = True
         block_product(self.segments.blocks, self.weights, z, out=out, accumulate=accumulate)
 
     def gradient(self, grad_q: Tensor, grad_k: Tensor) -> "BlockGradient":
@@ -54,7 +60,11 @@ class BlockGradient:
         """Adds left right^T to the gradient of C."""
         block_outer(self._blocks, left, right, onto=self._grad_weights)
 
-    def add(self, grad: Tensor, z: Tensor, saved: None, grad_z: Tensor) -> None:
+    def add(
+        self, grad: Tensor, z: Tensor, saved: None, grad_z: Tensor, onto: SparseTerm | None = None
+    ) -> None:
+        if onto is not None:
+            onto.write(grad_z)
         self.add_outer(grad, z)
         weights = self._attention.weights
         block_product(self._blocks, weights, grad, transposed=True, out=grad_z, accumulate=True)

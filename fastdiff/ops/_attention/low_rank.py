@@ -16,7 +16,8 @@ from torch import Tensor
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention.lengths import Lengths
 from fastdiff.ops._kernels.low_rank import Factor, expand, pullback, row_dots, summarize
-from fastdiff.ops.reference.linear_attention import vanishes
+from fastdiff.ops._kernels.spmm import SparseTerm
+from fastdiff.ops.reference.linear_attention import attends_uniformly
 
 
 class Side(NamedTuple):
@@ -78,7 +79,7 @@ class LowRankAttention(NamedTuple):
         key_sums = _column_sums(key, segments)
         cosine_sums = queries.dots(_times(mixing, key_sums), segments)
         sizes = segments.per_node(segments.ptr.diff()).to(cosine_sums.dtype)
-        uniform = vanishes(sizes + cosine_sums, sizes)
+        uniform = attends_uniformly(sizes + cosine_sums, sizes)
         weight = cosine_sums.masked_fill(uniform, 0).add_(sizes).reciprocal_()
         scale = (weight * queries.lengths.inverse).masked_fill_(uniform, 0)
         query = queries.factor(scale, weight)
@@ -97,12 +98,17 @@ class LowRankAttention(NamedTuple):
         )
 
     def apply(
-        self, z: Tensor, out: Tensor, accumulate: bool = False, then: Tensor | None = None
+        self,
+        z: Tensor,
+        out: Tensor,
+        accumulate: bool = False,
+        then: Tensor | None = None,
+        onto: SparseTerm | None = None,
     ) -> Tensor:
-        """out (+)= C z, or C z `then`. Returns the summary, which `LowRankGradient.add` needs."""
+        """Puts C z, or C z `then`, into `out` as `expand` does. Returns the summary for `add`."""
         summary = summarize(self.key, z, self.segments.ptr)
         mixed = _times(self.mixing, summary if then is None else summary @ then)
-        expand(self.query, mixed, self.segments.ptr, out=out, accumulate=accumulate)
+        expand(self.query, mixed, self.segments.ptr, out=out, accumulate=accumulate, onto=onto)
         return summary
 
     def gradient(self, grad_q: Tensor, grad_k: Tensor) -> "LowRankGradient":
@@ -126,9 +132,16 @@ class LowRankGradient:
         pullback(self._attention.key, small, right, self._ptr, self._key)
 
     def add(
-        self, grad: Tensor, z: Tensor, summary: Tensor, grad_z: Tensor, then: Tensor | None = None
+        self,
+        grad: Tensor,
+        z: Tensor,
+        summary: Tensor,
+        grad_z: Tensor,
+        then: Tensor | None = None,
+        onto: SparseTerm | None = None,
     ) -> Tensor | None:
-        """Goes back through `apply`: adds to `grad_z`, and returns the gradient of `then`."""
+        """Goes back through `apply`, and returns the gradient of `then`. That of z is added to
+        `grad_z`, or to `onto` and written there."""
         attention = self._attention
         folded = summary if then is None else summary @ then
         small = self._unmix(summarize(attention.query, grad, self._ptr), folded)
@@ -137,7 +150,7 @@ class LowRankGradient:
             grad_then = summary.flatten(0, 1).T @ small.flatten(0, 1)
             small = small @ then.T
         self.add_factored(grad, _times(attention.mixing, folded), z, small)
-        expand(attention.key, small, self._ptr, out=grad_z, accumulate=True)
+        expand(attention.key, small, self._ptr, out=grad_z, accumulate=True, onto=onto)
         return grad_then
 
     def _unmix(self, grad: Tensor, summary: Tensor) -> Tensor:

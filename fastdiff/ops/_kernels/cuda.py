@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.ops._kernels.spmm import SparseTerm
 
 if TYPE_CHECKING:
     from fastdiff.ops._kernels.low_rank import Factor
-    from fastdiff.ops._kernels.spmm import SparseTerm
 
 _LARGE_ROWS = 4096
 # Up to this rank the step kernel multiplies by itself, reading the summary from the cache.
@@ -26,9 +26,9 @@ def is_large(rows: Tensor, ptr: Tensor | None = None) -> bool:
     return len(rows) >= _LARGE_ROWS and one_graph and _native.is_cuda(rows)
 
 
-def takes_step(factor: "Factor", ptr: Tensor, plus: "SparseTerm | None") -> bool:
+def takes_step(factor: "Factor", ptr: Tensor | None, onto: SparseTerm | None) -> bool:
     """Whether `step` does an expansion better than the tile kernel."""
-    rowwise = plus is not None or not factor.base.shape[1]
+    rowwise = onto is not None or not factor.base.shape[1]
     if rowwise and factor.width <= _WIDEST_UNTILED_FACTOR:
         return _native.is_cuda(factor.base)
     return is_large(factor.base, ptr)
@@ -54,24 +54,27 @@ def summarize(factor: "Factor", z: Tensor) -> Tensor:
 def step(
     factor: "Factor",
     summary: Tensor,
-    ptr: Tensor,
+    ptr: Tensor | None,
     out: Tensor,
     accumulate: bool,
-    plus: "SparseTerm | None",
-) -> None:
-    """out (+)= factor summary + plus"""
+    onto: SparseTerm | None,
+) -> Tensor:
+    """`expand`, with the row scales, the extra columns and the sparse term in one pass."""
     base, product = factor.base, None
     if base.shape[1] and is_large(base, ptr):
-        bare = factor.scale is None and factor.extra is None and plus is None
+        bare = factor.scale is None and factor.extra is None and onto is None
         if bare and out.dtype == summary.dtype:
-            out.addmm_(base, summary[0], beta=int(accumulate))
-            return
+            return out.addmm_(base, summary[0], beta=int(accumulate))
         product = _widened(base) @ summary[0, : base.shape[1]]
-    sparse = (None, None, 0.0) if plus is None else (plus.matrix(), plus.x, plus.scale)
-    target = _native.target(out)
+    addend, sparse, source, weight = out if accumulate else None, None, None, 0.0
+    if onto is not None:
+        operator, source, weight, transposed, addend = onto
+        sparse = operator.sparse(transposed).with_scratch(out.shape[1])
+    target, summary = _native.target(out), summary.contiguous()
     _native.extension.step(
-        target, factor, summary.contiguous(), ptr, out, accumulate, product, *sparse
+        target, factor, summary, ptr, out, addend, product, sparse, source, weight
     )
+    return out
 
 
 def pullback(factor: "Factor", summary: Tensor, z: Tensor, ptr: Tensor, grad: "Factor") -> None:

@@ -26,8 +26,9 @@ def _arguments(
 ) -> tuple[tuple[object, ...], tuple[Tensor, ...]]:
     for operator in operators:
         operator.pattern.count_work(steps * x.shape[1])
-    matrices = tuple(operator.sparse(transposed) for operator in operators)
-    return matrices, (x, *(_native.empty_like(x) for _ in range(buffers)))
+    matrices = tuple(operator.sparse(transposed).with_scratch(x.shape[1]) for operator in operators)
+    dtypes = (x.dtype, _native.accumulator(x.dtype), x.dtype, x.dtype)[:buffers]
+    return matrices, (x, *(_native.empty(x, x.shape, dtype) for dtype in dtypes))
 
 
 def flux(

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.ops._kernels import cuda
+from fastdiff.ops._kernels.spmm import SparseTerm
 
 # A summary is summed in at most this many chunks: enough for many cores, few enough to add up.
 _MAX_CHUNKS = 128
@@ -32,6 +34,8 @@ def _boundaries(ptr: Tensor | None, rows: Tensor) -> Tensor:
 
 def summarize(factor: Factor, z: Tensor, ptr: Tensor | None = None) -> Tensor:
     """factor^T z: [N, D], [N, F] -> [G, D, F]"""
+    if cuda.is_large(z, ptr):
+        return cuda.summarize(factor, z)
     ptr = _boundaries(ptr, z)
     graphs, shape = len(ptr) - 1, (factor.width, z.shape[1])
     dtype = _native.accumulator(z.dtype)
@@ -50,11 +54,17 @@ def expand(
     *,
     out: Tensor | None = None,
     accumulate: bool = False,
+    onto: SparseTerm | None = None,
 ) -> Tensor:
-    """out (+)= factor summary: [N, D], [G or 1, D, F] -> [N, F]"""
+    """out (+)= factor summary, or out = onto + factor summary: [N, D], [G or 1, D, F] -> [N, F]"""
     base = factor.base
     if out is None:
         out = _native.empty(base, (len(base), summary.shape[2]))
+    if cuda.takes_step(factor, ptr, onto):
+        return cuda.step(factor, summary, ptr, out, accumulate, onto)
+    if onto is not None:
+        onto.write(out)
+        accumulate = True
     ptr = _boundaries(ptr, base)
     _native.extension.expand(_native.target(base), factor, summary, ptr, out, accumulate)
     return out
@@ -62,11 +72,16 @@ def expand(
 
 def pullback(factor: Factor, summary: Tensor, z: Tensor, ptr: Tensor, grad: Factor) -> None:
     """Adds z summary^T, a gradient of the whole factor, to the gradients of its three parts."""
-    _native.extension.pullback(_native.target(z), factor, summary, ptr, z, grad)
+    if cuda.is_large(z, ptr):
+        cuda.pullback(factor, summary, z, ptr, grad)
+    else:
+        _native.extension.pullback(_native.target(z), factor, summary, ptr, z, grad)
 
 
 def row_norms(x: Tensor, projection: Tensor | None = None) -> Tensor:
     """The L2 norms of the rows of x, or of [x, 1] projection."""
+    if projection is not None and cuda.is_large(x):
+        x, projection = cuda.project(x, projection), None
     out = _native.empty(x, x.shape[:1], _native.accumulator(x.dtype))
     stack = None if projection is None else projection[None]
     _native.extension.row_norms(_native.target(x), x, stack, out)

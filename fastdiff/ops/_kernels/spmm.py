@@ -32,7 +32,8 @@ def run_sweeps(
 ) -> None:
     x = buffers[INPUT]
     operator.pattern.count_work(len(program) * x.shape[1])
-    _native.extension.recurrence(_native.target(x), operator.sparse(transposed), buffers, program)
+    sparse = operator.sparse(transposed).with_scratch(x.shape[1])
+    _native.extension.recurrence(_native.target(x), sparse, buffers, program)
 
 
 def run_program(
@@ -61,6 +62,20 @@ def product(
     buffers, u = ([x, out], NONE) if plus is None else ([x, out, plus], SCRATCH)
     run_sweeps(operator, transposed, buffers, (Sweep(OUTPUT, INPUT, u, a=scale, b=1.0),))
     return out
+
+
+class SparseTerm(NamedTuple):
+    """A `product` that is yet to run, so that CUDA can do it in one pass with attention."""
+
+    operator: Operator
+    x: Tensor
+    scale: float
+    transposed: bool = False
+    plus: Tensor | None = None
+
+    def write(self, out: Tensor) -> None:
+        operator, x, scale, transposed, plus = self
+        product(operator, x, scale, transposed=transposed, plus=plus, out=out)
 
 
 def edge_dots(operator: Operator, left: Tensor, right: Tensor, scale: float = 1.0) -> Tensor:

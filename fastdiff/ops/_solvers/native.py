@@ -13,7 +13,7 @@ from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
 from fastdiff.ops._function import adjacent_columns
 from fastdiff.ops._kernels.blocks import block_inverse_, block_product, block_row_sums
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
-from fastdiff.ops._kernels.spmm import Program, product, run_program
+from fastdiff.ops._kernels.spmm import Program, SparseTerm, run_program
 from fastdiff.ops._solvers.gmres import gmres
 from fastdiff.ops._solvers.system import ACCEPTED_ROUNDINGS, Stalled, System
 
@@ -33,10 +33,11 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
     ratio = reach / diagonal
     root = math.sqrt(1 - ratio * ratio)
     rate, lead = (ratio / (1 + root), 2 / root) if adjacency.real_spectrum else (ratio, 1.0)
-    sweeps = int(math.log(eps * (1 - abs(rate)) / lead) / math.log(abs(rate)))
+    sweeps = max(1, int(math.log(eps * (1 - abs(rate)) / lead) / math.log(abs(rate))))
     if sweeps > _MAX_SWEEPS:
         return None
     terms = [lead * rate**k / diagonal for k in range(sweeps + 1)]
+    terms[-1] /= 1 - rate  # adding the tail is exact at t = 1, where L amplifies errors most
     if adjacency.real_spectrum:
         return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / adjacency.radius)
     return programs.horner(tuple(terms), 1 / adjacency.radius)
@@ -46,8 +47,8 @@ def _multiply(system: System, attention: LowRankAttention, z: Tensor, transposed
     """L z or L^T z."""
     z = adjacent_columns(z)
     left, right = (attention.query, attention.key)[:: -1 if transposed else 1]
-    out = expand(left, summarize(right, z, system.segments.ptr), system.segments.ptr)
-    product(system.adjacency, z, system.beta, transposed=transposed, plus=out, out=out)
+    ptr, advection = system.segments.ptr, SparseTerm(system.adjacency, z, system.beta, transposed)
+    out = expand(left, summarize(right, z, ptr), ptr, onto=advection)
     return out.neg_().add_(z, alpha=system.diagonal)
 
 

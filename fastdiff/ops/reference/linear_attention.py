@@ -7,9 +7,13 @@ from torch.nn import functional
 from fastdiff.ops.reference import TINY_NORM
 
 
-def vanishes(denominator: Tensor, size: Tensor | int) -> Tensor:
-    """Whether a sum of `size` terms 1 + cos is rounding noise. Such a row attends uniformly."""
-    return denominator <= size * (16 * torch.finfo(denominator.dtype).eps)
+def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
+    """Whether the sum of a row's `size` terms 1 + cos is rounding noise, or its node is alone.
+
+    A lone node's weight is 1 by any formula, but only this one is free of cancellation.
+    """
+    noise = size * (16 * torch.finfo(denominator.dtype).eps)
+    return (denominator <= noise) | ((size == 1) & denominator.isfinite())
 
 
 def factors(q: Tensor, k: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
@@ -19,7 +23,7 @@ def factors(q: Tensor, k: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
     for own_q, own_k in zip(q.split(sizes), k.split(sizes), strict=True):
         size = len(own_q)
         denominator = size + (own_q * own_k.sum(0)).sum(-1, keepdim=True)
-        uniform = vanishes(denominator, size)
+        uniform = attends_uniformly(denominator, size)
         row = functional.pad(own_q.masked_fill(uniform, 0), (0, 1), value=1)
         queries.append(row / denominator.masked_fill(uniform, size))
     return torch.cat(queries), functional.pad(k, (0, 1), value=1)

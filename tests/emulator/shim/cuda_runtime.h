@@ -60,6 +60,7 @@ uint64_t shuffle_xor(unsigned mask, uint64_t bits, int lane_mask);
 
 }  // namespace emulator
 
+cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 const char* cudaGetErrorString(cudaError_t error);

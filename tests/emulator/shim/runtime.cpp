@@ -100,10 +100,16 @@ cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
 // For the tests, which call these through ctypes.
 #pragma GCC visibility push(default)
 extern "C" void emulator_seed(unsigned seed) { orders.seed(seed); }
+extern "C" int emulator_current_device() { return current_device; }
 extern "C" int64_t emulator_launches() { return launches; }
 #pragma GCC visibility pop
 
 }  // namespace emulator
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = emulator::current_device;
+  return cudaSuccess;
+}
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device > emulator::kDevice) {

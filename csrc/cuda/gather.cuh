@@ -1,0 +1,166 @@
+// One row of a sparse product, for kernels that go on to do more with it.
+//
+// A hub would keep its team busy long after all others have ended. So a first launch sums the
+// pieces of every hub, a team to each, and the hub's own team only adds up those sums, in order.
+#pragma once
+
+#include "cuda/team.cuh"
+
+namespace fastdiff::cuda {
+
+// Blocks per multiprocessor to plan for. Left to itself, the compiler saves registers by issuing a
+// row's loads one after another.
+constexpr int kGatherBlocks = 4;
+
+// What entry (u, v) multiplies.
+enum class Term {
+  kRow,         // source_v
+  kDifference,  // source_v - source_u
+  kScaledRow,   // scale_v source_v
+};
+
+template <class P, Term term = Term::kRow>
+struct Gather {
+  using Scalar = typename P::Scalar;
+  using Wide = typename P::Wide;
+  static constexpr int kInFlight = 4;  // loads issued before the first is needed
+
+  Csr matrix;
+  Matrix source;  // without data, the product is zero and has this many columns
+  const Scalar* scale = nullptr;
+
+  __device__ __forceinline__ Matrix partials() const {
+    return {matrix.hubs.partials, matrix.hubs.pieces, source.cols, source.cols};
+  }
+
+  // This lane's share of the entries from `begin` to `end` of a row.
+  __device__ __forceinline__ Wide entries(int64_t row, int64_t column, int64_t begin,
+                                          int64_t end) const {
+    Wide sum{}, own{};
+    if constexpr (term == Term::kDifference) own = P::load(source, row, column);
+    begin += kInFlight * threadIdx.y;
+    const int32_t* columns = matrix.columns + lesser(begin, end);
+    const Scalar* values = static_cast<const Scalar*>(matrix.values) + lesser(begin, end);
+    const int count = int(end - begin);  // the plan of hubs bounds it
+#pragma unroll 1
+    for (int first = 0; first < count; first += kInFlight * blockDim.y) {
+      // Past the end, the last entry is loaded again and ignored. Loads under a condition would
+      // wait for one another.
+      uint32_t neighbours[kInFlight];
+      Scalar weights[kInFlight];
+      P rows[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const unsigned entry = first + i < count ? first + i : count - 1;
+        neighbours[i] = columns[entry];
+        weights[i] = values[entry];
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        rows[i] = P::in(source, neighbours[i], column);
+        if constexpr (term == Term::kScaledRow) weights[i] *= scale[neighbours[i]];
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        Wide value = rows[i].widened();
+        if constexpr (term == Term::kDifference) value.add(-1, own);
+#pragma unroll
+        for (int j = 0; j < P::kSize; ++j) {
+          sum[j] = first + i < count ? sum[j] + weights[i] * value[j] : sum[j];
+        }
+      }
+    }
+    return sum;
+  }
+
+  // This lane's share of the pieces of a hub.
+  __device__ __forceinline__ Wide pieces(int64_t row, int64_t column) const {
+    const int32_t* rows = matrix.hubs.rows;
+    const int64_t begin =
+        first_where(matrix.hubs.pieces, [=](int64_t p) { return rows[p] >= row; });
+    const int64_t end = first_where(matrix.hubs.pieces, [=](int64_t p) { return rows[p] > row; });
+    Wide sum{};
+#pragma unroll 4
+    for (int64_t piece = begin + threadIdx.y; piece < end; piece += blockDim.y) {
+      sum.add(1, Wide::load(partials(), piece, column));
+    }
+    return sum;
+  }
+
+  __device__ __forceinline__ static Wide total(Wide share) {
+    if (blockDim.y > 1) {
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) share[i] = sum_along_y(share[i]);
+    }
+    return share;
+  }
+
+  // The product at (row, column), in every lane along y.
+  __device__ __forceinline__ Wide operator()(int64_t row, int64_t column) const {
+    if (!source.data) return {};
+    const int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
+    const bool split = matrix.hubs.pieces > 0 && end - begin > matrix.hubs.longest_whole;
+    return total(split ? pieces(row, column) : entries(row, column, begin, end));
+  }
+};
+
+template <class P, Term term>
+static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
+    hub_kernel(Gather<P, term> gather) {
+  const Hubs& hubs = gather.matrix.hubs;
+  const int64_t piece = team_index();
+  if (piece >= hubs.pieces) return;
+  const int64_t row = hubs.rows[piece];
+  const bool last = piece + 1 == hubs.pieces || hubs.rows[piece + 1] != row;
+  const int64_t end = last ? gather.matrix.offsets[row + 1] : hubs.starts[piece + 1];
+  for_columns<P>(gather.source.cols, [&](int64_t column) {
+    const auto sum = gather.total(gather.entries(row, column, hubs.starts[piece], end));
+    if (threadIdx.y == 0) P::Wide::store(gather.partials(), piece, column, sum);
+  });
+}
+
+// Launches kernel(gather, arguments...) with a team for each row, after the pieces of the hubs.
+template <class P, Term term, class Kernel, class... Arguments>
+void enqueue_gather(const char* name, Kernel kernel, const Launch& launch,
+                    const Gather<P, term>& gather, const Arguments&... arguments) {
+  const int64_t packs = gather.source.cols / P::kSize;
+  const int64_t pieces = gather.source.data ? gather.matrix.hubs.pieces : 0;
+  if (packs == 0) return;
+  if (gather.matrix.order || (pieces > 0 && !gather.matrix.hubs.partials)) {
+    throw std::invalid_argument(std::string(name) + ": the matrix is not laid out for CUDA");
+  }
+  enqueue(name, hub_kernel<P, term>, teams(pieces, packs, 1), launch, gather);
+  enqueue(name, kernel, teams(gather.matrix.rows, packs, 1), launch, gather, arguments...);
+}
+
+// target = a A source + b u + c v, where u and v may be absent.
+template <class Scalar>
+struct Ending {
+  Matrix target, u, v;
+  Scalar a, b, c;
+};
+
+template <class Out, class G>
+static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
+    sweep_kernel(G gather, Ending<typename Out::Scalar> ending) {
+  const int64_t row = team_index();
+  if (row >= gather.matrix.rows) return;
+  for_columns<Out>(gather.source.cols, [&](int64_t column) {
+    auto sum = gather(row, column).times(ending.a);
+    if (threadIdx.y > 0) return;
+    if (ending.u.data) sum.add(ending.b, Out::load(ending.u, row, column));
+    if (ending.v.data) sum.add(ending.c, Out::load(ending.v, row, column));
+    Out::store(ending.target, row, column, sum);
+  });
+}
+
+// The ending's matrices are made of packs of type Out.
+template <class Out, class G>
+void enqueue_sweep(const Launch& launch, const G& gather, const Ending<double>& ending) {
+  using Scalar = typename Out::Scalar;
+  enqueue_gather("sparse product", sweep_kernel<Out, G>, launch, gather,
+                 Ending<Scalar>{ending.target, ending.u, ending.v, Scalar(ending.a),
+                                Scalar(ending.b), Scalar(ending.c)});
+}
+
+}  // namespace fastdiff::cuda

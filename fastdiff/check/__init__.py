@@ -1,0 +1,1 @@
+"""What `fastdiff check` does: describe the build, and compare every op with its reference."""

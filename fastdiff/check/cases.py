@@ -1,0 +1,87 @@
+"""Every op, on graphs chosen so that between them each kernel runs in each of its forms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from fastdiff import ops
+from fastdiff.graph import Graph
+from fastdiff.nn import ADiTConv
+from fastdiff.nn._activation import Activation
+
+_HEADS = 2
+
+
+class Sample(NamedTuple):
+    """A batch of random graphs, in each of which the first node is linked to and from most."""
+
+    sizes: tuple[int, ...]
+    width: int
+
+    def edges(self, random: torch.Generator) -> Tensor:
+        parts, first = [], 0
+        for size in self.sizes:
+            edges = torch.randint(size, (2, 5 * size), generator=random)
+            edges[0, :size] = edges[1, -size:] = 0
+            parts.append(edges + first)
+            first += size
+        return torch.cat(parts, 1)
+
+    def batch(self) -> Tensor:
+        return torch.repeat_interleave(torch.tensor(self.sizes))
+
+
+SAMPLES = (
+    Sample((4200,), 16),  # on CUDA, large enough for cuBLAS
+    Sample((230, 1, 140), 19),  # rows that are not aligned
+    Sample((1, 9, 2, 30, 17), 136),  # dense blocks, and rows wider than a warp
+)
+
+
+class Problem(NamedTuple):
+    """Draws a case's inputs, whose gradients are all compared."""
+
+    graph: Graph
+    width: int
+    draw: Callable[..., Tensor]  # standard normal, of the shape given
+    weighted: Callable[[], Graph]  # the same graph with learned edge weights
+
+    def rows(self, *shape: int) -> Tensor:
+        return self.draw(self.graph.num_nodes, *shape, self.width)
+
+    def attention(self) -> tuple[Tensor, Tensor, Tensor, Graph]:
+        return self.rows(_HEADS), self.rows(_HEADS), self.rows(), self.graph
+
+
+def _dmp(flux: str, p: Problem) -> Tensor:
+    return ops.dmp(p.rows(), p.graph, alpha=0.2, beta=0.7, gamma=0.3, steps=2, flux=flux)
+
+
+def _call(layer: torch.nn.Module, p: Problem, *arguments: object) -> Tensor:
+    scale = p.width**-0.5
+    weights = {name: p.draw(*old.shape) * scale for name, old in layer.named_parameters()}
+    return functional_call(layer.to(p.graph.device), weights, arguments)
+
+
+def _conv(solver: str, p: Problem) -> Tensor:
+    return _call(ADiTConv(p.width, _HEADS, solver, order=2), p, p.rows(), p.graph)
+
+
+CASES: dict[str, Callable[[Problem], Tensor]] = {
+    "spmm": lambda p: ops.spmm(p.rows(), p.graph, "row", self_loops=True),
+    "spmm, learned weights": lambda p: ops.spmm(p.rows(), p.weighted()),
+    "polynomial": lambda p: ops.polynomial(p.rows(), p.graph, [0.5, -0.3, 0.2, 0.4]),
+    "dmp": partial(_dmp, "paper"),
+    "dmp, g3": partial(_dmp, "g3"),
+    "dmp, g4": partial(_dmp, "g4"),
+    "linear_attention": lambda p: ops.linear_attention(*p.attention()),
+    "advective_series": lambda p: ops.advective_series(*p.attention(), beta=0.5, order=2),
+    "advective_solve": lambda p: ops.advective_solve(*p.attention(), beta=0.3, theta=1.0),
+    "ADiTConv, series": partial(_conv, "series"),
+    "ADiTConv, inverse": partial(_conv, "inverse"),
+    "batch norm and ReLU": lambda p: _call(Activation(p.width, True), p, p.rows(), p.rows()),
+}

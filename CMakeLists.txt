@@ -9,11 +9,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
-
-pybind11_add_module(_C NO_EXTRAS csrc/module.cpp csrc/cpu/memory.cpp csrc/cpu/structure.cpp)
-target_include_directories(_C PRIVATE csrc)
+include(cmake/module.cmake)
 
 # The threads are those of the OpenMP runtime that torch has loaded. On Linux the soname finds it.
 # macOS must not load a second runtime, so there the symbols stay undefined until import.

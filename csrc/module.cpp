@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "casters.h"
+#include "cpu/locality.h"
 #include "cpu/memory.h"
 #include "cpu/structure.h"
 #include "cuda_bindings.h"
@@ -138,9 +139,12 @@ void bind_host(py::module_& module) {
                   size(rows, 0), size(offsets, 0) - 1, num_columns, pointer<int64_t>(offsets),
                   pointer<int32_t>(sorted_columns), pointer<int64_t>(positions));
   });
-  module.def("locality_order", [](Object offsets, Object columns, Object order) {
-    call_released(cpu::locality_order, pointer<int64_t>(offsets), pointer<int32_t>(columns),
-                  size(order, 0), pointer<int32_t>(order));
+  module.def("locality_order", [](const std::vector<py::tuple>& layouts, Object order) {
+    std::vector<cpu::Neighbours> lists;
+    for (const py::tuple& layout : layouts) {
+      lists.push_back({pointer<int64_t>(layout[0]), pointer<int32_t>(layout[1])});
+    }
+    call_released(cpu::locality_order, lists, size(order, 0), pointer<int32_t>(order));
   });
 }
 

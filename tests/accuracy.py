@@ -38,5 +38,7 @@ def assert_matches(op, formula, inputs, device, dtype):
         if scale < 1e-9:  # a gradient that is zero in theory is a difference of terms near 1
             scale = 1
         budget = (MULTIPLE * plain_roundings + ROUNDINGS * scale) * torch.finfo(dtype).eps
+        if dtype == torch.float64:  # the truth is then no more exact than we are
+            budget *= 2
         error = _largest(ours - truth)
         assert error <= budget, f"{name}: error {error:.2e} exceeds {budget:.2e}"

@@ -36,8 +36,4 @@ void sort_entries(const int32_t* rows, const int32_t* columns, int64_t count, in
   }
 }
 
-void locality_order(const int64_t*, const int32_t*, int64_t num_nodes, int32_t* order) {
-  std::iota(order, order + num_nodes, 0);
-}
-
 }  // namespace fastdiff::cpu

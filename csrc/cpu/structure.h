@@ -1,4 +1,4 @@
-// Integer work on a graph's structure, compiled once for the baseline instruction set.
+// From a list of entries to CSR, compiled once for the baseline instruction set.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +10,5 @@ namespace fastdiff::cpu {
 void sort_entries(const int32_t* rows, const int32_t* columns, int64_t count, int64_t num_rows,
                   int64_t num_columns, int64_t* offsets, int32_t* sorted_columns,
                   int64_t* positions);
-
-// Fills order[num_nodes] so that nodes close in it tend to share neighbours.
-void locality_order(const int64_t* offsets, const int32_t* columns, int64_t num_nodes,
-                    int32_t* order);
 
 }  // namespace fastdiff::cpu

@@ -8,6 +8,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph import _validation as validation
 from fastdiff.graph._caching import cacheable, cached
+from fastdiff.graph._locality import Locality
 from fastdiff.graph._operator import Operator, normalize
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
@@ -146,7 +147,7 @@ class Graph:
         rows, columns = (
             (targets, sources) if self._flow == "source_to_target" else (sources, targets)
         )
-        return Pattern(rows, columns, (self.num_nodes, self.num_nodes))
+        return Pattern(rows, columns, (self.num_nodes,) * 2, Locality(self.num_nodes, rows))
 
     @cached
     def _looped(self) -> Pattern:
@@ -154,7 +155,8 @@ class Graph:
         lacking = torch.ones(self.num_nodes, dtype=torch.bool, device=self.device)
         lacking[rows[rows == columns]] = False
         loops = lacking.nonzero().flatten().int()
-        return Pattern(torch.cat([rows, loops]), torch.cat([columns, loops]), self._plain.shape)
+        rows, columns = torch.cat([rows, loops]), torch.cat([columns, loops])
+        return Pattern(rows, columns, self._plain.shape, self._plain.locality)
 
     @cached
     def _incidence(self) -> Pattern:

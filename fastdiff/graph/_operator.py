@@ -68,18 +68,16 @@ class Operator:
     def with_values(self, values: Tensor) -> "Operator":
         return self if values is self.values else Operator(self.pattern, values)
 
-    def sparse(self, transposed: bool = False) -> Sparse:
-        """The matrix or its transpose, for the kernels."""
-        entries = self.pattern.by_column if transposed else self.pattern.by_row
+    def sparse(self, transposed: bool = False, local: bool = False) -> Sparse:
+        """The matrix or its transpose for the kernels; if `local`, on rows in the node order."""
+        transposed = transposed and not (self.norm == "sym" and self.real_spectrum)
+        entries = self.pattern.entries(transposed)
         stored = self._stored.get(transposed)
         if stored is None or stored.layout is not entries.layout:
             with cacheable():
-                if transposed and self.norm == "sym" and self.real_spectrum:
-                    stored = self.sparse()
-                else:
-                    stored = Sparse(entries.layout, self.values.index_select(0, entries.positions))
+                stored = Sparse(entries.layout, self.values.index_select(0, entries.positions))
             self._stored[transposed] = stored
-        return stored
+        return Sparse(entries.local, stored.values) if local and entries.local else stored
 
     @cached
     def real_spectrum(self) -> bool:

@@ -16,7 +16,7 @@ from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_number
 from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported_type, labelled
 from fastdiff.ops._kernels import flux as kernels
-from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
+from fastdiff.ops._kernels.flux import Divisors, FluxOperators, FluxSettings
 from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
 from fastdiff.ops._polynomial import is_symmetric, rounding
 from fastdiff.ops._spmm import multiply, recurrence
@@ -163,8 +163,10 @@ class _Flux(Op):
         products = product_with(smooth), product_with(spread), partial(differences, difference)
         return reference.flux_dmp(x, products, *self.settings)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Divisors]:
         return kernels.flux(self.operators, x, self.settings, keep_divisors=needs[0])
 
-    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Tensor, x: Tensor) -> Gradients:
+    def backward(
+        self, needs: Sequence[bool], grad: Tensor, saved: Divisors, x: Tensor
+    ) -> Gradients:
         return (kernels.flux_backward(self.operators, grad, self.settings, saved),)

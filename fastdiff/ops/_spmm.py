@@ -10,10 +10,8 @@ from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops._checks import check_nodes, check_norm
 from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
-from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, Program, Sweep, edge_dots, run_program
+from fastdiff.ops._kernels.spmm import ONE_PRODUCT, Program, edge_dots, run_program
 from fastdiff.ops.reference.spmm import product_with
-
-_ONE_PRODUCT = (Sweep(OUTPUT, INPUT),)
 
 
 def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = False) -> Tensor:
@@ -36,7 +34,7 @@ def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
             return product_with(operator, transposed)(x)
         if operator.learned:
             return _LearnedProduct.apply(x, operator.values, operator, transposed)
-        return _Recurrence.apply(x, operator, transposed, _ONE_PRODUCT, "spmm")
+        return _Recurrence.apply(x, operator, transposed, ONE_PRODUCT, "spmm")
 
     return in_supported_type(compute, x)
 
@@ -72,7 +70,7 @@ class _LearnedProduct(torch.autograd.Function):
         ctx.operator, ctx.transposed = operator, transposed
         ctx.save_for_backward(x, values)
         with labelled("fastdiff::spmm"):
-            return run_program(operator, transposed, adjacent_columns(x), _ONE_PRODUCT)
+            return run_program(operator, transposed, adjacent_columns(x), ONE_PRODUCT)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -9,26 +9,34 @@ from tests.graphs import CASES, on_graphs
 
 
 def check(conv, case, device, dtype, x=None, learned=False):
-    names, parameters = zip(*conv.named_parameters(), strict=True)
+    """Each affine map is one input [W, b]: on its own, the keys' bias gradient all but cancels."""
+    layers = dict(conv.named_children())
+    maps = [torch.column_stack(list(layer.parameters())).detach() for layer in layers.values()]
     weight = case.weights().to(dtype)
     edge_attr = (
         randn(case.num_edges, conv.lin_edge.in_features).to(dtype) if conv.lin_edge else None
     )
 
+    def parameters(tensors):
+        named = {}
+        for (name, layer), both in zip(layers.items(), tensors, strict=False):
+            named[f"{name}.weight"] = both[:, : layer.in_features]
+            if layer.bias is not None:
+                named[f"{name}.bias"] = both[:, -1]
+        return named
+
     def ours(x, *tensors):
         graph = case.graph(device, tensors[-1] if learned else weight.to(device))
         extra = {} if edge_attr is None else {"edge_attr": edge_attr.to(device)}
-        return functional_call(conv, dict(zip(names, tensors, strict=False)), (x, graph), extra)
+        return functional_call(conv, parameters(tensors), (x, graph), extra)
 
     def formula(x, *tensors):
-        named = dict(zip(names, tensors, strict=False))
         own_weight = tensors[-1] if learned else weight.to(x)
         features = None if edge_attr is None else edge_attr.to(x)
-        return dense.adit_conv(case, own_weight, x, conv, named, features)
+        return dense.adit_conv(case, own_weight, x, conv, parameters(tensors), features)
 
     x = randn(case.num_nodes, conv.channels) if x is None else x
-    inputs = [x, *(p.detach() for p in parameters), *([weight] if learned else [])]
-    assert_matches(ours, formula, inputs, device, dtype)
+    assert_matches(ours, formula, [x, *maps, *([weight] if learned else [])], device, dtype)
 
 
 @on_graphs()

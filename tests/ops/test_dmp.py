@@ -32,7 +32,7 @@ def test_each_flux(backend, dtype, case, flux):
     ("gamma", "steps"), [(0, 1), (0, 4), (0, 25), (0.3, 0), (0.3, 1), (0.3, 10), (-0.3, 50)]
 )
 def test_paper_form_at_any_depth(backend, dtype, case, gamma, steps):
-    check(case, backend, dtype, alpha=0.1, beta=0.9, gamma=gamma, steps=steps)
+    check(case, backend, dtype, alpha=0.1, beta=0.7, gamma=gamma, steps=steps)
 
 
 @pytest.mark.parametrize("width", [1, 3, 40, 67])

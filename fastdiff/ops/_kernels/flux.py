@@ -5,7 +5,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.graph._locality import NodeOrder
 from fastdiff.graph._operator import Operator
+from fastdiff.ops._kernels.spmm import local_order, move_rows
 
 
 class FluxOperators(NamedTuple):
@@ -21,40 +23,57 @@ class FluxSettings(NamedTuple):
     steps: int
 
 
+class Divisors(NamedTuple):
+    """All that the backward pass needs."""
+
+    values: Tensor | None  # [steps, N]
+    local: bool  # whether they are in the node order
+
+
 def _arguments(
-    operators: FluxOperators, transposed: bool, x: Tensor, buffers: int, steps: int
+    operators: FluxOperators, transposed: bool, x: Tensor, buffers: int, order: NodeOrder | None
 ) -> tuple[tuple[object, ...], tuple[Tensor, ...]]:
-    for operator in operators:
-        operator.pattern.count_work(steps * x.shape[1])
-    matrices = tuple(operator.sparse(transposed).with_scratch(x.shape[1]) for operator in operators)
+    matrices = tuple(
+        operator.sparse(transposed, order is not None).with_scratch(x.shape[1])
+        for operator in operators
+    )
+    if order is not None:
+        x = move_rows(order, x, _native.empty_like(x))
     dtypes = (x.dtype, _native.accumulator(x.dtype), x.dtype, x.dtype)[:buffers]
     return matrices, (x, *(_native.empty(x, x.shape, dtype) for dtype in dtypes))
 
 
+def _result(buffers: tuple[Tensor, ...], order: NodeOrder | None) -> Tensor:
+    return buffers[1] if order is None else move_rows(order, buffers[1], buffers[0], back=True)
+
+
 def flux(
     operators: FluxOperators, x: Tensor, settings: FluxSettings, keep_divisors: bool
-) -> tuple[Tensor, Tensor | None]:
-    """The result, and the [steps, N] divisors that are all the backward pass needs."""
-    matrices, buffers = _arguments(operators, False, x, 3, settings.steps)
+) -> tuple[Tensor, Divisors]:
+    order = local_order(operators.smooth, x, 3 * settings.steps)
+    matrices, buffers = _arguments(operators, False, x, 3, order)
     shape = (settings.steps, x.shape[0])
     divisors = _native.empty(x, shape, _native.accumulator(x.dtype)) if keep_divisors else None
     _native.extension.flux(_native.target(x), matrices, buffers, divisors, settings)
-    return buffers[1], divisors
+    return _result(buffers, order), Divisors(divisors, order is not None)
 
 
 def flux_backward(
-    operators: FluxOperators, grad: Tensor, settings: FluxSettings, divisors: Tensor
+    operators: FluxOperators, grad: Tensor, settings: FluxSettings, divisors: Divisors
 ) -> Tensor:
-    matrices, buffers = _arguments(operators, True, grad, 4, settings.steps)
+    order = local_order(operators.smooth, grad, 3 * settings.steps) if divisors.local else None
+    matrices, buffers = _arguments(operators, True, grad, 4, order)
     row_sums = operators.difference.row_sums
+    if order is not None:
+        row_sums = row_sums.index_select(0, order.nodes)
     _native.extension.flux_backward(
-        _native.target(grad), matrices, buffers, divisors, settings, row_sums
+        _native.target(grad), matrices, buffers, divisors.values, settings, row_sums
     )
-    return buffers[1]
+    return _result(buffers, order)
 
 
 def differences(operator: Operator, x: Tensor) -> Tensor:
     """g_u = sum_v A_uv (x_v - x_u), which a step leaves behind in its first scratch buffer."""
-    matrices, buffers = _arguments(FluxOperators(operator, operator, operator), False, x, 3, 1)
+    matrices, buffers = _arguments(FluxOperators(operator, operator, operator), False, x, 3, None)
     _native.extension.flux(_native.target(x), matrices, buffers, None, FluxSettings(0, 0, 0, 1))
     return buffers[2]

@@ -6,10 +6,18 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.graph._operator import Operator
+from fastdiff.graph._locality import NodeOrder
+from fastdiff.graph._operator import Operator, Sparse
+from fastdiff.graph._pattern import Layout
 
 INPUT, OUTPUT, SCRATCH = 0, 1, 2
 NONE = -1
+
+# Moving rows into the node order and back pays from this many sweeps, once they outgrow the cache.
+_MIN_LOCAL_SWEEPS = 4
+_MIN_LOCAL_BYTES = 1 << 20
+# Wider rows go through all sweeps a panel at a time, so that more of them stay in cache.
+_PANEL_BYTES = 256
 
 
 class Sweep(NamedTuple):
@@ -26,24 +34,49 @@ class Sweep(NamedTuple):
 
 Program = tuple[Sweep, ...]
 
+ONE_PRODUCT = (Sweep(OUTPUT, INPUT),)
 
-def run_sweeps(
-    operator: Operator, transposed: bool, buffers: Sequence[Tensor], program: Program
-) -> None:
+
+def _run_sweeps(sparse: Sparse, buffers: Sequence[Tensor], program: Program) -> None:
     x = buffers[INPUT]
-    operator.pattern.count_work(len(program) * x.shape[1])
-    sparse = operator.sparse(transposed).with_scratch(x.shape[1])
-    _native.extension.recurrence(_native.target(x), sparse, buffers, program)
+    _native.extension.recurrence(
+        _native.target(x), sparse.with_scratch(x.shape[1]), buffers, program
+    )
 
 
-def run_program(
-    operator: Operator, transposed: bool, x: Tensor, program: Program, out: Tensor | None = None
-) -> Tensor:
+def local_order(operator: Operator, x: Tensor, sweeps: int) -> NodeOrder | None:
+    """Counts this work, and returns the node order if x should be moved into it for the sweeps."""
+    operator.pattern.count_work(sweeps * x.shape[1])
+    worthwhile = sweeps >= _MIN_LOCAL_SWEEPS and x.nbytes >= _MIN_LOCAL_BYTES
+    return operator.pattern.order if worthwhile else None
+
+
+def move_rows(order: NodeOrder, x: Tensor, out: Tensor, back: bool = False) -> Tensor:
+    """Copies x into the node order, or back out of it."""
+    layout = Layout(order.unit_offsets, order.places if back else order.nodes, None)
+    _run_sweeps(Sparse(layout, order.ones[x.dtype]), [x, out], ONE_PRODUCT)
+    return out
+
+
+def run_program(operator: Operator, transposed: bool, x: Tensor, program: Program) -> Tensor:
     """The OUTPUT buffer after all sweeps, with x as the INPUT."""
-    if out is None:
-        out = _native.empty(x, (operator.pattern.shape[transposed], x.shape[1]))
-    scratch = [_native.empty_like(out) for _ in range(OUTPUT, max(s.target for s in program))]
-    run_sweeps(operator, transposed, [x, out, *scratch], program)
+    out = _native.empty(x, (operator.pattern.shape[transposed], x.shape[1]))
+    buffers = 1 + max(sweep.target for sweep in program)
+    order = local_order(operator, x, len(program))
+    sparse = operator.sparse(transposed, local=order is not None)
+    if order is None:
+        scratch = [_native.empty_like(out) for _ in range(SCRATCH, buffers)]
+        _run_sweeps(sparse, [x, out, *scratch], program)
+        return out
+    panels = -(-x.shape[1] * x.itemsize // _PANEL_BYTES)
+    width = -(-x.shape[1] // panels)
+    width = min(x.shape[1], -(-width // 16) * 16)  # whole cache lines
+    space = _native.empty(x, (buffers, len(x) * width))
+    for source, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
+        local = list(space[:, : source.numel()].unflatten(1, source.shape))
+        move_rows(order, source, local[INPUT])
+        _run_sweeps(sparse, local, program)
+        move_rows(order, local[OUTPUT], target, back=True)
     return out
 
 
@@ -60,7 +93,8 @@ def product(
     if out is None:
         out = _native.empty(x, (operator.pattern.shape[transposed], x.shape[1]))
     buffers, u = ([x, out], NONE) if plus is None else ([x, out, plus], SCRATCH)
-    run_sweeps(operator, transposed, buffers, (Sweep(OUTPUT, INPUT, u, a=scale, b=1.0),))
+    operator.pattern.count_work(x.shape[1])
+    _run_sweeps(operator.sparse(transposed), buffers, (Sweep(OUTPUT, INPUT, u, a=scale, b=1.0),))
     return out
 
 
@@ -80,7 +114,7 @@ class SparseTerm(NamedTuple):
 
 def edge_dots(operator: Operator, left: Tensor, right: Tensor, scale: float = 1.0) -> Tensor:
     """scale * left[row] . right[column] for each entry, in the order of `operator.values`."""
-    entries = operator.pattern.by_row
+    entries = operator.pattern.entries()
     dots = _native.zeros_like(operator.values)
     _native.extension.edge_dots(_native.target(left), entries.layout, left, right, scale, dots)
     return _native.empty_like(dots).index_copy_(0, entries.positions, dots)

@@ -1,0 +1,97 @@
+import copy
+import pickle
+
+import pytest
+import torch
+
+from fastdiff import Graph, ops
+from tests import graphs
+from tests.graphs import CASES
+
+EDGES = torch.tensor([[0, 1, 2], [1, 2, 0]])
+
+
+def matrix(graph, **settings):
+    return ops.spmm(torch.eye(graph.num_nodes), graph, **settings)
+
+
+def test_targets_gather_and_duplicates_add_up():
+    graph = Graph(torch.tensor([[0, 0, 1], [1, 1, 1]]), num_nodes=3)
+    assert matrix(graph, norm=None).tolist() == [[0, 0, 0], [2, 1, 0], [0, 0, 0]]
+    assert matrix(graph, norm=None, self_loops=True).tolist() == [[1, 0, 0], [2, 1, 0], [0, 0, 1]]
+
+
+def test_outgoing_flow_keeps_in_degrees():
+    graph = Graph(torch.tensor([[0, 0, 1], [1, 2, 0]]), flow="target_to_source")
+    assert matrix(graph, norm="row").tolist() == [[0, 1, 1], [1, 0, 0], [0, 0, 0]]
+
+
+def test_num_nodes_defaults():
+    assert Graph(EDGES).num_nodes == 3
+    assert Graph(EDGES, batch=torch.tensor([0, 0, 0, 1])).num_nodes == 4
+    assert Graph(torch.empty(2, 0)).num_nodes == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"edge_index": [[0], [1]]}, TypeError, "edge_index must be a torch.Tensor, got list"),
+        ({"edge_index": EDGES.float()}, TypeError, "integers.*got torch.float32"),
+        ({"edge_index": EDGES.T}, ValueError, r"\[2, E\], got \[3, 2\].*edge_index.t\(\)"),
+        ({"edge_index": -EDGES}, ValueError, "negative index -2"),
+        ({"edge_index": EDGES * 10**12}, ValueError, "at most 2147483647 nodes"),
+        ({"num_nodes": 2}, ValueError, "index 2, but num_nodes is 2"),
+        ({"num_nodes": 3.5}, TypeError, "num_nodes must be an integer, got 3.5"),
+        ({"edge_weight": torch.ones(2)}, ValueError, r"edge_weight must have shape \[3\].*\[2\]"),
+        ({"edge_weight": torch.tensor([1, -2.0, 1])}, ValueError, "got -2 for edge 1"),
+        ({"edge_weight": torch.tensor([1, 1, torch.nan])}, ValueError, "got nan for edge 2"),
+        ({"edge_weight": torch.tensor([torch.inf, 1, 1])}, ValueError, "got inf for edge 0"),
+        ({"edge_weight": torch.ones(3, device="meta")}, ValueError, "edge_weight is on meta"),
+        ({"num_nodes": 3, "batch": torch.zeros(4, dtype=int)}, ValueError, r"batch.*\[3\].*\[4\]"),
+        ({"batch": torch.tensor([-1, -1, -1])}, ValueError, "negative id -1"),
+        ({"batch": torch.tensor([0, 0, 1])}, ValueError, r"edge 1 \(1 -> 2\) joins graphs 0 and 1"),
+        ({"flow": "up"}, ValueError, "flow must be one of 'source_to_target'.*got 'up'"),
+    ],
+)
+def test_bad_input_is_refused(arguments, error, message):
+    with pytest.raises(error, match=message):
+        Graph(**{"edge_index": EDGES, **arguments})
+
+
+def test_later_edits_of_the_arguments_change_nothing():
+    edge_index, weight = EDGES.int(), torch.ones(3)
+    graph = Graph(edge_index, edge_weight=weight)
+    edge_index.fill_(10**6), weight.fill_(-1)
+    assert torch.equal(matrix(graph), matrix(Graph(EDGES)))
+
+
+def test_learned_weights_are_read_and_checked_anew():
+    weight = torch.ones(3, requires_grad=True)
+    graph = Graph(EDGES, edge_weight=weight)
+    with torch.no_grad():
+        before = matrix(graph, norm=None)
+        weight *= 2
+    after = matrix(graph, norm=None)
+    assert torch.equal(after, 2 * before)
+    assert after.requires_grad
+    with torch.no_grad():
+        weight[0] = -1
+    with pytest.raises(ValueError, match="got -1 for edge 0"):
+        matrix(graph)
+
+
+def test_a_graph_first_used_in_inference_mode_can_train():
+    case = CASES["unsorted-small-batch"]
+    x = torch.randn(case.num_nodes, 1, 3, requires_grad=True)
+    with torch.inference_mode():
+        graph = case.graph(weight=case.weights())
+        expected = ops.advective_series(x, x, x[:, 0], graph, 0.5, 2)
+    out = ops.advective_series(x, x, x[:, 0], graph, 0.5, 2)
+    out.sum().backward()
+    assert torch.equal(out, expected)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda g: pickle.loads(pickle.dumps(g))])
+def test_a_prepared_graph_can_be_copied(clone):
+    graph = graphs.undirected(30, 50).graph().prepare()
+    assert torch.equal(matrix(clone(graph)), matrix(graph))

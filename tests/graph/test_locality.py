@@ -1,0 +1,40 @@
+import pytest
+import torch
+
+from fastdiff import Graph, ops
+from tests import graphs
+from tests.ops.calls import on_ops
+
+
+def order_of(graph):
+    return graph._pattern(self_loops=False).order
+
+
+@on_ops()
+@pytest.mark.parametrize("make", [graphs.directed, graphs.undirected])
+def test_the_order_changes_no_bit(call, make):
+    case = make(4000, 9000)
+    leaves = [torch.randn(4000, *shape, requires_grad=True) for shape in [(1, 4), (1, 4), (70,)]]
+    weight = case.weights() if make is graphs.directed else None
+    graph, results = case.graph(weight=weight), []
+    for _ in range(3):  # before it, with it found between the two passes, and after it
+        out = call(*leaves, graph)
+        if results:
+            assert order_of(graph.prepare()) is not None
+        results.append([out, *torch.autograd.grad(out, leaves, out, materialize_grads=True)])
+    torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+def test_only_a_graph_in_steady_use_is_ordered():
+    graph, x = graphs.undirected(2000, 4000).graph(), torch.randn(2000, 128)
+    ops.dmp(x, graph, 0.1, 0.9, 0.3)
+    assert order_of(graph) is None
+    for _ in range(10):
+        ops.dmp(x, graph, 0.1, 0.9, 0.3)
+    assert order_of(graph).nodes.sort().values.tolist() == list(range(2000))
+
+
+def test_the_order_brings_communities_together():
+    hidden = graphs.shuffled(graphs.batched(*(graphs.undirected(50, 300, s) for s in range(100))))
+    places = order_of(Graph(hidden.edge_index, 5000).prepare()).places
+    assert (places[hidden.edge_index[0]] - places[hidden.edge_index[1]]).abs().max() < 512

@@ -4,20 +4,18 @@ project(fastdiff_emulator LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
+add_compile_options(-Wall -Wextra -Wno-unknown-pragmas -fno-strict-aliasing -U_FORTIFY_SOURCE)
+include(../../cmake/module.cmake)
 
-set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc)
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
 include_directories(shim ${csrc})
-add_compile_options(-O1 -Wall -Wextra -Wno-unknown-pragmas -fno-strict-aliasing -U_FORTIFY_SOURCE)
+set_source_files_properties(${shim} PROPERTIES COMPILE_OPTIONS -O2)
 # The shim handles what -fsanitize=alignment finds, so that needs no library.
 set_source_files_properties(${kernels} faulty_kernels.cu PROPERTIES
-  LANGUAGE CXX COMPILE_OPTIONS -fsanitize=alignment,null)
+  LANGUAGE CXX COMPILE_OPTIONS "-O1;-fsanitize=alignment,null")
 
-pybind11_add_module(_C NO_EXTRAS
-  ${csrc}/module.cpp ${csrc}/cpu/memory.cpp ${csrc}/cpu/structure.cpp ${kernels} ${shim})
+target_sources(_C PRIVATE ${kernels} ${shim})
 target_compile_definitions(_C PRIVATE FASTDIFF_WITH_cuda "FASTDIFF_CUDA_BUILD=\"emulator\"")
 
 add_executable(faulty_kernels faulty_kernels.cu ${shim})

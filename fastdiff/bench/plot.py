@@ -17,8 +17,6 @@ def require_picture_name(path: Path) -> None:
 
 def plot_speedups(rows: Sequence[Row], path: Path) -> None:
     compared = [(row, row.speedup) for row in rows if row.speedup]
-    if not compared:
-        raise ValueError("--plot shows speed-ups, and none of these cases ran with a baseline")
     figure = Figure(figsize=(9, 1.1 + 0.33 * len(compared)), layout="constrained")
     axes = figure.subplots()
     places = range(len(compared))
@@ -28,7 +26,7 @@ def plot_speedups(rows: Sequence[Row], path: Path) -> None:
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set_yticks(places, [f"{row.title} ({row.graph})" for row, _ in compared], fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlim=(0, 1.3 * max(1, *speedups)), xlabel="Speed-up over the fastest baseline")
+    axes.set(xlim=(0, 1.3 * max([1, *speedups])), xlabel="Speed-up over the fastest baseline")
     axes.set_title(f"fastdiff on {rows[0].machine.hardware}", fontsize=10)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -66,6 +66,8 @@ def bench(
         torch.set_num_threads(threads)
     if plot:
         require_picture_name(plot)
+        if not any(name in baselines for chosen in cases for name in chosen.baselines()):
+            raise ValueError("--plot shows speed-ups, and these cases would run with no baseline")
     source = Source(dataset, edges, scale, directed, data_dir)
     graph = selected_graph(source)
     if json:  # a file that cannot take the results is refused before anything is measured

@@ -65,6 +65,7 @@ def test_another_file_is_left_alone(tmp_path, capsys, content):
         (["--dataset", "grid", "--edges", __file__], "not both"),
         (["--scale", "0"], "gives 0 nodes"),
         (["--plot", "speed.txt"], "picture format"),
+        (["--plot", "speed.png", "--baseline", "none"], "no baseline"),
     ],
 )
 def test_mistakes_are_one_line(capsys, options, message):

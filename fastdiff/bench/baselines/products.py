@@ -78,6 +78,11 @@ def _bag(matrix: Tensor, x: Tensor) -> Tensor:
 TORCH_KERNELS = {"torch-addmm": _addmm, "torch-embedding-bag": _bag}
 
 
+def _multiply(kernel: str, matrix: Tensor, x: Tensor) -> Tensor:
+    """A trial at one width says nothing about a single column, for which `mv` is made."""
+    return (_addmm if x.shape[1] == 1 else TORCH_KERNELS[kernel])(matrix, x)
+
+
 def fastest_kernel(matrix: Tensor, width: int) -> str:
     """The torch kernel that wins a short trial on this matrix and width."""
     x = torch.ones(matrix.shape[0], width, device=matrix.device)
@@ -105,7 +110,7 @@ class _PreparedProduct(torch.autograd.Function):
 @torch.library.custom_op("fastdiff_baseline::product", mutates_args=())
 def _traceable_product(x: Tensor, matrices: list[Tensor], kernel: str) -> Tensor:
     """`matrices` holds the three CSR arrays of the matrix, then those of its transpose."""
-    return TORCH_KERNELS[kernel](_csr(*matrices[:3]), x.contiguous())
+    return _multiply(kernel, _csr(*matrices[:3]), x.contiguous())
 
 
 def _keep_transpose(ctx: Any, inputs: tuple[Tensor, list[Tensor], str], output: Tensor) -> None:
@@ -128,7 +133,9 @@ def _with_transpose(multiply: Callable[[Any, Tensor], Tensor], matrix: Any, othe
 
 def _torch(entries: Entries, width: int, kernel: str | None = None) -> Product:
     matrix = entries.csr()
-    multiply = TORCH_KERNELS[kernel or fastest_kernel(matrix, width)]
+    multiply = (
+        TORCH_KERNELS[kernel] if kernel else partial(_multiply, fastest_kernel(matrix, width))
+    )
     return _with_transpose(multiply, matrix, entries.transposed().csr())
 
 

@@ -112,13 +112,17 @@ class Tile {
     }
   }
 
+  // A slice is summed on its own, so that rounding errors grow with the number of slices only.
   __device__ __forceinline__ void multiply(const Memory& memory) {
+    Quad slice[kPerLane] = {};
 #pragma unroll 4
     for (int k = 0; k < kTileDepth; ++k) {
       const Quad left = memory.left[k][threadIdx.z], right = memory.right[k][threadIdx.x];
 #pragma unroll
-      for (int i = 0; i < kPerLane; ++i) sums_[i].add(left[i], right);
+      for (int i = 0; i < kPerLane; ++i) slice[i].add(left[i], right);
     }
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) sums_[i].add(1, slice[i]);
   }
 
   int rows_, columns_;

@@ -26,11 +26,11 @@ def describe(device: torch.device) -> dict[str, str]:
 def _cuda_kernels(device: torch.device) -> str:
     built = _native.extension.cuda_build
     if built is None:
-        obstacle = _native.cuda_obstacle(0)
-    elif not torch.backends.cuda.is_built():
+        return f"none: {_native.cuda_obstacle(0)}"
+    if not torch.backends.cuda.is_built():
         obstacle = "this torch is built without CUDA"
     elif not torch.cuda.is_available():
         obstacle = "torch finds no GPU"
     else:
         obstacle = _native.cuda_obstacle(device.index if device.type == "cuda" else None)
-    return f"{built or 'none'}; not usable: {obstacle}" if obstacle else built
+    return f"{built}; not usable: {obstacle}" if obstacle else built

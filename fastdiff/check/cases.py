@@ -62,8 +62,13 @@ def _dmp(flux: str, p: Problem) -> Tensor:
 
 
 def _call(layer: torch.nn.Module, p: Problem, *arguments: object) -> Tensor:
-    scale = p.width**-0.5
-    weights = {name: p.draw(*old.shape) * scale for name, old in layer.named_parameters()}
+    """A weight and its bias are one input: on its own, the keys' bias gradient all but cancels."""
+    weights = {}
+    for prefix, child in layer.named_children():
+        weight, bias = child.parameters()
+        both = p.draw(weight.numel() + bias.numel()) / 8
+        weights[f"{prefix}.weight"] = both[: weight.numel()].view(weight.shape)
+        weights[f"{prefix}.bias"] = both[weight.numel() :]
     return functional_call(layer.to(p.graph.device), weights, arguments)
 
 

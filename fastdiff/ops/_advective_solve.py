@@ -14,6 +14,7 @@ from fastdiff.ops._attention import prefers_blocks
 from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._kernels.cuda import without_tf32
 from fastdiff.ops._kernels.spmm import edge_dots, run_program
 from fastdiff.ops._solvers.native import Dense, Iterated, Woodbury, sparse_inverse
 from fastdiff.ops._solvers.system import Stalled, System, first_that_works
@@ -70,6 +71,7 @@ class _Solve(Op):
         adjacency = self.system.adjacency.with_values(values)
         return reference.advective_solve(q, k, x, replace(self.system, adjacency=adjacency))
 
+    @without_tf32()
     def forward(
         self, needs: Sequence[bool], q: Tensor, k: Tensor, x: Tensor, _: Tensor
     ) -> tuple[Tensor, Any]:
@@ -93,6 +95,7 @@ class _Solve(Op):
             system, lambda: solve_heads(Dense.solve), lambda: solve_heads(Iterated.solve)
         )
 
+    @without_tf32()
     def backward(
         self,
         needs: Sequence[bool],

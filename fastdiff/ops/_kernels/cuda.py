@@ -5,6 +5,9 @@ small graphs, where the number of launches matters most. 16-bit operands are mul
 a summary grows with the number of nodes, and a row's scale shrinks with it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,13 +20,27 @@ if TYPE_CHECKING:
     from fastdiff.ops._kernels.low_rank import Factor
 
 _LARGE_ROWS = 4096
+_MIN_CHUNK_ROWS = 32
 # Up to this rank the step kernel multiplies by itself, reading the summary from the cache.
 _WIDEST_UNTILED_FACTOR = 80
 
+_tf32_avoided = ContextVar("tf32_avoided", default=False)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """If torch lets cuBLAS round to TF32, uses the tile kernels: a solver could not converge."""
+    token = _tf32_avoided.set(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    try:
+        yield
+    finally:
+        _tf32_avoided.reset(token)
+
 
 def is_large(rows: Tensor, ptr: Tensor | None = None) -> bool:
-    one_graph = ptr is None or len(ptr) == 2
-    return len(rows) >= _LARGE_ROWS and one_graph and _native.is_cuda(rows)
+    if not _native.is_cuda(rows) or _tf32_avoided.get():
+        return False
+    return len(rows) >= _LARGE_ROWS and (ptr is None or len(ptr) == 2)
 
 
 def takes_step(factor: "Factor", ptr: Tensor | None, onto: SparseTerm | None) -> bool:
@@ -38,6 +55,16 @@ def _widened(rows: Tensor) -> Tensor:
     return rows.to(_native.accumulator(rows.dtype))
 
 
+def _inner(left: Tensor, right: Tensor) -> Tensor:
+    """left^T right by chunks of rows, which fill the GPU and keep every running sum short."""
+    rows = max(_MIN_CHUNK_ROWS, 4 * min(left.shape[1], right.shape[1]))
+    whole = len(left) - len(left) % rows
+    left_chunks, right_chunks = (
+        t[:whole].unflatten(0, (whole // rows, rows)) for t in (left, right)
+    )
+    return (left_chunks.mT @ right_chunks).sum(0).addmm_(left[whole:].T, right[whole:])
+
+
 def summarize(factor: "Factor", z: Tensor) -> Tensor:
     base, scale, extra = factor
     right = z = _widened(z)
@@ -47,8 +74,8 @@ def summarize(factor: "Factor", z: Tensor) -> Tensor:
         base, right = _widened(base), z * scale[:, None]
     else:
         base = base * scale[:, None]
-    summary = base.T @ right
-    return (summary if extra is None else torch.cat([summary, extra.T @ z]))[None]
+    summary = _inner(base, right)
+    return (summary if extra is None else torch.cat([summary, _inner(extra, z)]))[None]
 
 
 def step(

@@ -1,0 +1,76 @@
+"""What only a real GPU can show."""
+
+import pytest
+import torch
+
+from fastdiff import Graph, ops
+from tests.emulator.backend import on_backends
+from tests.emulator.steps import on_steps
+from tests.graphs import CASES, on_graphs
+from tests.ops.calls import on_ops
+from tests.ops.test_every_op import inputs, run
+
+
+@on_backends("cuda", "cuda-large")
+@on_steps()
+@on_graphs("hub", "large-batch", "unsorted-small-batch")
+def test_a_captured_step_replays_on_new_features(backend, make_step, case):
+    step, x = make_step(case, backend)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # cuBLAS must have run before a capture
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        captured = step()
+    x.detach().normal_()
+    graph.replay()
+    for replayed, direct in zip(captured, step(), strict=True):
+        torch.testing.assert_close(replayed, direct, rtol=1e-4, atol=1e-3)
+
+
+@on_backends("cuda")
+@on_ops()
+def test_kernels_run_on_the_current_stream(backend, call):
+    case = CASES["hub"]
+    leaves, graph = inputs(case, backend), case.graph(backend)
+    expected = run(call, leaves, graph)
+    late = [torch.full_like(t, torch.nan) for t in leaves]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)  # a kernel on any other stream would now read the NaNs
+        late = [
+            t.copy_(leaf.detach()).requires_grad_() for t, leaf in zip(late, leaves, strict=True)
+        ]
+        found = run(call, late, graph)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(found, expected)
+
+
+@on_backends("cuda")
+@on_ops()
+def test_a_used_graph_moves_to_any_gpu(backend, call):
+    case, last = CASES["unsorted-large-batch"], torch.cuda.device_count() - 1
+    graph, leaves = case.graph("cpu", case.weights()), inputs(case, "cpu", torch.float64)
+    expected = run(call, leaves, graph)
+    moved = [t.detach().cuda(last).requires_grad_() for t in leaves]
+    found = run(call, moved, graph.to(f"cuda:{last}"))
+    assert found[0].device.index == last
+    assert torch.cuda.current_device() == backend.index
+    torch.testing.assert_close(found, expected, check_device=False)
+
+
+@on_backends("cuda")
+def test_more_than_2_to_the_31_entries(backend):
+    if torch.cuda.mem_get_info()[1] < 30 << 30:
+        pytest.skip("needs 30 GiB of GPU memory")
+    nodes, width = 2**23 + 1000, 256
+    ids = torch.arange(nodes, device=backend)
+    graph = Graph(torch.stack([ids.flip(0), ids]))
+    x = torch.randn(nodes, width, dtype=torch.bfloat16, device=backend, requires_grad=True)
+    out = ops.spmm(x, graph)
+    assert torch.equal(out, x.detach().flip(0))
+    assert torch.equal(torch.autograd.grad(out, x, out.detach())[0], x.detach())
+    del x, out
+    torch.cuda.empty_cache()

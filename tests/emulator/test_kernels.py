@@ -1,0 +1,162 @@
+"""The shapes at which the CUDA kernels change their ways, in the emulator and on a GPU."""
+
+import mmap
+
+import pytest
+import torch
+
+from fastdiff import _native, ops
+from fastdiff.graph._hubs import plan_hubs
+from fastdiff.nn import ADiTConv
+from fastdiff.ops._kernels.activation import Centered, activate
+from tests import dense, graphs
+from tests.accuracy import assert_matches, randn
+from tests.emulator.backend import GPU_BACKENDS, emulated, on_backends
+from tests.graphs import CASES, Case, on_graphs
+from tests.ops.calls import on_ops
+from tests.ops.test_every_op import inputs, run
+
+on_kernels = on_backends("emulator", "cuda")
+ALL_TYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
+
+
+def with_degrees(degrees, nodes):
+    """The first nodes gather from this many others, and their neighbours gather from them."""
+    targets = torch.repeat_interleave(torch.tensor(degrees))
+    sources = len(degrees) + torch.arange(len(targets)) % (nodes - len(degrees))
+    return graphs.both_ways(Case(torch.stack([sources, targets]), nodes))
+
+
+HUBS = with_degrees([129, 128, 0, 192, 193], 200)
+
+
+@pytest.mark.parametrize("lengths", [[128, 129, 0, 5], [3, 10**6, 0, 4097], [9000, 1, 1, 1]])
+def test_pieces_cover_each_hub_once(lengths):
+    lengths = torch.tensor(lengths + [1] * 10**5)
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    hubs = plan_hubs(offsets, int(offsets[-1]))
+    assert hubs.rows.unique().tolist() == (lengths > 128).nonzero().flatten().tolist()
+    for row in hubs.rows.unique():
+        bounds = torch.cat([hubs.starts[hubs.rows == row], offsets[row + 1, None]])
+        assert bounds[0] == offsets[row]
+        serial = max(64, float(lengths[row]) ** 0.5 + 2)
+        assert bounds.diff().min() > 0
+        assert max(bounds.diff().max(), len(bounds) - 1) <= serial
+
+
+def test_an_evenly_dense_graph_has_no_hubs():
+    assert plan_hubs(torch.arange(11) * 500, 5000) is None
+
+
+@on_kernels
+@pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 35, 136])
+def test_hubs_at_every_team_size(backend, dtype, width):
+    graph = HUBS.graph(backend)
+    assert graph._plain.entries().layout.hubs.rows.unique().tolist() == [0, 3, 4]
+    assert_matches(
+        lambda x, w: ops.spmm(x, HUBS.graph(backend, w)),
+        lambda x, w: dense.adjacency(HUBS, w, "sym") @ x,
+        [randn(200, width), HUBS.weights()],
+        backend,
+        dtype,
+    )
+    for flux in ("paper", "g3"):
+        settings = (0.2, 0.7, 0.3, 1.0, 1, flux)
+        assert_matches(
+            lambda x, settings=settings: ops.dmp(x, graph, *settings),
+            lambda x, settings=settings: dense.dmp(HUBS, HUBS.ones(x), x, *settings),
+            [randn(200, width)],
+            backend,
+            dtype,
+        )
+
+
+@on_backends(*GPU_BACKENDS)
+@pytest.mark.parametrize(
+    ("sizes", "depth", "width"),
+    [
+        ((64, 128, 1, 63), 16, 64),  # graphs that end where tiles do
+        ((200,), 81, 65),  # too wide for the step kernel to multiply
+        ((900, 1, 135), 5, 2),  # several chunks of a summary
+        ((65, 129, 3), 130, 70),  # dense blocks of several tiles
+    ],
+    ids=str,
+)
+def test_attention_across_tiles(backend, sizes, depth, width):
+    case = graphs.batched(*(graphs.star(size) for size in sizes))
+    graph, n = case.graph(backend), case.num_nodes
+    qkx = [randn(n, 1, depth), randn(n, 1, depth), randn(n, width)]
+    for op, formula, settings in (
+        (ops.advective_series, dense.series, (0.5, 2)),
+        (ops.advective_solve, dense.solve, (0.5, 1.0)),
+    ):
+        assert_matches(
+            lambda q, k, x, op=op, settings=settings: op(q, k, x, graph, *settings),
+            lambda q, k, x, f=formula, settings=settings: f(case, case.ones(x), q, k, x, *settings),
+            qkx,
+            backend,
+            torch.float32,
+        )
+
+
+@on_backends(*GPU_BACKENDS)
+@on_ops()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_rows_that_would_be_aligned_but_for_the_pointer(backend, call, dtype):
+    case = CASES["hub"]
+    leaves, graph = inputs(case, backend, dtype, depth=8, width=8), case.graph(backend)
+    shifted = [t.new_empty(t.numel() + 1)[1:].view_as(t).copy_(t.detach()) for t in leaves]
+    found = run(call, [t.requires_grad_() for t in shifted], graph)
+    for ours, aligned in zip(found, run(call, leaves, graph), strict=True):
+        assert (ours - aligned).norm() <= 16 * torch.finfo(dtype).eps * aligned.norm()
+
+
+@on_backends(*GPU_BACKENDS)
+@on_ops()
+@on_graphs("hub", "large-batch", "small-batch")
+def test_the_same_bits_in_whatever_order_threads_run(backend, call, case):
+    leaves = inputs(case, backend)
+    first, second = (run(call, leaves, case.graph(backend)) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@on_backends(*GPU_BACKENDS)
+@on_ops()
+def test_offsets_beyond_32_bits(backend, call):
+    """Rows lie far apart, in memory that is otherwise never touched."""
+    case, stride = CASES["directed"], 2**31 // 40 // 8 * 8
+    leaves, graph = inputs(case, backend, torch.bfloat16, 8, 8), case.graph(backend)
+    size = case.num_nodes * stride
+    if backend.type == "cuda":
+        if torch.cuda.mem_get_info()[1] < 4 * size:
+            pytest.skip("needs more GPU memory")
+        memory = leaves[0].new_empty(size)
+    else:
+        pages = mmap.mmap(-1, 2 * size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = torch.frombuffer(pages, dtype=torch.bfloat16)
+    spread = [
+        memory.as_strided(t.shape, (stride, *t.stride()[1:]), 16 * i).copy_(t.detach()).detach()
+        for i, t in enumerate(leaves)
+    ]
+    found = run(call, [t.requires_grad_() for t in spread], graph)
+    torch.testing.assert_close(found, run(call, leaves, graph))
+
+
+@on_kernels
+def test_float16_holds_a_graph_of_more_nodes_than_it_can_count(backend):
+    graph, conv = graphs.star(70_000).graph(backend), ADiTConv(16, order=1).to(backend).half()
+    x = (torch.randn(70_000, 16, device=backend) + 1).half()
+    with torch.no_grad():
+        half, single = conv(x, graph), conv.float()(x.float(), graph)
+    assert (half - single).norm() <= 2 * torch.finfo(torch.float16).eps * single.norm()
+
+
+@pytest.mark.parametrize("width", [7, 136])
+def test_dropout_masks_equal_those_of_the_cpu(width):
+    ones = torch.ones(width)
+    arguments = Centered(torch.ones(50, width), None, 0 * ones), ones, ones, 0.4, torch.tensor([7])
+    expected = activate(*arguments)
+    with emulated():
+        assert _native.target(ones)[0] == "cuda"
+        torch.testing.assert_close(activate(*arguments), expected)

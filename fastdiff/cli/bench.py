@@ -9,7 +9,7 @@ from typer import Option
 from fastdiff.cli._options import DataDirOption, DeviceOption, resolve_device
 
 TABLE = ("Name", "fastdiff", "Edges/s", "Peak MiB", "Fastest baseline", "Speed-up", "Over floor")
-CPU_SCALE = 0.2  # keeps the default run to a couple of minutes on two cores
+CPU_SCALE = 0.1  # keeps the default run to a couple of minutes on two cores
 
 
 def bench(
@@ -30,7 +30,7 @@ def bench(
     ] = None,
     scale: Annotated[
         float | None,
-        Option(help="A generated graph's size; Arxiv is 1.", show_default="0.2, or 1 on a GPU"),
+        Option(help="A generated graph's size; Arxiv is 1.", show_default="0.1, or 1 on a GPU"),
     ] = None,
     directed: Annotated[bool, Option("--directed", help="Do not symmetrize the graph.")] = False,
     seconds: Annotated[float, Option(min=0, help="Time per case, past three runs.")] = 2,

@@ -60,7 +60,8 @@ def selected_graph(source: Source) -> Data:
 
 
 def dense_solve_graph(source: Source) -> Data:
-    return labelled(generated.citations(DENSE_SOLVE_NODES), "generated")
+    label = f"generated, {DENSE_SOLVE_NODES:,} nodes"
+    return labelled(generated.citations(DENSE_SOLVE_NODES), label)
 
 
 def molecule_batch(source: Source) -> Data:

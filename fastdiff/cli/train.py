@@ -34,7 +34,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
 ) -> None:
     """Train a model on a named data set, print its scores and save the run."""
-    from torch.linalg import LinAlgError
+    import torch
 
     from fastdiff.experiments import Experiment, load_preset, parse_assignments
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
@@ -57,8 +57,10 @@ def train(
         print_setup(experiment)
         try:
             results = train_with_progress(experiment, range(seed, seed + runs))
-        except (LinAlgError, FloatingPointError) as error:
+        except (torch.linalg.LinAlgError, torch.OutOfMemoryError, FloatingPointError) as error:
             raise ValueError(str(error)) from error
-        print_scores(experiment, results)
-        experiment.save(folder, results)
+        try:
+            print_scores(experiment, results)
+        finally:  # a closed pipe must not cost the run
+            experiment.save(folder, results)
     typer.echo(f"Saved to {folder.path}")

@@ -1,6 +1,6 @@
 """Full-batch tasks with one prediction per node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -41,7 +41,7 @@ class NodeTask:
         device: torch.device,
         *,
         criterion: Callable[[Tensor, Tensor], Tensor],
-        metrics: dict[str, Callable[[Tensor, Tensor], float]],
+        metrics: Mapping[str, Callable[[Tensor, Tensor], float]],
         metric: str,
         higher_is_better: bool = True,
     ) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from fastdiff.cli import main
 from fastdiff.data import DATASETS, _arxiv, _files
+from fastdiff.experiments import _display
 from fastdiff.models._registry import MODELS
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
@@ -49,6 +50,15 @@ def test_a_second_run_needs_overwrite(capsys):
     assert "run already holds" in capsys.readouterr().err
     assert train(command, "--seed", 2, "--overwrite") == 0
     assert read_metrics("run")["seeds"] == [2]
+
+
+def test_the_run_is_saved_even_if_its_scores_cannot_be_printed(monkeypatch):
+    def print_table(header, rows):
+        raise OSError("stdout is closed")
+
+    monkeypatch.setattr(_display, "print_table", print_table)
+    assert train("synthetic-block --model mlp --epochs 1 --out run") == 1
+    assert read_metrics("run")["seeds"] == [0]
 
 
 def test_stand_in_features_are_marked(capsys):

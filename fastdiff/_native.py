@@ -111,7 +111,7 @@ def target(tensor: Tensor) -> tuple[str, int, int, int, int]:
     if is_cuda(tensor):
         return CUDA, _DTYPE_CODES[tensor.dtype], 0, *_stream_and_device(tensor)
     threads = 1 if _forked else torch.get_num_threads()
-    return backend_name(tensor.device), _DTYPE_CODES[tensor.dtype], threads, 0, 0
+    return _chosen or _default, _DTYPE_CODES[tensor.dtype], threads, 0, 0
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

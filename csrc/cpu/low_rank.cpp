@@ -7,7 +7,7 @@
 namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
-constexpr int64_t kRowsPerTile = 96;
+constexpr int64_t kRowsPerTile = 96, kSummedRows = 192;
 
 int64_t width_of(const Factor& factor) { return factor.base.cols + factor.extras; }
 
@@ -35,32 +35,37 @@ void pack_factor(const Factor& factor, int64_t begin, int64_t end, int64_t first
   }
 }
 
-// Calls finish(row, result) with result = factor_row right[graph of row], which has `cols` entries.
-// `touched` names what finish reads or writes.
-template <class T, class Finish>
-void multiply_rows(const Factor& factor, const Stack& right, int64_t cols, const Segments& segments,
-                   const Matrix (&touched)[2], const Launch& launch, Finish finish) {
+template <class A>
+RowTerms<A> terms_of(const Factor& factor) {
+  return {static_cast<const A*>(factor.scale), static_cast<const A*>(factor.extra), factor.extras,
+          factor.extras};
+}
+
+// Calls consume(product, begin) for each tile of the rows, to run [scale base, extra] right[graph].
+// The product is aimed at scratch memory, which has `cols` columns.
+template <class T, class Consume>
+void for_each_tile(const Matrix& base, const RowTerms<Acc<T>>& terms, const Stack& right,
+                   int64_t cols, const Segments& segments, const Launch& launch, Consume consume) {
   using A = Acc<T>;
-  const int64_t rows = factor.base.rows, depth = width_of(factor);
-  const int64_t tiles = ceil_div(rows, kRowsPerTile);
-  const int64_t step = kRowsPerTile * smaller(16, tiles / (8 * launch.threads) + 1);
-  parallel(launch, ceil_div(rows, step), rows * (depth + 8) * cols / 4, [&](Tasks& tasks) {
-    A* a = scratch<A>(0, kRowsPerTile * padded<A>(depth));
+  const int64_t rows = base.rows, depth = base.cols + terms.extras;
+  const int64_t step =
+      smaller(16 * kRowsPerTile, round_up(ceil_div(rows + 1, 4 * launch.threads), 12));
+  parallel(launch, ceil_div(rows, step), rows * (depth + 8) * (cols + 8) / 4, [&](Tasks& tasks) {
     A* b = scratch<A>(1, depth * padded<A>(cols));
     A* c = scratch<A>(2, kRowsPerTile * padded<A>(cols));
-    const A* packed = nullptr;
+    int64_t packed = -1;
     const auto piece = [&](int64_t graph, int64_t begin, int64_t stop) {
-      const A* matrix = static_cast<const A*>(right.data) + graph * right.graph_stride;
-      if (matrix != packed) pack_panels(matrix, right.row_stride, right.col_stride, depth, cols, b);
-      packed = matrix;
+      if (const int64_t offset = graph * right.graph_stride; offset != packed) {
+        const A* matrix = static_cast<const A*>(right.data) + (packed = offset);
+        pack_panels(matrix, right.row_stride, right.col_stride, depth, cols, b);
+      }
       for (; begin < stop; begin += kRowsPerTile) {
-        const int64_t end = smaller(stop, begin + kRowsPerTile);
-        pack_factor<T>(factor, begin, end, 0, depth, a, padded<A>(depth));
-        multiply<T>({end - begin, cols, depth, a, padded<A>(depth), false, b, c, padded<A>(cols)},
-                    {{factor.base, touched[0], touched[1]}, end, 2 * end - begin});
-        for (int64_t row = begin; row < end; ++row) {
-          finish(row, c + (row - begin) * padded<A>(cols));
-        }
+        const RowTerms<A> own{terms.scale ? terms.scale + begin : nullptr,
+                              terms.extra + begin * terms.extra_stride, terms.extras,
+                              terms.extra_stride};
+        consume({smaller(kRowsPerTile, stop - begin), cols, base.cols, row_of<T>(base, begin),
+                 base.stride, false, b, c, padded<A>(cols), false, 0, own},
+                begin);
       }
     };
     for (int64_t task; tasks.take(task);) {
@@ -69,12 +74,32 @@ void multiply_rows(const Factor& factor, const Stack& right, int64_t cols, const
   });
 }
 
+// Runs a tile's product, and calls finish(row, result) on each row. `touched` is fetched meanwhile.
+template <class T, class Finish>
+void finish_rows(const TileProduct<Acc<T>>& tile, int64_t begin, const Matrix (&touched)[3],
+                 Finish finish) {
+  const int64_t end = begin + tile.rows;
+  multiply<T>(tile, {{touched[0], touched[1], touched[2]}, end, end + tile.rows});
+  for (int64_t i = 0; i < tile.rows; ++i) finish(begin + i, tile.c + i * tile.c_stride);
+}
+
 template <class T>
 void expand(const ExpandArgs& args, const Launch& launch) {
-  const Matrix& out = args.out;
-  multiply_rows<T>(args.factor, args.summary, out.cols, args.segments, {out, {}}, launch,
-                   [&](int64_t row, const Acc<T>* result) {
-                     write_row(row_of<T>(out, row), result, out.cols, args.accumulate);
+  using A = Acc<T>;
+  const Matrix &base = args.factor.base, &out = args.out;
+  const bool in_place = out.cols % kLanes<T> == 0;
+  for_each_tile<T>(base, terms_of<A>(args.factor), args.summary, out.cols, args.segments, launch,
+                   [&](TileProduct<A> tile, int64_t begin) {
+                     if (in_place) {
+                       tile.c = row_of<T>(out, begin);
+                       tile.c_stride = out.stride;
+                       tile.accumulate = args.accumulate;
+                     }
+                     finish_rows<T>(
+                         tile, begin, {base, out, {}}, [&](int64_t row, const A* result) {
+                           if (!in_place)
+                             write_row(row_of<T>(out, row), result, out.cols, args.accumulate);
+                         });
                    });
 }
 
@@ -86,14 +111,16 @@ void pullback(const PullbackArgs& args, const Launch& launch) {
   const Stack transposed{summary.data, summary.graph_stride, summary.col_stride,
                          summary.row_stride};
   const int64_t cols = factor.base.cols;
-  multiply_rows<T>(
-      {args.z, nullptr, nullptr, 0}, transposed, width_of(factor), args.segments,
-      {factor.base, args.grad_base}, launch, [&](int64_t row, const A* result) {
-        static_cast<A*>(args.grad_scale)[row] += dot(row_of<T>(factor.base, row), result, cols);
-        add_scaled(row_of<T>(args.grad_base, row), scale_of<T>(factor, row), result, cols);
-        write_row(static_cast<A*>(args.grad_extra) + row * factor.extras, result + cols,
-                  factor.extras, true);
-      });
+  const auto finish = [&](int64_t row, const A* result) {
+    static_cast<A*>(args.grad_scale)[row] += dot(row_of<T>(factor.base, row), result, cols);
+    add_scaled(row_of<T>(args.grad_base, row), scale_of<T>(factor, row), result, cols);
+    A* grad_extra = static_cast<A*>(args.grad_extra) + row * factor.extras;
+    for (int64_t e = 0; e < factor.extras; ++e) grad_extra[e] += result[cols + e];
+  };
+  for_each_tile<T>(args.z, {}, transposed, width_of(factor), args.segments, launch,
+                   [&](const TileProduct<A>& tile, int64_t begin) {
+                     finish_rows<T>(tile, begin, {args.z, factor.base, args.grad_base}, finish);
+                   });
 }
 
 template <class T>
@@ -109,14 +136,14 @@ void row_norms(const RowNormsArgs& args, const Launch& launch) {
       }
     });
   }
-  const A* bias = static_cast<const A*>(projection.data) + x.cols * projection.row_stride;
+  const A one = 1;
   const int64_t whole[] = {0, x.rows};
-  multiply_rows<T>({x, nullptr, nullptr, 0}, projection, args.width, {whole, 1}, {}, launch,
-                   [&](int64_t row, A* result) {
-                     for (int64_t i = 0; i < args.width; ++i) {
-                       result[i] += bias[i * projection.col_stride];
-                     }
-                     out[row] = std::sqrt(dot(result, result, args.width));
+  const auto finish = [&](int64_t row, const A* result) {
+    out[row] = std::sqrt(dot(result, result, args.width));
+  };
+  for_each_tile<T>(x, {nullptr, &one, 1, 0}, projection, args.width, {whole, 1}, launch,
+                   [&](const TileProduct<A>& tile, int64_t begin) {
+                     finish_rows<T>(tile, begin, {x, {}, {}}, finish);
                    });
 }
 
@@ -140,16 +167,16 @@ void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int6
   using A = Acc<T>;
   const Matrix& z = args.z;
   const int64_t height = bottom - top, width = right - left;
-  A* a = scratch<A>(0, kRowsPerTile * padded<A>(height));
-  A* b = scratch<A>(1, kRowsPerTile * padded<A>(width));
+  A* a = scratch<A>(0, kSummedRows * padded<A>(height));
+  A* b = scratch<A>(1, kSummedRows * padded<A>(width));
   A* c = scratch<A>(2, height * padded<A>(width));
   Matrix base = args.factor.base;
   base.cols = smaller(bottom, base.cols) - top;
   base.data = base.cols > 0 && !symmetric_rows ? row_of<T>(base, 0) + top : nullptr;
   const Matrix z_block{row_of<T>(z, 0) + left, z.rows, width, z.stride};
   const auto piece = [&](int64_t graph, int64_t first, int64_t stop) {
-    for (int64_t begin = first; begin < stop; begin += kRowsPerTile) {
-      const int64_t end = smaller(stop, begin + kRowsPerTile);
+    for (int64_t begin = first; begin < stop; begin += kSummedRows) {
+      const int64_t end = smaller(stop, begin + kSummedRows);
       pack_factor<T>(args.factor, begin, end, top, bottom, a, padded<A>(height));
       pack_panels(row_of<T>(z_block, begin), z.stride, 1, end - begin, width, b);
       multiply<T>({height, width, end - begin, a, padded<A>(height), true, b, c, padded<A>(width),

@@ -56,6 +56,17 @@ inline T* row_of(const Matrix& matrix, int64_t row) {
   return static_cast<T*>(matrix.data) + row * matrix.stride;
 }
 
+template <class A, int Lanes>
+inline A sum_of_lanes(Vec<A, Lanes> vector) {
+  if constexpr (Lanes == 1) {
+    return vector;
+  } else {
+    Vec<A, Lanes / 2> halves[2];
+    std::memcpy(halves, &vector, sizeof vector);
+    return sum_of_lanes<A, Lanes / 2>(halves[0] + halves[1]);
+  }
+}
+
 template <class T, class U>
 inline Acc<T> dot(const T* left, const U* right, int64_t size) {
   constexpr int L = kLanes<T>;
@@ -69,9 +80,7 @@ inline Acc<T> dot(const T* left, const U* right, int64_t size) {
     even += load<L>(left + i) * load<L>(right + i);
     i += L;
   }
-  even += odd;
-  Acc<T> sum = 0;
-  for (int lane = 0; lane < L / 2; ++lane) sum += even[lane] + even[lane + L / 2];
+  Acc<T> sum = sum_of_lanes<Acc<T>, L>(even + odd);
   for (; i < size; ++i) sum += left[i] * right[i];
   return sum;
 }
@@ -83,7 +92,9 @@ inline void add_scaled(T* __restrict target, Acc<T> scale, const U* __restrict s
   for (int64_t i = 0; i < size; ++i) target[i] += scale * source[i];
 }
 
-inline void prefetch(const void* start, int64_t bytes) {
+// Always inlined: on its own it has no effect that a compiler can see, and the call would be
+// dropped.
+inline __attribute__((always_inline)) void prefetch(const void* start, int64_t bytes) {
   const char* address = static_cast<const char*>(start);
   for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i);
 }
@@ -110,6 +121,7 @@ inline __attribute__((always_inline)) void with_count(int64_t count, Body body) 
 }
 
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t larger(int64_t a, int64_t b) { return a < b ? b : a; }
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 

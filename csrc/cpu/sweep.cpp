@@ -4,64 +4,82 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
 constexpr int kMaxVectors = 8;
-constexpr int64_t kEntriesAhead = 16, kRowsAhead = 4;
-// A source smaller than this is in cache already, and prefetching it only costs time.
-constexpr int64_t kPrefetchBytes = 1 << 20;
+// Gathers are fetched this far ahead: enough to cover the latency of memory, within these bounds.
+constexpr int64_t kBytesAhead = 4096, kMinEntriesAhead = 16, kMaxEntriesAhead = 64;
+constexpr int64_t kRowsAhead = 4;
+
+// One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
+// the stores.
+template <class T>
+struct Operand {
+  Operand(const Matrix& matrix, int64_t first)
+      : start(matrix.data ? row_of<T>(matrix, 0) + first : nullptr), stride(matrix.stride) {}
+
+  T* row(int64_t index) const { return start + index * stride; }
+
+  T* start;
+  int64_t stride;
+};
 
 // The columns from `first` to `end` of each row, summed in Count registers. The last register ends
 // at `end` and may overlap the one before, which serves any width without masks.
 template <class T, int Lanes, int Count, bool Differences>
-void sweep_panel(const Csr& matrix, const Product& product, int64_t begin, int64_t stop,
-                 int64_t first, int64_t end) {
+__attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& product, int64_t begin,
+                                           int64_t stop, int64_t first, int64_t end) {
   using V = Vec<T, Lanes>;
-  const int64_t last = end - first - Lanes;
+  constexpr int64_t kBytes = Count * sizeof(V);
+  constexpr int64_t kAhead =
+      larger(kMinEntriesAhead, smaller(kMaxEntriesAhead, kBytesAhead / kBytes));
+  const int64_t last = Count == 1 ? 0 : end - first - Lanes;
   const auto at = [last](int i) { return i == Count - 1 ? last : int64_t{i} * Lanes; };
-  const int32_t* columns = matrix.columns;
+  const int64_t* offsets = matrix.offsets;
+  const int32_t *columns = matrix.columns, *order = matrix.order;
+  const int32_t* upcoming = columns + (offsets[stop] + kAhead <= matrix.entries ? kAhead : 0);
+  const int64_t last_prefetched_row = order && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
-  const T* source = row_of<T>(product.source, 0) + first;
-  const int64_t stride = product.source.stride;
-  const bool far = product.source.rows * stride * int64_t{sizeof(T)} > kPrefetchBytes;
-  const int64_t prefetch_until = far ? matrix.entries - kEntriesAhead : 0;
+  const Operand<T> source(product.source, first), target(product.target, first);
+  const Operand<T> u(product.u, first), v(product.v, first);
   const Acc<T> a = product.a, b = product.b, c = product.c;
-  const auto prefetch_panel = [&](const T* start) {
-    prefetch(start, Count * sizeof(V));
-    if (Count * Lanes > 1) __builtin_prefetch(start + last + Lanes - 1);
-  };
+  // Whether a row can reach into one more cache line than its length needs.
+  const uintptr_t bits = uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
+  const int64_t reach = kCacheLine - int64_t(bits & -bits) + (last + Lanes) * sizeof(T);
+  const bool straddles = reach > round_up(kBytes, kCacheLine);
 
+  int64_t e = offsets[begin];
   for (int64_t stored = begin; stored < stop; ++stored) {
-    const int64_t row = row_at(matrix, stored);
-    if (matrix.order && stored + kRowsAhead < matrix.rows) {
-      const int64_t next = matrix.order[stored + kRowsAhead];
-      prefetch_panel(row_of<T>(product.target, next) + first);
-      if (product.u.data) prefetch_panel(row_of<T>(product.u, next) + first);
-      if (product.v.data) prefetch_panel(row_of<T>(product.v, next) + first);
+    const int64_t row = order ? order[stored] : stored;
+    if (stored < last_prefetched_row) {
+      const int64_t next = order[stored + kRowsAhead];
+      prefetch(target.row(next), kBytes);
+      if (u.start) prefetch(u.row(next), kBytes);
+      if (v.start) prefetch(v.row(next), kBytes);
     }
     V sums[Count] = {};
-    for (int64_t e = matrix.offsets[stored], row_end = matrix.offsets[stored + 1]; e < row_end;
-         ++e) {
-      if (e < prefetch_until) prefetch_panel(source + columns[e + kEntriesAhead] * stride);
-      const T* neighbour = source + columns[e] * stride;
+    for (const int64_t row_end = offsets[stored + 1]; e < row_end; ++e) {
+      if constexpr (kBytes >= 16) {
+        const T* ahead = source.row(upcoming[e]);
+        prefetch(ahead, kBytes);
+        if (straddles) __builtin_prefetch(ahead + last + Lanes - 1);
+      }
+      const T* neighbour = source.row(columns[e]);
       const Acc<T> value = values[e];
 #pragma GCC unroll 16
       for (int i = 0; i < Count; ++i) {
         V term = load<Lanes>(neighbour + at(i));
-        if constexpr (Differences) term -= load<Lanes>(source + row * stride + at(i));
+        if constexpr (Differences) term -= load<Lanes>(source.row(row) + at(i));
         sums[i] += value * term;
       }
     }
-    const auto add = [&](const Matrix& operand, Acc<T> scale) {
-      if (!operand.data) return;
-      const T* start = row_of<T>(operand, row) + first;
-#pragma GCC unroll 16
-      for (int i = 0; i < Count; ++i) sums[i] += scale * load<Lanes>(start + at(i));
-    };
 #pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) sums[i] *= a;
-    add(product.u, b);
-    add(product.v, c);
-    T* target = row_of<T>(product.target, row) + first;
+    const auto add = [&](const Operand<T>& operand, Acc<T> scale) {
 #pragma GCC unroll 16
-    for (int i = 0; i < Count; ++i) store(target + at(i), sums[i]);
+      for (int i = 0; i < Count; ++i) sums[i] += scale * load<Lanes>(operand.row(row) + at(i));
+    };
+    if (u.start) add(u, b);
+    if (v.start) add(v, c);
+#pragma GCC unroll 16
+    for (int i = 0; i < Count; ++i) store(target.row(row) + at(i), sums[i]);
   }
 }
 

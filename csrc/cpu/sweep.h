@@ -25,7 +25,8 @@ inline int64_t row_at(const Csr& matrix, int64_t stored) {
 // equal in entries plus rows, since one hub can hold as many entries as a thousand other rows.
 template <class Body>
 void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body body) {
-  constexpr int64_t kRunRows = 32, kTasksPerThread = 8;
+  constexpr int64_t kRunElements = 2048, kTasksPerThread = 8;
+  const int64_t run = larger(32, kRunElements / larger(1, width));
   const int64_t cost = matrix.entries + matrix.rows;
   const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, 512));
   const auto first_row = [&](int64_t task) {
@@ -42,8 +43,8 @@ void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body
   };
   parallel_for(launch, count, cost * (width + 4), [&](int64_t task) {
     const int64_t end = first_row(task + 1);
-    for (int64_t row = first_row(task); row < end; row += kRunRows) {
-      body(row, smaller(end, row + kRunRows));
+    for (int64_t row = first_row(task); row < end; row += run) {
+      body(row, smaller(end, row + run));
     }
   });
 }

@@ -6,38 +6,43 @@ namespace {
 // The part of b that is in use at a time, sized for the second-level cache.
 constexpr int64_t kBlockDepth = 288, kBlockCols = 192;
 
+// The part of `product` that starts at row i, column j and depth p.
 template <class A, int Rows, int Vectors, bool Transposed>
-__attribute__((noinline)) void register_tile(int64_t depth, const A* a, int64_t a_stride,
-                                             const A* b, A* c, int64_t c_stride, bool accumulate) {
+__attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& product, int64_t i,
+                                                      int64_t j, int64_t p, int64_t depth) {
   constexpr int L = kLanes<A>;
+  const RowTerms<A>& terms = product.terms;
+  const A* b = product.b + j * (product.depth + terms.extras) + p * kPanelWidth<A>;
   Vec<A> sums[Rows][Vectors];
+  const auto each = [&](auto body) {
 #pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) {
+    for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) sums[i][j] = Vec<A>{};
-  }
-#pragma GCC unroll 4
-  for (int64_t p = 0; p < depth; ++p) {
-    Vec<A> right[Vectors];
-#pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) right[j] = load<L>(b + j * L);
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
-      const A left = Transposed ? a[i] : a[i * a_stride];
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums[i][j] += left * right[j];
+      for (int vector = 0; vector < Vectors; ++vector) body(sums[row][vector], row, vector * L);
     }
-    a += Transposed ? a_stride : 1;
-    b += kPanelWidth<A>;
-  }
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) {
+  };
+  const auto add_products = [&](const A* a, int64_t row_stride, int64_t step, int64_t count) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) {
-      A* target = c + i * c_stride + j * L;
-      store(target, accumulate ? load<L>(target) + sums[i][j] : sums[i][j]);
+    for (int64_t done = 0; done < count; ++done, a += step, b += kPanelWidth<A>) {
+      each([&](Vec<A>& sum, int row, int col) { sum += a[row * row_stride] * load<L>(b + col); });
+    }
+  };
+  each([](Vec<A>& sum, int, int) { sum = Vec<A>{}; });
+  if constexpr (Transposed) {
+    add_products(product.a + p * product.a_stride + i, 1, product.a_stride, depth);
+  } else {
+    add_products(product.a + i * product.a_stride + p, product.a_stride, 1, depth);
+    if (terms.scale) each([&](Vec<A>& sum, int row, int) { sum *= terms.scale[i + row]; });
+    for (int64_t e = 0; p + depth == product.depth && e < terms.extras; ++e) {
+      add_products(terms.extra + i * terms.extra_stride + e, terms.extra_stride, 1, 1);
     }
   }
+  const int64_t stride = product.c_stride;
+  A* c = product.c + i * stride + j;
+  if (product.accumulate || p > 0) {
+    each([&](Vec<A>& sum, int row, int col) { sum += load<L>(c + row * stride + col); });
+  }
+  each([&](Vec<A>& sum, int row, int col) { store(c + row * stride + col, sum); });
 }
 
 // Spreads the prefetching of the upcoming rows evenly over `steps` calls of step().
@@ -78,16 +83,13 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
       const int64_t depth = product.depth * (block + 1) / depth_blocks - p;
       for (int64_t i = 0; i < product.rows; i += kTileRows) {
         const int64_t rows = smaller(kTileRows, product.rows - i);
-        const A* a = product.a + (Transposed ? p * product.a_stride + i : i * product.a_stride + p);
         for (int64_t j = first_col; j < end_col; j += kWidth) {
           prefetcher.step();
           if (i >= j + kWidth && i + rows <= product.symmetric_rows) continue;
           with_count<kTileRows>(rows, [&](auto tile_rows) {
             with_count<kTileVectors>(ceil_div(end_col - j, kLanes<A>), [&](auto vectors) {
               register_tile<A, decltype(tile_rows)::value, decltype(vectors)::value, Transposed>(
-                  depth, a, product.a_stride, product.b + j * product.depth + p * kWidth,
-                  product.c + i * product.c_stride + j, product.c_stride,
-                  product.accumulate || block > 0);
+                  product, i, j, p, depth);
             });
           });
         }

@@ -26,8 +26,17 @@ struct Upcoming {
   int64_t begin, end;
 };
 
+// What turns the rows of a into those of a Factor, [scale a, extra], without copying them.
+template <class A>
+struct RowTerms {
+  const A* scale;  // may be null
+  const A* extra;
+  int64_t extras, extra_stride;
+};
+
 // c (+)= a b. Element (i, p) of a is a[i * a_stride + p], or a[p * a_stride + i] if transposed. The
-// right operand comes from pack_panels, and the rows of c are padded.
+// right operand comes from pack_panels, with depth + terms.extras rows. The rows of c must have
+// room for whole vectors.
 template <class A>
 struct TileProduct {
   int64_t rows, cols, depth;
@@ -40,6 +49,7 @@ struct TileProduct {
   bool accumulate = false;
   // The caller will mirror the first symmetric_rows rows, so their lower triangle may be skipped.
   int64_t symmetric_rows = 0;
+  RowTerms<A> terms = {};
 };
 
 template <class T>

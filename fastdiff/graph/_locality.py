@@ -26,7 +26,7 @@ class NodeOrder(NamedTuple):
 
 
 class Locality:
-    """The order that the patterns of one graph share, once they have done enough work to earn it."""
+    """The order that the patterns of one graph share, once their work has earned it."""
 
     def __init__(self, num_nodes: int, like: Tensor) -> None:
         on_cpu_kernels = like.is_cpu and _native.extension and not _native.is_cuda(like)

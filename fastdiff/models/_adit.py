@@ -58,7 +58,7 @@ class ADiT(torch.nn.Module):
 
     def reset_parameters(self) -> None:
         for layer in (self.encoder, *self.convs, *self.activations, self.decoder):
-            layer.reset_parameters()  # type: ignore[operator]
+            layer.reset_parameters()
 
     def forward(
         self,

@@ -41,7 +41,7 @@ class Activate(Op):
         self, x: Tensor, residual: Tensor | None, weight: Tensor | None, bias: Tensor | None
     ) -> Tensor:
         z = x if residual is None else x + residual
-        if self.statistics is not None:
+        if self.statistics is not None and weight is not None and bias is not None:
             if self.training:
                 variance, mean = torch.var_mean(z, 0, correction=0)
                 if not self._called:

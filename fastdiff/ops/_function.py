@@ -1,8 +1,8 @@
 """What all ops share: the choice of kernel or reference, and the bridge to autograd."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -27,12 +27,10 @@ def labelled(name: str) -> AbstractContextManager[Any]:
     return profiler.record_function(name) if profiler._is_profiler_enabled else nullcontext()
 
 
-@contextmanager
-def _exact_types(device: torch.device) -> Iterator[None]:
+def _exact_types(device: torch.device) -> AbstractContextManager[Any]:
     """Autocast would change the types of the small matrices behind the kernels' pointers."""
     active = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
-    with torch.autocast(device.type, enabled=False) if active else nullcontext():
-        yield
+    return torch.autocast(device.type, enabled=False) if active else nullcontext()
 
 
 def in_supported_type(compute: Callable[..., Tensor], *inputs: Any, half: bool = True) -> Tensor:

@@ -26,7 +26,7 @@ def horner(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
 
 
 def clenshaw(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
-    """sum_k c_k T_k(scale A) x, by b_k = 2 scale A b_(k+1) - b_(k+2) + c_k x, halving A at k = 0."""
+    """sum_k c_k T_k(scale A) x, by b_k = 2 scale A b_(k+1) - b_(k+2) + c_k x; no 2 at k = 0."""
     degree = len(coefficients) - 1
     if degree < 2:
         return horner(coefficients, scale)

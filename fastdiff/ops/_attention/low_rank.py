@@ -185,6 +185,8 @@ class LowRankGradient:
         )
         if self._mixing is None:
             return None
+        assert to_query is not None and to_key is not None
+        assert queries.projection is not None and keys.projection is not None
         grad_mixing = self._mixing[:-1, :-1]
         return to_query + grad_mixing @ keys.projection, to_key + grad_mixing.T @ queries.projection
 

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find csrc cmake -type f 2>/dev/null) CMakeLists.txt setup.py
 FORMATTED_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench gpu-check
 
 setup: $(VENV)/.installed
 
@@ -29,3 +29,7 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m pytest benchmarks
+
+# Uses the interpreter's own packages, so that it needs no network.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(if $(OUT),--out $(OUT))

@@ -50,18 +50,19 @@ def plan(device: str, out: Path) -> list[list[Step]]:
     # With one allocation per tensor, an overrun cannot hide in torch's cache.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     build = [python, "setup.py", "--quiet", "build_ext", "--inplace"]
+    minute = 60 if on_gpu else 600  # a rehearsal is not hurried
     return [
-        [Step("build", build, 120, {"FASTDIFF_CUDA": "1"})],
+        [Step("build", build, 2 * minute, {"FASTDIFF_CUDA": "1"})],
         [
-            Step("check", check, 180),
-            Step("tests", tests, 180),
+            Step("check", check, 3 * minute),
+            Step("tests", tests, 3 * minute),
             *(
-                Step(tool, [*sanitizer, "--tool", tool, *check], 180, uncached)
+                Step(tool, [*sanitizer, "--tool", tool, *check], 3 * minute, uncached)
                 for tool in ("memcheck", "racecheck")
                 if on_gpu
             ),
         ],
-        [Step("bench", bench, 225)],
+        [Step("bench", bench, 3.75 * minute)],
     ]
 
 

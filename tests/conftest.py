@@ -7,6 +7,8 @@ import torch
 from fastdiff import _native
 from tests.emulator.backend import GPU_BACKENDS, emulated
 
+WITHOUT_ATTENTION = {"test_activation", "test_dmp", "test_linear", "test_polynomial", "test_spmm"}
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -15,13 +17,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if wanted := tuple(config.getoption("backend") or ()):
-        items[:] = [
-            item
-            for item in items
-            if hasattr(item, "callspec")
-            and item.callspec.params.get("backend", "").startswith(wanted)
-        ]
+    wanted = tuple(config.getoption("backend") or [""])
+
+    def runs(item):
+        name = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+        repeats = name.endswith("-large") and item.path.stem in WITHOUT_ATTENTION
+        return name.startswith(wanted) and not repeats
+
+    items[:] = filter(runs, items)
 
 
 @pytest.fixture(autouse=True)

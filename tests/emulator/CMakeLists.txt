@@ -10,6 +10,7 @@ include(../../cmake/module.cmake)
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
 include_directories(shim ${csrc})
+set_source_files_properties(${csrc}/module.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${shim} PROPERTIES COMPILE_OPTIONS -O2)
 # The shim handles what -fsanitize=alignment finds, so that needs no library.
 set_source_files_properties(${kernels} faulty_kernels.cu PROPERTIES

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import _validation as validation
 from fastdiff.graph._caching import cacheable, cached
 from fastdiff.graph._locality import Locality
@@ -41,6 +42,7 @@ class Graph:
             edges, so this differs from flipping `edge_index`.
     """
 
+    @untraced
     def __init__(
         self,
         edge_index: Tensor,
@@ -65,7 +67,6 @@ class Graph:
             if edge_weight is not None and not self._live_weights:
                 edge_weight = edge_weight.clone()
             self._edge_weight = edge_weight
-            self._checked_version = 0 if edge_weight is None else edge_weight._version
 
     @property
     def num_nodes(self) -> int:
@@ -90,6 +91,7 @@ class Graph:
         weight, batch = (t if t is None else t.to(device) for t in (self._edge_weight, self._batch))
         return Graph(edge_index, self.num_nodes, weight, batch, self._flow)
 
+    @untraced
     def prepare(
         self,
         norm: str | None = "sym",
@@ -113,7 +115,8 @@ class Graph:
     def _operator(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         """The normalized adjacency, for features of type `dtype`."""
         key = (norm, bool(self_loops), _native.accumulator(dtype))
-        if self._live_weights:
+        if self._live_weights and self._edge_weight is not None:
+            validation.check_weights(self._edge_weight, self._edge_index)
             return self._normalized(*key)
         if key not in self._operators:
             with cacheable():
@@ -125,14 +128,13 @@ class Graph:
         if self._edge_weight is None:
             weights = torch.ones(pattern.rows.shape, dtype=dtype, device=self.device)
         else:
-            if self._edge_weight._version != self._checked_version:
-                validation.check_weights(self._edge_weight, self._edge_index)
-                self._checked_version = self._edge_weight._version
+            # Sums and powers of float32 weights can leave its range. Apple GPUs have no float64.
+            wide = dtype if self.device.type == "mps" else torch.float64
             loops = pattern.rows.numel() - self.num_edges
-            weights = torch.nn.functional.pad(self._edge_weight.to(dtype), (0, loops), value=1)
+            weights = torch.nn.functional.pad(self._edge_weight.to(wide), (0, loops), value=1)
         targets = pattern.rows if self._flow == "source_to_target" else pattern.columns
-        raw = None if self._edge_weight is None else weights.detach()
-        return Operator(pattern, normalize(pattern, weights, targets, norm), norm, raw)
+        raw = None if self._edge_weight is None else weights.detach().to(dtype)
+        return Operator(pattern, normalize(pattern, weights, targets, norm).to(dtype), norm, raw)
 
     def _edge_operator(self, norm: str | None, dtype: torch.dtype) -> Operator:
         """The N x E matrix that sums each node's edge features under the normalized weights."""
@@ -179,7 +181,8 @@ class Graph:
             return None
         batch, nodes = self._batch.sort(stable=True)
         places = nodes.argsort()
-        graph = Graph(places[self._edge_index], None, self._edge_weight, batch, self._flow)
+        graph = Graph(places[self._edge_index], None, None, batch, self._flow)
+        graph._edge_weight, graph._live_weights = self._edge_weight, self._live_weights
         return Grouped(graph, nodes, places)
 
 

@@ -36,11 +36,11 @@ def normalize(pattern: Pattern, weights: Tensor, targets: Tensor, norm: str | No
     if norm is None:
         return weights
     degree = sum_by_index(weights, targets, pattern.shape[0])
-    connected = degree > 0
-    degree = degree.where(connected, 1)  # before the power, to keep its gradient finite
-    scale = (degree.rsqrt() if norm == "sym" else degree.reciprocal()) * connected
-    by_row = scale.index_select(0, pattern.rows)
-    return weights * (by_row * scale.index_select(0, pattern.columns) if norm == "sym" else by_row)
+    degree = degree.where(degree > 0, torch.inf)  # which gives zeros, with finite gradients
+    if norm == "row":
+        return weights / degree.index_select(0, pattern.rows)
+    scale = degree.rsqrt()
+    return weights * (scale.index_select(0, pattern.rows) * scale.index_select(0, pattern.columns))
 
 
 class Operator:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
+from fastdiff.nn._plain import is_plain
 from fastdiff.ops._activation import Activate, Statistics
 from fastdiff.ops._checks import check_floats, check_like_x, check_rate, check_width
 
@@ -24,6 +26,7 @@ class Activation(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.channels}, dropout={self.dropout}"
 
+    @untraced
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         check_floats("Activation", "x", x, "N", str(self.channels))
         check_width("Activation", "x", x.shape[1], self.channels)
@@ -31,8 +34,11 @@ class Activation(torch.nn.Module):
             check_like_x("Activation", "residual", residual, x, weight=True)
             residual = residual.to(x.dtype).expand_as(x)
         dropout, norm = self.dropout if self.training else 0.0, self.norm
+        if norm is not None and not is_plain(norm, torch.nn.BatchNorm1d):  # SyncBatchNorm, say
+            x, residual, norm = norm(x if residual is None else x + residual), None, None
         if norm is None:
             return Activate(None, False, dropout)(x, residual, None, None)
+        check_width("Activation", "x", x.shape[1], norm.num_features)
         check_like_x("Activation", "batch norm's weight", norm.weight, x, weight=True)
         assert norm.running_mean is not None and norm.running_var is not None
         assert norm.num_batches_tracked is not None

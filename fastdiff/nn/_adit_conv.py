@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph, as_graph
 from fastdiff.graph._validation import check_choice, check_count
-from fastdiff.nn._linear import Linear, check_input
+from fastdiff.nn._linear import Linear, check_input, check_weights
+from fastdiff.nn._plain import is_plain
 from fastdiff.ops import advective_solve
 from fastdiff.ops._advective_series import series
 from fastdiff.ops._attention import prefers_blocks
 from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_edge_attr, check_nodes, check_norm, check_number
-from fastdiff.ops._linear import linear
 from fastdiff.ops._series_layer import SeriesLayer
 
 # Among few channels some query comes close to zero, and the fused op's gradient, which never forms
@@ -86,6 +87,7 @@ class ADiTConv(torch.nn.Module):
             f"beta={self.beta}, norm={self.norm!r}"
         )
 
+    @untraced
     def forward(
         self,
         x: Tensor,
@@ -124,8 +126,12 @@ class ADiTConv(torch.nn.Module):
         else:
             right_side = x if source is None else x + source
             z = advective_solve(q, k, right_side, graph, self.beta, self.theta, self.norm)
-        out = self.lin_out
-        return linear(z.flatten(1), out.weight / self.heads, out.bias / self.heads)
+        out = self.lin_out(z.flatten(1))
+        return out / self.heads if self.heads > 1 else out
+
+    @property
+    def _maps(self) -> tuple[Linear, ...]:
+        return self.lin_query, self.lin_key, self.lin_out
 
     def _fuses(self, graph: Graph) -> bool:
         return (
@@ -133,16 +139,19 @@ class ADiTConv(torch.nn.Module):
             and self.order > 0
             and self.channels >= _MIN_FUSED_CHANNELS
             and not graph._live_weights
+            and all(is_plain(lin, Linear) and lin.bias is not None for lin in self._maps)
             and not prefers_blocks(graph._segments, self.channels)
         )
 
     def _fused_weights(self, x: Tensor) -> list[Tensor]:
         heads, channels = self.heads, self.channels
+        for lin in self._maps:
+            check_weights("ADiTConv", x, lin)
         to_query, to_key = (
-            torch.cat([lin.weight, lin.bias[:, None]], 1).view(heads, channels, -1).mT
+            torch.cat([lin.weight, lin.bias[:, None]], 1).view(heads, channels, channels + 1).mT
             for lin in (self.lin_query, self.lin_key)
         )
-        to_out = self.lin_out.weight.T.reshape(heads, -1, channels, channels)
+        to_out = self.lin_out.weight.T.reshape(heads, self.order + 1, channels, channels)
         dtype = _native.accumulator(x.dtype)
         weights = [t.to(dtype) for t in (to_query, to_key, to_out, self.lin_out.bias)]
         return [*weights[:2], weights[2] / heads, weights[3] / heads]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from fastdiff._tracing import untraced
 from fastdiff.ops._checks import check_floats, check_like_x, check_width
 from fastdiff.ops._features import Features, SparseFeatures
 from fastdiff.ops._linear import linear
@@ -12,8 +13,11 @@ from fastdiff.ops._spmm import multiply
 class Linear(torch.nn.Linear):
     """`torch.nn.Linear` for [N, F] node features, dense or sparse."""
 
+    @untraced
     def forward(self, x: Features) -> Tensor:
         check_input("Linear", x, self)
+        if self.bias is not None:
+            check_width("Linear", "the bias", self.bias.numel(), len(self.weight))
         if isinstance(x, Tensor):
             return linear(x, self.weight, self.bias)
         out = multiply(x.operator, self.weight.T.to(x.dtype))
@@ -24,5 +28,11 @@ def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
     """Whether x suits a module that starts with the layer `first`."""
     if not isinstance(x, SparseFeatures):
         check_floats(where, "x", x, "N", str(first.in_features))
-    check_width(where, "x", x.shape[1], first.in_features)
-    check_like_x(where, "the weight", first.weight, x, weight=True)  # type: ignore[arg-type]
+    check_width(where, "x", x.shape[1], first.weight.shape[1])
+    check_weights(where, x, first)
+
+
+def check_weights(where: str, x: Features, layer: torch.nn.Linear) -> None:
+    for name, tensor in (("the weight", layer.weight), ("the bias", layer.bias)):
+        if tensor is not None:
+            check_like_x(where, name, tensor, x, weight=True)  # type: ignore[arg-type]

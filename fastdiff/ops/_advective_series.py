@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.graph._segments import Segments
@@ -21,6 +22,7 @@ from fastdiff.ops.reference import advective_series as reference
 from fastdiff.ops.reference.spmm import product_with
 
 
+@untraced
 def advective_series(
     q: Tensor,
     k: Tensor,

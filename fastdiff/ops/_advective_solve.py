@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
+from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention import prefers_blocks
 from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
@@ -21,6 +24,7 @@ from fastdiff.ops._solvers.system import Stalled, System, first_that_works
 from fastdiff.ops.reference import advective_solve as reference
 
 
+@untraced
 def advective_solve(
     q: Tensor,
     k: Tensor,
@@ -61,6 +65,11 @@ def advective_solve(
     return in_batch_order(compute, graph, q, k, x)
 
 
+def _prefers_dense(segments: Segments, width: int) -> bool:
+    """Inverting costs n^3, so one large graph outweighs any number of small ones."""
+    return prefers_blocks(segments, width) and segments.largest <= 4 * max(width, 32)
+
+
 @dataclass(frozen=True)
 class _Solve(Op):
     system: System
@@ -75,25 +84,23 @@ class _Solve(Op):
     def forward(
         self, needs: Sequence[bool], q: Tensor, k: Tensor, x: Tensor, _: Tensor
     ) -> tuple[Tensor, Any]:
-        system = self.system
-        out = _native.empty(x, (*q.shape[:2], x.shape[1]))
-
-        def solve_heads(solve: Callable[..., Any], *shared: Any) -> tuple[Tensor, Any]:
-            heads = range(q.shape[1])
-            return out, (
-                out,
-                [solve(system, q[:, h], k[:, h], x, out[:, h], *shared) for h in heads],
-            )
-
-        if prefers_blocks(system.segments, q.shape[2]):
-            return solve_heads(Dense.solve)
+        system, solve = self.system, partial(self._solve_heads, q, k, x)
+        if _prefers_dense(system.segments, q.shape[2]):
+            return solve(Dense.solve)
         if sweeps := sparse_inverse(system, x.dtype):
             with suppress(Stalled):  # the general solvers get their turn
-                y = run_program(system.adjacency, False, x, sweeps)
-                return solve_heads(Woodbury.solve, sweeps, y)
-        return first_that_works(
-            system, lambda: solve_heads(Dense.solve), lambda: solve_heads(Iterated.solve)
-        )
+                return solve(
+                    Woodbury.solve, sweeps, run_program(system.adjacency, False, x, sweeps)
+                )
+        return first_that_works(system, partial(solve, Dense.solve), partial(solve, Iterated.solve))
+
+    def _solve_heads(
+        self, q: Tensor, k: Tensor, x: Tensor, solve: Callable[..., Any], *shared: Any
+    ) -> tuple[Tensor, Any]:
+        out = _native.empty(x, (*q.shape[:2], x.shape[1]))
+        heads = range(q.shape[1])
+        solutions = [solve(self.system, q[:, h], k[:, h], x, out[:, h], *shared) for h in heads]
+        return out, (out, solutions)
 
     @without_tf32()
     def backward(
@@ -106,12 +113,23 @@ class _Solve(Op):
         x: Tensor,
         values: Tensor,
     ) -> Gradients:
+        gradients = partial(self._gradients, grad, q, k, values if needs[3] else None)
+        if not isinstance(saved[1][0], Iterated):
+            return gradients(*saved)
+        return first_that_works(  # GMRES can stall on one right side and not on another
+            self.system,
+            dense=lambda: gradients(*self._solve_heads(q, k, x, Dense.solve)[1]),
+            iterative=lambda: gradients(*saved),
+        )
+
+    def _gradients(
+        self, grad: Tensor, q: Tensor, k: Tensor, values: Tensor | None, out: Tensor, solutions: Any
+    ) -> Gradients:
         """With a = L^-T grad: x gets a, and the matrix C + beta A gets a z^T."""
-        out, solutions = saved
         system = self.system
         grad_q, grad_k = map(_native.zeros_like, (q, k))
         grad_x = None
-        grad_values = torch.zeros_like(values) if needs[3] else None
+        grad_values = None if values is None else torch.zeros_like(values)
         for h, solution in enumerate(solutions):
             gradient = solution.attention.gradient(grad_q[:, h], grad_k[:, h])
             adjoint = solution.adjoint(system, grad[:, h], out[:, h], gradient)

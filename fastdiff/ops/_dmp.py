@@ -9,6 +9,7 @@ from numpy.polynomial import Chebyshev
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator, sum_by_index
 from fastdiff.graph._validation import check_choice, check_count
@@ -16,7 +17,7 @@ from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_number
 from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported_type, labelled
 from fastdiff.ops._kernels import flux as kernels
-from fastdiff.ops._kernels.flux import Divisors, FluxOperators, FluxSettings
+from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
 from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
 from fastdiff.ops._polynomial import is_symmetric, rounding
 from fastdiff.ops._spmm import multiply, recurrence
@@ -26,6 +27,7 @@ from fastdiff.ops.reference.spmm import differences, product_with
 _FLUXES = ("paper", "g3", "g4")
 
 
+@untraced
 def dmp(
     x: Tensor,
     graph: Graph,
@@ -163,10 +165,8 @@ class _Flux(Op):
         products = product_with(smooth), product_with(spread), partial(differences, difference)
         return reference.flux_dmp(x, products, *self.settings)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Divisors]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor | None]:
         return kernels.flux(self.operators, x, self.settings, keep_divisors=needs[0])
 
-    def backward(
-        self, needs: Sequence[bool], grad: Tensor, saved: Divisors, x: Tensor
-    ) -> Gradients:
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Tensor, x: Tensor) -> Gradients:
         return (kernels.flux_backward(self.operators, grad, self.settings, saved),)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 from torch.utils import _pytree as pytree
 
 from fastdiff import _native
@@ -35,6 +35,8 @@ def _exact_types(device: torch.device) -> AbstractContextManager[Any]:
 
 def in_supported_type(compute: Callable[..., Tensor], *inputs: Any, half: bool = True) -> Tensor:
     """Calls compute(*inputs), in float32 if the first input is 16-bit and no kernel reads that."""
+    if forward_ad._current_level >= 0:  # the kernels would drop the tangents without a word
+        raise NotImplementedError("fastdiff's ops have no forward-mode derivatives")
     dtype, device = inputs[0].dtype, inputs[0].device
     with _exact_types(device):
         if dtype.itemsize > 2 or (half and _native.runs_half_precision(device)):

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention import attention_of
@@ -16,6 +17,7 @@ from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops.reference import linear_attention as reference
 
 
+@untraced
 def linear_attention(q: Tensor, k: Tensor, x: Tensor, graph: Graph) -> Tensor:
     """C x for each head, with c_uv = (1 + q_u . k_v) / sum_w (1 + q_u . k_w).
 

@@ -10,6 +10,7 @@ from numpy.polynomial.chebyshev import poly2cheb
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops import _programs as programs
@@ -21,6 +22,7 @@ from fastdiff.ops.reference import polynomial as reference
 from fastdiff.ops.reference.spmm import product_with
 
 
+@untraced
 def polynomial(
     x: Tensor,
     graph: Graph,

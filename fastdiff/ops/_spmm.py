@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops._checks import check_nodes, check_norm
@@ -14,6 +15,7 @@ from fastdiff.ops._kernels.spmm import ONE_PRODUCT, Program, edge_dots, run_prog
 from fastdiff.ops.reference.spmm import product_with
 
 
+@untraced
 def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = False) -> Tensor:
     """Each node's weighted sum of the nodes that it gathers from. [N, F] -> [N, F]
 

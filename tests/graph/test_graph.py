@@ -74,8 +74,7 @@ def test_learned_weights_are_read_and_checked_anew():
     after = matrix(graph, norm=None)
     assert torch.equal(after, 2 * before)
     assert after.requires_grad
-    with torch.no_grad():
-        weight[0] = -1
+    weight.data[0] = -1  # like a fused optimizer, this leaves the version counter alone
     with pytest.raises(ValueError, match="got -1 for edge 0"):
         matrix(graph)
 
@@ -95,3 +94,27 @@ def test_a_graph_first_used_in_inference_mode_can_train():
 def test_a_prepared_graph_can_be_copied(clone):
     graph = graphs.undirected(30, 50).graph().prepare()
     assert torch.equal(matrix(clone(graph)), matrix(graph))
+
+
+def test_weights_frozen_for_a_while_stay_live_in_an_unsorted_batch():
+    case = CASES["unsorted-small-batch"]
+    weight, x = case.weights().requires_grad_(), torch.randn(case.num_nodes, 1, 3)
+
+    def series(graph):
+        return ops.advective_series(x, x, x[:, 0], graph, 0.5, 1, norm=None)
+
+    graph = case.graph(weight=weight)
+    weight.requires_grad_(False)
+    series(graph)
+    weight.mul_(2).requires_grad_()
+    assert torch.equal(series(graph), series(case.graph(weight=weight)))
+
+
+@pytest.mark.parametrize("scale", [1e-40, 1e-21, 3e38])
+def test_weights_at_the_ends_of_float32(scale):
+    weight = torch.full((2,), scale, requires_grad=True)
+    graph = Graph(torch.tensor([[0, 1], [2, 2]]), edge_weight=weight)
+    out = ops.spmm(torch.tensor([[1.0], [2.0], [0.0]]), graph, "row")
+    assert out[2].item() == 1.5
+    expected = torch.tensor([-0.25, 0.25], dtype=torch.float64) / weight.detach().double()
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), weight)[0], expected.float())

@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from fastdiff import Graph, ops
 from tests import graphs
@@ -38,3 +41,12 @@ def test_the_order_brings_communities_together():
     hidden = graphs.shuffled(graphs.batched(*(graphs.undirected(50, 300, s) for s in range(100))))
     places = order_of(Graph(hidden.edge_index, 5000).prepare()).places
     assert (places[hidden.edge_index[0]] - places[hidden.edge_index[1]]).abs().max() < 512
+
+
+def test_the_order_may_appear_before_a_checkpoint_is_recomputed():
+    graph, x = graphs.undirected(4096, 9000).graph(), torch.randn(4096, 64, requires_grad=True)
+    diffuse = partial(ops.dmp, graph=graph, alpha=0.1, beta=0.9, gamma=0.3, steps=2, flux="g3")
+    expected = torch.autograd.grad(diffuse(x).square().sum(), x)
+    loss = checkpoint(diffuse, x, use_reentrant=False).square().sum()
+    graph.prepare()
+    torch.testing.assert_close(torch.autograd.grad(loss, x), expected, rtol=0, atol=0)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.func import functional_call
+from torch.nn.utils import prune
 
 from fastdiff.nn import ADiTConv
 from tests import dense, graphs
@@ -108,3 +109,21 @@ def test_takes_pyg_arguments():
     x, weight = torch.randn(case.num_nodes, 8), case.weights().float()
     expected = conv(x, case.graph(weight=weight))
     assert torch.equal(conv(x, case.edge_index, edge_weight=weight, batch=case.batch), expected)
+
+
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+@pytest.mark.parametrize("name", ["lin_query", "lin_key", "lin_out"])
+def test_hooks_on_the_linear_maps_run(solver, name):
+    conv, graph = ADiTConv(16, 2, solver), CASES["directed"].graph()
+    layer = prune.l1_unstructured(conv.get_submodule(name), "weight", 0.5)
+    for _ in range(2):
+        conv(torch.randn(61, 16), graph).square().sum().backward()
+    assert torch.equal(layer.weight_orig.grad != 0, layer.weight_mask != 0)
+
+
+@pytest.mark.parametrize("channels", [8, 16])
+def test_a_linear_map_of_another_type_is_refused(channels):
+    conv = ADiTConv(channels)
+    conv.lin_out.half()
+    with pytest.raises(TypeError, match=r"weight is torch\.float16 but x is torch\.float32"):
+        conv(torch.randn(61, channels), CASES["directed"].graph())

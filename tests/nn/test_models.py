@@ -91,3 +91,20 @@ def test_autocast_stays_close_to_float32(backend, make):
     expected = model(x, graph)
     assert (out - expected).norm() < 0.05 * expected.norm()
     assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@on_models
+def test_torch_compile_gives_the_eager_result(make):
+    model, case = make(5, 16, 3), CASES["directed"]
+    x = torch.randn(case.num_nodes, 5)
+    compiled = torch.compile(model, backend="aot_eager")
+    assert torch.equal(compiled(x, case.edge_index), model(x, case.edge_index))
+
+
+def test_a_replaced_batch_norm_is_called():
+    model, graph = MODELS["series"](5, 16, 3), CASES["directed"].graph()
+    synced, calls = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)), []
+    synced.activations[1].norm.register_forward_hook(lambda *_: calls.append(True))
+    x = torch.randn(61, 5)
+    torch.testing.assert_close(synced.eval()(x, graph), model.eval()(x, graph))
+    assert calls

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fastdiff import ops
+from fastdiff import _native, ops
 from fastdiff.ops._solvers import system
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
@@ -115,3 +115,24 @@ def test_a_graph_far_too_large_for_a_dense_solve():
     z = ops.advective_solve(q, k, x, graph, beta=0.8, theta=1.0)[:, 0]
     step = ops.advective_series(q, k, z, graph, beta=0.8, order=1)[:, 0, 1]
     torch.testing.assert_close(2 * z - step, x, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", _native.cpu_backends()[-2:])
+def test_dense_lu_takes_over_when_only_the_adjoint_stalls(monkeypatch, name):
+    case = graphs.directed(400, 800)
+    monkeypatch.setattr(system, "_DENSE_BY_CHOICE", 0)
+    with _native.use_backend(name):
+        assert_matches(
+            lambda *qkx: ops.advective_solve(*qkx, case.graph(), beta=3, theta=0),
+            lambda *qkx: dense.solve(case, case.ones(qkx[0]), *qkx, 3, 0),
+            [*inputs(case, heads=1)[:2], 0 * randn(400, 2)],
+            "cpu",
+            torch.float64,
+        )
+
+
+def test_tiny_graphs_do_not_send_a_large_one_to_the_dense_solver():
+    case = graphs.batched(graphs.ring(300), *[graphs.edgeless(1)] * 400)
+    graph = case.graph()
+    ops.advective_solve(*inputs(case), graph, beta=0.5, theta=1)
+    assert "blocks" not in vars(graph._segments)

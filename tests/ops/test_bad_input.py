@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from fastdiff import ops
 from fastdiff.models import ADiT, HiDNet
@@ -71,3 +72,9 @@ def test_values(call, message):
 def test_types(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+@on_ops()
+def test_forward_mode_is_refused_rather_than_wrong(call):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        call(Q, Q, forward_ad.make_dual(X, X), GRAPH)

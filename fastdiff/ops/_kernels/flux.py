@@ -23,13 +23,6 @@ class FluxSettings(NamedTuple):
     steps: int
 
 
-class Divisors(NamedTuple):
-    """All that the backward pass needs."""
-
-    values: Tensor | None  # [steps, N]
-    local: bool  # whether they are in the node order
-
-
 def _arguments(
     operators: FluxOperators, transposed: bool, x: Tensor, buffers: int, order: NodeOrder | None
 ) -> tuple[tuple[object, ...], tuple[Tensor, ...]]:
@@ -49,25 +42,28 @@ def _result(buffers: tuple[Tensor, ...], order: NodeOrder | None) -> Tensor:
 
 def flux(
     operators: FluxOperators, x: Tensor, settings: FluxSettings, keep_divisors: bool
-) -> tuple[Tensor, Divisors]:
+) -> tuple[Tensor, Tensor | None]:
+    """The result, and the [steps, N] divisors that are all the backward pass needs."""
     order = local_order(operators.smooth, x, 3 * settings.steps)
     matrices, buffers = _arguments(operators, False, x, 3, order)
     shape = (settings.steps, x.shape[0])
     divisors = _native.empty(x, shape, _native.accumulator(x.dtype)) if keep_divisors else None
     _native.extension.flux(_native.target(x), matrices, buffers, divisors, settings)
-    return _result(buffers, order), Divisors(divisors, order is not None)
+    if order is not None and divisors is not None:
+        divisors = divisors.index_select(1, order.places)  # the order may appear between the passes
+    return _result(buffers, order), divisors
 
 
 def flux_backward(
-    operators: FluxOperators, grad: Tensor, settings: FluxSettings, divisors: Divisors
+    operators: FluxOperators, grad: Tensor, settings: FluxSettings, divisors: Tensor
 ) -> Tensor:
-    order = local_order(operators.smooth, grad, 3 * settings.steps) if divisors.local else None
+    order = local_order(operators.smooth, grad, 3 * settings.steps)
     matrices, buffers = _arguments(operators, True, grad, 4, order)
     row_sums = operators.difference.row_sums
     if order is not None:
-        row_sums = row_sums.index_select(0, order.nodes)
+        row_sums, divisors = (t.index_select(-1, order.nodes) for t in (row_sums, divisors))
     _native.extension.flux_backward(
-        _native.target(grad), matrices, buffers, divisors.values, settings, row_sums
+        _native.target(grad), matrices, buffers, divisors, settings, row_sums
     )
     return _result(buffers, order)
 

@@ -17,16 +17,21 @@ def advective_solve(q: Tensor, k: Tensor, x: Tensor, system: System) -> Tensor:
     """((1 + theta) I - C - beta A)^-1 x, as [N, H, F]."""
     left, right = factors(q, k, system.segments.sizes)
     b = per_head(x, q.shape[1])
+    return _solve(_Matrix(system), b, left, right, system.adjacency.values)
+
+
+def _solve(matrix: "_Matrix", b: Tensor, *parameters: Tensor) -> Tensor:
     return first_that_works(
-        system,
-        dense=lambda: _solve_densely(system, b, left, right),
-        iterative=lambda: _Solve.apply(_Matrix(system), b, left, right, system.adjacency.values),
+        matrix.system,
+        dense=lambda: _solve_densely(matrix, b, *parameters),
+        iterative=lambda: _Solve.apply(matrix, b, *parameters),
     )
 
 
-def _solve_densely(system: System, b: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def _solve_densely(of: "_Matrix", b: Tensor, left: Tensor, right: Tensor, values: Tensor) -> Tensor:
+    system = of.system
     sizes = system.segments.sizes
-    sparse_parts = system.sparse_blocks(system.adjacency.values).split([n * n for n in sizes])
+    sparse_parts = system.sparse_blocks(values).split([n * n for n in sizes])
     solutions, inverse_norms, finite = [], [], []
     for sparse, *parts in zip(
         sparse_parts, *(t.split(sizes) for t in (b, left, right)), strict=True
@@ -34,7 +39,7 @@ def _solve_densely(system: System, b: Tensor, left: Tensor, right: Tensor) -> Te
         own_b, own_left, own_right = (part.transpose(0, 1) for part in parts)
         size = own_b.shape[1]
         matrix = sparse.view(size, size) - own_left @ own_right.mT
-        inverse = torch.linalg.inv_ex(matrix)[0]
+        inverse = torch.linalg.inv_ex(matrix.mT if of.transposed else matrix)[0]
         solutions.append((inverse @ own_b).transpose(0, 1))
         inverse_norms.append(torch.linalg.matrix_norm(inverse.detach(), torch.inf).max())
         finite.append(matrix.isfinite().all())
@@ -74,7 +79,7 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         matrix, (z, *parameters) = ctx.matrix, ctx.saved_tensors
-        adjoint = _Solve.apply(_Matrix(matrix.system, not matrix.transposed), grad, *parameters)
+        adjoint = _solve(_Matrix(matrix.system, not matrix.transposed), grad, *parameters)
         higher_order = torch.is_grad_enabled()
         with torch.enable_grad():
             aliases = [t.view_as(t) for t in parameters]

@@ -6,10 +6,12 @@ from typing import Any
 
 import typer
 
+from fastdiff._extras import MissingExtra
 from fastdiff.cli.bench import bench
 from fastdiff.cli.check import check
 from fastdiff.cli.list import list_names
 from fastdiff.cli.train import train
+from fastdiff.cli.tune import tune
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it by name
 
@@ -19,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("train")(train)
+app.command("tune")(tune)
 app.command("bench")(bench)
 app.command("check")(check)
 app.command("list")(list_names)
@@ -32,7 +35,7 @@ def main(args: Sequence[str] | None = None) -> int:
     args = sys.argv[1:] if args is None else args
     try:
         return app(args or ["--help"], prog_name="fastdiff", standalone_mode=False) or 0
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, MissingExtra) as error:
         message, status = str(error), 1
     except _UsageError as error:
         message, status = error.format_message(), error.exit_code

@@ -1,25 +1,26 @@
-"""Presets: a TOML file per data set, with a table of settings per model.
+"""The settings of an experiment, from a preset and the user's changes.
 
 A setting is a keyword of the data set's loader, of the model's constructor or of `Schedule`.
 """
 
 import inspect
 import math
-import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from importlib.resources import files
+from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from torch.nn import Module
 
 from fastdiff.data import DATASETS, Dataset, load_dataset
+from fastdiff.experiments._presets import DEFAULT, find_preset, read_preset, require_known
 from fastdiff.models._registry import MODELS
 from fastdiff.training import Schedule
 
-FORMAT = 1
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "a name"}
+_WIDTH = Parameter("hidden_channels", Parameter.KEYWORD_ONLY, default=64)
 
 
 @dataclass(frozen=True)
@@ -39,26 +40,50 @@ class Settings:
         build = MODELS[self.model].build
         return build(in_channels=in_channels, out_channels=out_channels, **self.arguments)
 
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.arguments | vars(self.schedule) | self.options
+
+    def non_default_values(self) -> dict[str, Any]:
+        """These identify an experiment even after its model has gained a setting."""
+        groups = _keywords(self.dataset, self.model)
+        defaults = {key: keyword.default for group in groups for key, keyword in group.items()}
+        return {key: value for key, value in self.values.items() if value != defaults[key]}
+
 
 def load_preset(
-    dataset: str, model: str | None = None, changes: Mapping[str, Any] | None = None
+    dataset: str,
+    model: str | None = None,
+    changes: Mapping[str, Any] | None = None,
+    preset: str | Path = DEFAULT,
 ) -> Settings:
-    """The shipped settings of a model (by default the data set's own), with `changes` applied."""
-    _require_known("data set", dataset, DATASETS)
-    preset = _read_preset(dataset)
-    model = preset["default_model"] if model is None else model
-    _require_known("model", model, MODELS)
+    """A model's settings in a preset (a name or a file), with `changes` applied.
 
-    options = _defaults(DATASETS[dataset].load)
-    arguments = {"hidden_channels": 64} | _defaults(MODELS[model].build, MODELS[model].unused)
-    schedule = _defaults(Schedule)
-    owners = {key: group for group in (arguments, schedule, options) for key in group}
-    for key, value in {**preset["shared"], **preset[model], **(changes or {})}.items():
-        _require_known(f"{model} setting on {dataset}", key, owners)
-        owners[key][key] = _convert(key, value, type(owners[key][key]))
-    if arguments["hidden_channels"] < 1:
-        raise ValueError(f"hidden_channels must be positive, got {arguments['hidden_channels']}")
+    Later ones win: the defaults in the code, `[shared]`, the model's table, `changes`.
+    """
+    content = read_preset(find_preset(dataset, preset))
+    if model is None:
+        model = content.get("default_model") or read_preset(find_preset(dataset))["default_model"]
+    require_known("model", model, MODELS)
+
+    groups = _keywords(dataset, model)
+    keywords = {key: keyword for group in groups for key, keyword in group.items()}
+    values = {key: keyword.default for key, keyword in keywords.items()}
+    shared = applicable(content.get("shared", {}), dataset, model)
+    for key, value in {**shared, **content.get(model, {}), **(changes or {})}.items():
+        require_known(f"{model} setting on {dataset}", key, keywords)
+        values[key] = _convert(keywords[key], value)
+    if values["hidden_channels"] < 1:
+        raise ValueError(f"hidden_channels must be positive, got {values['hidden_channels']}")
+    arguments, schedule, options = ({key: values[key] for key in group} for group in groups)
     return Settings(dataset, options, model, arguments, Schedule(**schedule))
+
+
+def applicable(shared: Mapping[str, Any], dataset: str, model: str) -> dict[str, Any]:
+    """`shared` without the settings that only other models have. A misspelt one stays."""
+    own = {key for group in _keywords(dataset, model) for key in group}
+    others = set() if own >= set(shared) else {key for name in MODELS for key in _of_model(name)}
+    return {key: value for key, value in shared.items() if key in own or key not in others}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -72,36 +97,34 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
-def _read_preset(dataset: str) -> dict[str, Any]:
-    name = "synthetic" if dataset.startswith("synthetic-") else dataset
-    path = files(__package__) / "presets" / f"{name}.toml"
-    preset = tomllib.loads(path.read_text("utf-8"))
-    if preset["format"] != FORMAT:
-        raise ValueError(f"{path} has preset format {preset['format']}, expected {FORMAT}")
-    return preset
+def _keywords(dataset: str, model: str) -> list[dict[str, Parameter]]:
+    """The settings of the model, of the schedule and of the data set."""
+    return [_of_model(model), _plain_keywords(Schedule), _plain_keywords(DATASETS[dataset].load)]
 
 
-def _defaults(function: Callable[..., Any], unused: Collection[str] = ()) -> dict[str, Any]:
-    """The keywords of `function` whose default is a plain value."""
+def _of_model(name: str) -> dict[str, Parameter]:
+    return {_WIDTH.name: _WIDTH} | _plain_keywords(MODELS[name].build, MODELS[name].unused)
+
+
+def _plain_keywords(
+    function: Callable[..., Any], unused: Collection[str] = ()
+) -> dict[str, Parameter]:
     return {
-        name: parameter.default
-        for name, parameter in inspect.signature(function).parameters.items()
-        if type(parameter.default) in _EXPECTED and name not in unused
+        name: keyword
+        for name, keyword in inspect.signature(function).parameters.items()
+        if type(keyword.default) in _EXPECTED and name not in unused
     }
 
 
-def _convert(key: str, value: Any, kind: type) -> Any:
-    """`value`, or the text of one, as a `kind`. Nothing is rounded."""
-    text = str(value)
+def _convert(keyword: Parameter, value: Any) -> Any:
+    """`value`, or the text of one, with the type of the keyword's default. Nothing is rounded."""
+    text, kind = str(value), type(keyword.default)
+    if text.lower() == "none" and NoneType in get_args(keyword.annotation):
+        return None
     try:
         converted = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
         if kind is float and not math.isfinite(converted):
             raise ValueError(text)
     except (KeyError, ValueError):
-        raise ValueError(f"{key} must be {_EXPECTED[kind]}, got {value!r}") from None
+        raise ValueError(f"{keyword.name} must be {_EXPECTED[kind]}, got {value!r}") from None
     return converted
-
-
-def _require_known(what: str, name: str, known: Collection[str]) -> None:
-    if name not in known:
-        raise ValueError(f"{name!r} is not a known {what}; choose from {', '.join(known)}")

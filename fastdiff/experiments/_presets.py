@@ -1,0 +1,54 @@
+"""Finding and reading presets: a TOML file per data set, with a table of settings per model."""
+
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from fastdiff.data import DATASETS
+from fastdiff.models._registry import MODELS
+
+FORMAT = 1
+DEFAULT = "default"
+PRESETS = {
+    DEFAULT: "tuned on validation scores, and sized for a CPU",
+    "paper": "the papers' own, larger settings",
+}
+_FOLDER = Path(__file__).with_name("presets")
+
+
+def find_preset(dataset: str, preset: str | Path = DEFAULT) -> Path:
+    """The file of a named preset, or `preset` itself. `synthetic-block` may use synthetic.toml."""
+    require_known("data set", dataset, DATASETS)
+    if preset not in PRESETS:
+        if not Path(preset).is_file():
+            raise ValueError(f"preset {preset} is neither a file nor one of {', '.join(PRESETS)}")
+        return Path(preset)
+    folder = _FOLDER if preset == DEFAULT else _FOLDER / preset
+    for name in (dataset, dataset.rpartition("-")[0]):
+        if (path := folder / f"{name}.toml").is_file():
+            return path
+    raise ValueError(f"{dataset} has no preset named {preset}")
+
+
+def read_preset(path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not a TOML file: {error}") from None
+    if content.get("format") != FORMAT:
+        raise ValueError(
+            f"{path} must start with `format = {FORMAT}`; its format is {content.get('format')}"
+        )
+    for key, value in content.items():
+        if key in ("format", "default_model"):
+            continue
+        if not isinstance(value, dict):
+            raise ValueError(f"{path}: {key} must stand under [shared] or under a model's name")
+        require_known(f"table of {path}", key, ["shared", "search", *MODELS])
+    return content
+
+
+def require_known(what: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(f"{name!r} is not a known {what}; choose from {', '.join(known)}")

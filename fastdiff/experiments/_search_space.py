@@ -1,0 +1,73 @@
+"""Search spaces: for each setting a list of choices, a range, or one minus another setting."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fastdiff._extras import require
+from fastdiff.experiments._presets import find_preset, read_preset, require_known
+from fastdiff.experiments._settings import Settings, applicable
+from fastdiff.models._registry import MODELS
+
+_DEFAULTS = Path(__file__).with_name("search.toml")
+
+
+class SearchSpace:
+    """The default space of a model under the preset's own, without the `pinned` settings."""
+
+    def __init__(self, settings: Settings, preset: str | Path, pinned: Mapping[str, Any]) -> None:
+        path = find_preset(settings.dataset, preset)
+        entries: dict[str, Any] = {}
+        for tables in (tomllib.loads(_DEFAULTS.read_text("utf-8")), _own_tables(path)):
+            entries |= applicable(tables.get("shared", {}), settings.dataset, settings.model)
+            entries |= tables.get(settings.model, {})
+
+        self._settings = settings
+        self.distributions: dict[str, Any] = {}
+        self.complements: dict[str, str] = {}
+        for key, entry in entries.items():
+            require_known(f"{settings.model} setting to search", key, settings.values)
+            if key in settings.options:
+                raise ValueError(f"{path}: {key} changes the data, so it cannot be searched")
+            if key in pinned:
+                continue
+            if isinstance(entry, dict) and "one_minus" in entry:
+                numbers = [name for name, value in settings.values.items() if type(value) is float]
+                require_known("setting for one_minus", entry["one_minus"], numbers)
+                self.complements[key] = entry["one_minus"]
+            else:
+                self.distributions[key] = _distribution(key, entry, path)
+
+    def changes(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
+        """A draw from `distributions` as settings, rounded to what a person would write."""
+        changes = {key: _tidy(value) for key, value in drawn.items()}
+        values = self._settings.values | changes
+        return changes | {key: round(1 - values[of], 9) for key, of in self.complements.items()}
+
+
+def _own_tables(path: Path) -> dict[str, Any]:
+    tables = read_preset(path).get("search", {})
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise ValueError(f"{path}: {name} must stand under [search.shared] or [search.MODEL]")
+        require_known(f"search table of {path}", name, ["shared", *MODELS])
+    return tables
+
+
+def _distribution(key: str, entry: Any, path: Path) -> Any:
+    kinds = require("optuna.distributions")
+    try:
+        if isinstance(entry, list):
+            return kinds.CategoricalDistribution(entry)
+        whole = all(type(entry[end]) is int for end in ("low", "high"))
+        return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**entry)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path}: the search space of {key} must be a list of choices or a range such as "
+            f"{{ low = 0.1, high = 0.5 }}, got {entry!r} ({error})"
+        ) from None
+
+
+def _tidy(value: Any) -> Any:
+    return float(f"{round(value, 12):.3g}") + 0.0 if isinstance(value, float) else value

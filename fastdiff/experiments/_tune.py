@@ -1,0 +1,169 @@
+"""A search with Optuna in which no test score is ever computed."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import tomlkit
+from torch.nn import Module
+
+from fastdiff._extras import require
+from fastdiff.experiments._cells import Cell
+from fastdiff.experiments._measure import TRAINING_FAILURES, Lab, describe_failure
+from fastdiff.experiments._presets import find_preset, read_preset
+from fastdiff.experiments._search_space import SearchSpace
+from fastdiff.training import Task
+
+FIRST_SEED = 100  # apart from the seeds that results are reported with
+RANDOM_TRIALS = 6  # before the sampler starts to follow the scores
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int  # from 1
+    changes: dict[str, Any]
+    score: float | None  # on validation
+    error: str = ""
+
+
+class Search:
+    """Trials of `cell`, whose `changes` stay fixed. The first trial is the preset as it stands."""
+
+    def __init__(self, cell: Cell, runs: int, lab: Lab, journal: Path) -> None:
+        self._optuna = require("optuna")
+        self._optuna.logging.set_verbosity(self._optuna.logging.ERROR)
+        self._cell, self._runs, self._lab = cell, runs, lab
+        self._space = SearchSpace(cell.settings, cell.preset, cell.changes)
+        task = lab.prepare(cell).task
+        self.metric, self._sign = task.metric, 1 if task.higher_is_better else -1
+
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        journals = require("optuna.storages.journal")
+        self._study = self._optuna.create_study(
+            storage=journals.JournalStorage(journals.JournalFileBackend(str(journal))),
+            study_name=self._name(),
+            direction="maximize" if task.higher_is_better else "minimize",
+            load_if_exists=True,
+        )
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those that ended, well or badly. One that was interrupted does not count."""
+        ended = [trial for trial in self._study.trials if trial.state.is_finished()]
+        return [
+            Trial(number, trial.user_attrs["changes"], trial.value, trial.user_attrs["error"])
+            for number, trial in enumerate(ended, 1)
+        ]
+
+    @property
+    def best(self) -> Trial:
+        scored = [trial for trial in self.trials if trial.score is not None]
+        if not scored:
+            raise ValueError(f"every trial failed, the last with: {self.trials[-1].error}")
+        return max(scored, key=lambda trial: self._sign * (trial.score or 0))
+
+    def run(self, count: int, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
+        """Go on until `count` trials have ended."""
+        while (ended := len(self.trials)) < count:
+            # Seeded by the trial, so that a resumed search draws what an unbroken one would.
+            self._study.sampler = self._optuna.samplers.TPESampler(
+                seed=ended, n_startup_trials=RANDOM_TRIALS, constant_liar=False
+            )
+            trial, changes = self._draw() if ended else self._start()
+            score, error = None, ""
+            try:
+                score = self._validation_score(changes)
+            except TRAINING_FAILURES as failure:
+                error = describe_failure(failure)
+            trial.set_user_attr("changes", changes)
+            trial.set_user_attr("error", error)
+            self._study.tell(trial, score, self._optuna.trial.TrialState.FAIL if error else None)
+            on_trial(self.trials[-1])
+
+    def write_preset(self, path: Path) -> None:
+        """Set the model's table to the best trial. An existing preset keeps all else."""
+        cell, best = self._cell, self.best
+        source = find_preset(cell.dataset, cell.preset)
+        document = tomlkit.parse((path if path.exists() else source).read_text("utf-8-sig"))
+        if not path.exists():
+            document["default_model"] = cell.model
+
+        tuned = self._with(best.changes).settings
+        shared = document.get("shared", {})
+        special = {*tuned.non_default_values(), *shared, *best.changes}
+        table = tomlkit.table()
+        note = f"The best of {len(self.trials)} trials: validation {self.metric} {best.score:.4f}."
+        table.add(tomlkit.comment(note))
+        for key, value in tuned.values.items():
+            if key in special and (key not in shared or shared[key] != value):
+                table[key] = "none" if value is None else value
+        document[cell.model] = table
+        with TemporaryDirectory(prefix=".saving-", dir=path.parent) as scratch:
+            Path(scratch, path.name).write_text(tomlkit.dumps(document), "utf-8")
+            Path(scratch, path.name).replace(path)
+
+    def _start(self) -> tuple[Any, dict[str, Any]]:
+        """The preset's own values, which the sampler learns from if they lie in its space."""
+        values = self._cell.settings.values
+        inside = {
+            key: kind for key, kind in self._space.distributions.items() if _has(kind, values[key])
+        }
+        self._study.enqueue_trial({key: values[key] for key in inside})
+        searched = [*self._space.distributions, *self._space.complements]
+        return self._study.ask(inside), {key: values[key] for key in searched}
+
+    def _draw(self) -> tuple[Any, dict[str, Any]]:
+        trial = self._study.ask(self._space.distributions)
+        return trial, self._space.changes(trial.params)
+
+    def _with(self, changes: Mapping[str, Any]) -> Cell:
+        cell = self._cell
+        return Cell(cell.dataset, cell.model, {**cell.changes, **changes}, preset=cell.preset)
+
+    def _validation_score(self, changes: Mapping[str, Any]) -> float:
+        experiment = self._lab.prepare(self._with(changes))
+        experiment.task = _without_evaluation(experiment.task)
+        with warnings.catch_warnings(action="ignore"):  # a search is meant to visit bad settings
+            results = [experiment.train(FIRST_SEED + run) for run in range(self._runs)]
+        return fmean(result.history[result.best_epoch - 1].valid_score for result in results)
+
+    def _name(self) -> str:
+        """Searches share trials only if all that is not searched, and the space, are the same."""
+        settings, space = self._cell.settings, self._space
+        searched = space.distributions | space.complements
+        fixed = {k: v for k, v in settings.non_default_values().items() if k not in searched}
+        description = repr([sorted(fixed.items()), sorted(searched.items()), self._runs])
+        digest = hashlib.sha256(description.encode()).hexdigest()[:12]
+        return f"{settings.dataset} {settings.model} {digest}"
+
+
+def check_destination(path: Path) -> None:
+    """Refuse, before the search, a file that is not a preset or a folder that cannot be written."""
+    if path.exists():
+        read_preset(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    TemporaryDirectory(prefix=".saving-", dir=path.parent).cleanup()
+
+
+def _without_evaluation(task: Task) -> Task:
+    """`evaluate` is the only method of a task that reads test data."""
+
+    def no_scores(model: Module) -> dict[str, Any]:
+        return {}
+
+    task.evaluate = no_scores  # type: ignore[method-assign]
+    return task
+
+
+def _has(distribution: Any, value: Any) -> bool:
+    if hasattr(distribution, "choices"):
+        return value in distribution.choices
+    if value is None or not distribution.low <= value <= distribution.high:
+        return False
+    steps = (value - distribution.low) / distribution.step if distribution.step else 0
+    return abs(steps - round(steps)) < 1e-8

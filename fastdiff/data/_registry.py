@@ -21,6 +21,8 @@ class DatasetEntry:
 
     load: Callable[..., Dataset]
     summary: str
+    level: str = "node"  # or "edge" or "graph"
+    edge_features: bool = False
 
 
 DATASETS = {

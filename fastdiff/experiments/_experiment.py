@@ -10,6 +10,7 @@ import fastdiff
 from fastdiff._native import backend_name
 from fastdiff.data import Dataset
 from fastdiff.experiments._settings import Settings
+from fastdiff.models._assembly import assemble
 from fastdiff.training import TASKS, Epoch, Result, RunFolder, train
 
 
@@ -24,7 +25,7 @@ class Experiment:
         self.task = TASKS[dataset.task](dataset, self.device)
 
     def train(self, seed: int, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Result:
-        return train(self._build_model, self.task, self.settings.schedule, seed, on_epoch)
+        return train(self.build_model, self.task, self.settings.schedule, seed, on_epoch)
 
     def save(self, folder: RunFolder, results: Sequence[Result]) -> None:
         settings, task = self.settings, self.task
@@ -36,19 +37,18 @@ class Experiment:
             "backend": self.backend,
             "selection_metric": task.metric,
         }
-        channels = {"in_channels": task.in_channels, "out_channels": task.out_channels}
         run = heading | {
             "task": self.dataset.task,
             "flow": self.dataset.flow,
             "dataset_options": settings.options,
-            "model_arguments": channels | settings.arguments,
+            "model_arguments": task.dimensions | settings.arguments,
             "schedule": asdict(settings.schedule),
             "versions": {"fastdiff": fastdiff.__version__, "torch": str(torch.__version__)},
         }
         folder.save(run, heading, results)
 
-    def _build_model(self) -> Module:
-        model = self.settings.build_model(self.task.in_channels, self.task.out_channels)
+    def build_model(self) -> Module:
+        model = assemble(self.settings.model, **self.task.dimensions, **self.settings.arguments)
         return model.to(self.device)
 
 

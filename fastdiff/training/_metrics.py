@@ -1,4 +1,11 @@
-"""Metrics of raw model outputs [N, C] against targets, computed on their device."""
+"""Metrics of raw model outputs [N, C] against targets, computed on their device.
+
+Targets are class indices [N], or a column per task [N, C] with NaN where unknown. A score of
+several tasks is the mean of theirs, as in OGB.
+"""
+
+from collections.abc import Iterator
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -29,7 +36,37 @@ def roc_auc(logits: Tensor, y: Tensor) -> float:
 
 
 def rmse(output: Tensor, y: Tensor) -> float:
-    return float((output - y).square().mean().sqrt())
+    return fmean(float((a - b).square().mean().sqrt()) for a, b in _tasks(output, y))
+
+
+def label_accuracy(logits: Tensor, y: Tensor) -> float:
+    return fmean(int(((a >= 0) == (b == 1)).sum()) / len(b) for a, b in _tasks(logits, y))
+
+
+def label_macro_f1(logits: Tensor, y: Tensor) -> float:
+    return fmean(
+        macro_f1(torch.stack([a < 0, a >= 0], 1).int(), b.long()) for a, b in _tasks(logits, y)
+    )
+
+
+def label_roc_auc(logits: Tensor, y: Tensor) -> float:
+    """Tasks with one class only are left out."""
+    return fmean(_binary_auc(a, b == 1) for a, b in _tasks(logits, y) if has_both_classes(b))
+
+
+def has_both_classes(y: Tensor) -> bool:
+    """Whether ROC-AUC is defined: the labels, or those of some task, differ."""
+    if y.dim() == 1:
+        return bool((y != y[0]).any())
+    return bool(((y == 0).any(0) & (y == 1).any(0)).any())
+
+
+def _tasks(output: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The outputs and targets of each task that has any."""
+    for column, target in zip(output.T, y.T, strict=True):
+        known = ~target.isnan()
+        if known.any():
+            yield column[known], target[known]
 
 
 def _binary_auc(score: Tensor, positive: Tensor) -> float:

@@ -14,11 +14,15 @@ class Task(Protocol):
 
     in_channels: int
     out_channels: int
+    dimensions: dict[str, Any]  # what `assemble` needs to know of the data
     metric: str  # the one that selects the epoch
     higher_is_better: bool
 
-    def batches(self) -> Iterable[Any]:
-        """One epoch of training batches, in whatever form `loss` takes."""
+    def batches(self, batch_size: int = 0) -> Iterable[Any]:
+        """One epoch of training batches of so many graphs (0 for all), in the form `loss` takes.
+
+        Their order depends on torch's global generator alone, so that a run resumes exactly.
+        """
 
     def loss(self, model: Module, batch: Any) -> Tensor:
         """The training loss of one batch."""

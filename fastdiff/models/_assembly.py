@@ -1,0 +1,102 @@
+"""Any registered model, fitted to a task: its edge features and its node, edge or graph outputs.
+
+There is no separate atom or bond encoder. A sum of embeddings is a linear map of the multi-hot
+row, so the backbone's first layer is one.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from fastdiff.graph import Graph
+from fastdiff.graph._validation import check_choice
+from fastdiff.models._decoders import EdgeDecoder, GraphDecoder
+from fastdiff.models._registry import MODELS
+from fastdiff.ops._batching import gather_edges
+from fastdiff.ops._features import Features
+
+_DECODER_SETTINGS: dict[str, dict[str, Any]] = {
+    "node": {},
+    "edge": {"decoder": "affine"},
+    "graph": {"decoder": "affine", "pooling": "mean"},
+}
+
+
+def task_settings(level: str, edge_features: bool) -> dict[str, Any]:
+    """The settings that `assemble` adds to a model's own on such a task, with their defaults."""
+    return _DECODER_SETTINGS[level] | ({"edge_features": True} if edge_features else {})
+
+
+def assemble(
+    name: str,
+    *,
+    in_channels: int,
+    hidden_channels: int,
+    out_channels: int,
+    level: str = "node",
+    edge_channels: int = 0,
+    edge_features: bool = True,
+    decoder: str = "affine",
+    pooling: str = "mean",
+    **arguments: Any,
+) -> Module:
+    """The model `name` with its `arguments`; bare for a node task without edge features."""
+    check_choice(name, "level", level, tuple(_DECODER_SETTINGS))
+    build = MODELS[name].build
+    edge_use = None
+    if edge_channels and edge_features:
+        if "edge_dim" in inspect.signature(build).parameters:
+            edge_use, arguments["edge_dim"] = "messages", edge_channels
+        else:
+            edge_use, in_channels = "features", in_channels + edge_channels
+
+    head: EdgeDecoder | GraphDecoder | None = None
+    if level == "edge":
+        head = EdgeDecoder(hidden_channels, out_channels, decoder)
+    elif level == "graph":
+        head = GraphDecoder(hidden_channels, out_channels, decoder, pooling)
+    backbone = build(
+        in_channels=in_channels,
+        hidden_channels=hidden_channels,
+        out_channels=out_channels if head is None else head.in_channels,
+        **arguments,
+    )
+    return Assembly(backbone, head, edge_use) if head or edge_channels else backbone
+
+
+class Assembly(Module):
+    """A node-level backbone and a decoder.
+
+    `edge_use` is "messages" if the backbone takes `edge_attr`, "features" if each node gets the
+    sum over its edges as further features, and None if they are ignored.
+    """
+
+    def __init__(
+        self, backbone: Module, decoder: EdgeDecoder | GraphDecoder | None, edge_use: str | None
+    ) -> None:
+        super().__init__()
+        self.backbone, self.decoder, self.edge_use = backbone, decoder, edge_use
+
+    def forward(
+        self,
+        x: Features,
+        graph: Graph,
+        edge_attr: Tensor | None = None,
+        pairs: Tensor | None = None,
+        **extras: Tensor,
+    ) -> Tensor:
+        if self.edge_use is not None:
+            if edge_attr is None:
+                raise ValueError("the model was built for edge features, but the graph has none")
+            if self.edge_use == "messages":
+                extras["edge_attr"] = edge_attr
+            else:
+                assert isinstance(x, Tensor)
+                x = torch.cat([x, gather_edges(edge_attr, graph, None)], 1)
+        z = self.backbone(x, graph, **extras)
+        if self.decoder is None:
+            return z
+        return self.decoder(z, pairs if isinstance(self.decoder, EdgeDecoder) else graph)

@@ -1,0 +1,63 @@
+"""From a backbone's outputs per node to one prediction per pair of nodes, or per graph.
+
+An "affine" decoder has no weights of its own: it commutes with the selection or the mean, so the
+backbone's last layer serves as it.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import Identity, Module, ReLU, Sequential
+
+from fastdiff.graph import Graph
+from fastdiff.graph._validation import check_choice
+from fastdiff.nn._linear import Linear
+
+
+class EdgeDecoder(Module):
+    """An affine map or an MLP of [z_u, z_v], or ("symmetric") an MLP of [z_u z_v, z_u + z_v].
+
+    [N, in_channels] and pairs [2, P] -> [P, out_channels]
+    """
+
+    def __init__(self, hidden_channels: int, out_channels: int, kind: str) -> None:
+        super().__init__()
+        check_choice("an edge task", "decoder", kind, ("affine", "mlp", "symmetric"))
+        self.kind = kind
+        affine = kind == "affine"
+        self.in_channels = 2 * out_channels if affine else hidden_channels
+        self.mlp = None if affine else _mlp(2 * hidden_channels, hidden_channels, out_channels)
+
+    def forward(self, z: Tensor, pairs: Tensor) -> Tensor:
+        if self.mlp is None:
+            as_source, as_target = z.chunk(2, 1)
+            return as_source.index_select(0, pairs[0]) + as_target.index_select(0, pairs[1])
+        source, target = (z.index_select(0, ends) for ends in pairs)
+        parts = [source, target] if self.kind == "mlp" else [source * target, source + target]
+        return self.mlp(torch.cat(parts, 1))
+
+
+class GraphDecoder(Module):
+    """An affine map or an MLP of each graph's mean or sum. [N, in_channels] -> [G, out_channels]"""
+
+    def __init__(self, hidden_channels: int, out_channels: int, kind: str, pooling: str) -> None:
+        super().__init__()
+        check_choice("a graph task", "decoder", kind, ("affine", "mlp"))
+        check_choice("a graph task", "pooling", pooling, ("mean", "sum"))
+        self.pooling = pooling
+        affine = kind == "affine"
+        self.in_channels = out_channels if affine else hidden_channels
+        self.mlp = Identity() if affine else _mlp(hidden_channels, hidden_channels, out_channels)
+
+    def forward(self, z: Tensor, graph: Graph) -> Tensor:
+        if (grouped := graph._grouped) is not None:
+            z, graph = z.index_select(0, grouped.nodes), grouped.graph
+        pooled = graph._segments.sum(z)
+        if self.pooling == "mean":
+            pooled = pooled / graph._segments.ptr.diff()[:, None]
+        return self.mlp(pooled)
+
+
+def _mlp(in_channels: int, hidden_channels: int, out_channels: int) -> Module:
+    return Sequential(
+        Linear(in_channels, hidden_channels), ReLU(), Linear(hidden_channels, out_channels)
+    )

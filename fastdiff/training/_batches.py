@@ -1,0 +1,181 @@
+"""A graph or a union of graphs on the device, whole or a few graphs at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from fastdiff.graph import Graph
+from fastdiff.ops._features import Features, compress
+
+# Many graphs are evaluated about this many nodes at a time, which bounds the memory.
+CHUNK_NODES = 8192
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One call of a model. `index` selects nodes [P] or pairs [2, P]; None keeps every output."""
+
+    x: Features
+    graph: Graph
+    edge_attr: Tensor | None
+    index: Tensor | None = None
+    rows: Tensor | None = None  # the targets that the outputs belong to, if not all
+
+    def predict(self, model: Module) -> Tensor:
+        x = _as_float(self.x) if isinstance(self.x, Tensor) else self.x
+        extras = {} if self.edge_attr is None else {"edge_attr": _as_float(self.edge_attr)}
+        if self.index is not None and self.index.dim() == 2:
+            return model(x, self.graph, pairs=self.index, **extras)
+        output = model(x, self.graph, **extras)
+        return output if self.index is None else output.index_select(0, self.index)
+
+
+class _ByGraph:
+    """Finds the items (nodes, edges or targets) of a few graphs without a pass over all items."""
+
+    def __init__(self, graph_of_item: Tensor, graphs: int) -> None:
+        self.order = graph_of_item.argsort(stable=True)
+        self.sizes = graph_of_item.bincount(minlength=graphs)
+        self.starts = self.sizes.cumsum(0) - self.sizes
+
+    def items(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
+        """The items, graph by graph, and for each the position of its graph in `graphs`."""
+        sizes = self.sizes[graphs]
+        owner = torch.repeat_interleave(sizes)
+        shift = self.starts[graphs] - (sizes.cumsum(0) - sizes)
+        return self.order[torch.arange(len(owner), device=owner.device) + shift[owner]], owner
+
+
+class Graphs:
+    """The tensors of a `Data` on the device. Splits of one `Data` share it, and so its `Graph`."""
+
+    def __init__(self, data: Data, flow: str, device: torch.device) -> None:
+        self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
+        self.edge_weight, self.edge_attr, self.batch = (
+            tensor if tensor is None else tensor.to(device)
+            for tensor in (data.edge_weight, data.edge_attr, data.batch)
+        )
+        self.count = 1 if self.batch is None else int(self.batch.max()) + 1
+
+    @cached_property
+    def whole(self) -> Batch:
+        graph = Graph(self.edge_index, len(self.x), self.edge_weight, self.batch, self.flow)
+        x = _as_float(self.x)
+        # Edge features may be appended to x, which must then be dense.
+        return Batch(compress(x) if self.edge_attr is None else x, graph, self.edge_attr)
+
+    @cached_property
+    def nodes(self) -> _ByGraph:
+        return _ByGraph(self.batch, self.count)
+
+    @cached_property
+    def _edges(self) -> _ByGraph:
+        source, target = self.batch[self.edge_index]
+        if not torch.equal(source, target):
+            raise ValueError("an edge joins two graphs of the batch, but must stay within one")
+        return _ByGraph(source, self.count)
+
+    @cached_property
+    def _place_in_graph(self) -> Tensor:
+        return self.nodes.order.argsort() - self.nodes.starts[self.batch]
+
+    def renumber(self, nodes: Tensor, owner: Tensor, graphs: Tensor) -> Tensor:
+        """The numbers in `select(graphs)` of `nodes`, which lie in the graphs `graphs[owner]`."""
+        sizes = self.nodes.sizes[graphs]
+        return self._place_in_graph[nodes] + (sizes.cumsum(0) - sizes)[owner]
+
+    def select(self, graphs: Tensor) -> Batch:
+        (nodes, batch), (edges, owner) = self.nodes.items(graphs), self._edges.items(graphs)
+        edge_index = self.renumber(self.edge_index[:, edges], owner, graphs)
+        edge_weight, edge_attr = (
+            tensor if tensor is None else tensor.index_select(0, edges)
+            for tensor in (self.edge_weight, self.edge_attr)
+        )
+        graph = Graph(edge_index, len(nodes), edge_weight, batch, self.flow)
+        return Batch(self.x.index_select(0, nodes), graph, edge_attr)
+
+
+class Examples:
+    """What is predicted on some graphs: nodes [P], pairs [2, P] or, with None, each graph."""
+
+    def __init__(self, graphs: Graphs, index: Tensor | None) -> None:
+        self._graphs = graphs
+        self._index = None if index is None else index.to(graphs.x.device)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """At most `size` graphs at a time (0 for all), in an order drawn from torch's generator."""
+        if not 0 < size < self._graphs.count:
+            yield self._whole
+            return
+        shuffled = self._scored[torch.randperm(len(self._scored))]
+        # Sizes are even, since a last batch of one atom would fail batch norm.
+        for graphs in shuffled.tensor_split(-(-len(shuffled) // size)):
+            yield self._select(graphs)
+
+    def predict(self, model: Module) -> Tensor:
+        if self._graphs.count == 1 or len(self._graphs.x) <= CHUNK_NODES or not len(self._scored):
+            return self._whole.predict(model)
+        chunks, places = self._chunks
+        return torch.cat([chunk.predict(model) for chunk in chunks])[places]
+
+    @cached_property
+    def _whole(self) -> Batch:
+        return replace(self._graphs.whole, index=self._index)
+
+    @cached_property
+    def _targets(self) -> _ByGraph:
+        graphs = self._graphs
+        if self._index is None:
+            return _ByGraph(torch.arange(graphs.count, device=graphs.x.device), graphs.count)
+        owners = torch.atleast_2d(graphs.batch[self._index])
+        if not torch.equal(owners[0], owners[-1]):
+            raise ValueError("a pair joins two graphs of the batch, but must stay within one")
+        return _ByGraph(owners[0], graphs.count)
+
+    @cached_property
+    def _scored(self) -> Tensor:
+        """The graphs that have a target."""
+        return self._targets.sizes.nonzero().flatten()
+
+    @cached_property
+    def _chunks(self) -> tuple[list[Batch], Tensor]:
+        """Graphs of like size together, and where each target is among the chunks' outputs."""
+        sizes, order = self._graphs.nodes.sizes[self._scored].sort(stable=True)
+        counts = (sizes.cumsum(0) // CHUNK_NODES).unique_consecutive(return_counts=True)[1]
+        groups = self._scored[order].split(counts.tolist())
+        rows = self._targets.items(self._scored[order])[0]
+        return [self._select(graphs) for graphs in groups], rows.argsort()
+
+    def _select(self, graphs: Tensor) -> Batch:
+        rows, owner = self._targets.items(graphs)
+        index = self._index
+        if index is not None:
+            index = self._graphs.renumber(index[..., rows], owner, graphs)
+        return replace(self._graphs.select(graphs), index=index, rows=rows)
+
+
+@torch.no_grad()
+def predict(
+    model: Module,
+    data: Data,
+    level: str = "node",
+    pairs: Tensor | None = None,
+    flow: str = "source_to_target",
+) -> Tensor:
+    """The raw outputs, on the CPU, for every node, pair (by default the edges) or graph."""
+    index = {
+        "node": torch.arange(len(data.x)),
+        "edge": data.edge_index if pairs is None else pairs,
+        "graph": None,
+    }[level]
+    graphs = Graphs(data, flow, next(model.parameters()).device)
+    return Examples(graphs, index).predict(model.eval()).cpu()
+
+
+def _as_float(features: Tensor) -> Tensor:
+    return features if features.is_floating_point() else features.float()

@@ -1,0 +1,95 @@
+"""The tasks: an objective, on nodes, on pairs of nodes or on whole graphs."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from fastdiff.data import Dataset, PairSplit, Split
+from fastdiff.data._dataset import AnySplit
+from fastdiff.training._batches import Batch, Examples, Graphs
+from fastdiff.training._metrics import has_both_classes
+from fastdiff.training._objectives import OBJECTIVES, Objective
+from fastdiff.training._task import Scores, Task
+
+LEVELS = ("node", "edge", "graph")
+
+
+class SupervisedTask:
+    """Splits of one graph share its preparation."""
+
+    def __init__(
+        self, level: str, objective: Objective, dataset: Dataset, device: torch.device
+    ) -> None:
+        self.metric = dataset.metric or objective.metric
+        self.higher_is_better = self.metric != "rmse"
+        self._loss, self._metrics = objective.loss, dict(objective.metrics)
+        self._tests = list(dataset.tests)
+        self._examples, self._y = {}, {}
+        prepared: dict[int, Graphs] = {}
+        for name, split in dataset.splits.items():
+            if id(split.data) not in prepared:
+                prepared[id(split.data)] = Graphs(split.data, dataset.flow, device)
+            self._examples[name] = Examples(prepared[id(split.data)], _index(split))
+            self._y[name] = split.y.to(device)
+            self._check_targets(name)
+
+        data, y = dataset.train.data, torch.cat(list(self._y.values()))
+        self.in_channels = data.x.size(1)
+        self.out_channels = y.size(1) if y.dim() == 2 else dataset.classes or int(y.max()) + 1
+        self.dimensions: dict[str, Any] = {
+            "in_channels": self.in_channels,
+            "out_channels": self.out_channels,
+        }
+        if level != "node":
+            self.dimensions["level"] = level
+        if data.edge_attr is not None:
+            self.dimensions["edge_channels"] = data.edge_attr.size(1)
+
+    def batches(self, batch_size: int = 0) -> Iterable[Batch]:
+        return self._examples["train"].batches(batch_size)
+
+    def loss(self, model: Module, batch: Batch) -> Tensor:
+        y = self._y["train"]
+        return self._loss(batch.predict(model), y if batch.rows is None else y[batch.rows])
+
+    def validate(self, model: Module) -> tuple[float, float]:
+        output, y = self._examples["valid"].predict(model), self._y["valid"]
+        return float(self._loss(output, y)), self._metrics[self.metric](output, y)
+
+    def evaluate(self, model: Module) -> Scores:
+        scores = {}
+        for name, examples in self._examples.items():
+            output, y = examples.predict(model), self._y[name]
+            scores[name] = {key: metric(output, y) for key, metric in self._metrics.items()}
+        scores["test"] = {
+            key: fmean(scores[name][key] for name in self._tests) for key in self._metrics
+        }
+        return scores
+
+    def _check_targets(self, split: str) -> None:
+        """Find out before training, rather than after it, which scores a split can have."""
+        y = self._y[split]
+        if y.isnan().all():
+            raise ValueError(f"the {split} split has no labels")
+        if "roc_auc" in self._metrics and not has_both_classes(y):
+            if self.metric == "roc_auc":
+                raise ValueError(f"ROC-AUC needs two classes, but the {split} split has only one")
+            del self._metrics["roc_auc"]
+
+
+def _index(split: AnySplit) -> Tensor | None:
+    if isinstance(split, Split):
+        return split.nodes
+    return split.pairs if isinstance(split, PairSplit) else None
+
+
+TASKS: dict[str, Callable[[Dataset, torch.device], Task]] = {
+    f"{level}-{name}": partial(SupervisedTask, level, objective)
+    for level in LEVELS
+    for name, objective in OBJECTIVES.items()
+}

@@ -14,6 +14,9 @@ def train(
     model: Annotated[
         str | None, Option(help="A model from `fastdiff list`.", show_default="the data set's own")
     ] = None,
+    preset: Annotated[
+        str, Option(help="default, paper, or a file such as `fastdiff tune` writes.")
+    ] = "default",
     runs: Annotated[int, Option(min=1, help="Number of seeds to train.")] = 1,
     epochs: Annotated[
         int | None, Option(min=1, help="Most epochs per seed.", show_default="the preset's")
@@ -45,7 +48,7 @@ def train(
     changes = parse_assignments(assignments or [])
     flags = {"epochs": epochs, "random_features": random_features}
     changes |= {key: value for key, value in flags.items() if value is not None}
-    settings = load_preset(dataset, model, changes)
+    settings = load_preset(dataset, model, changes, preset)
     target = resolve_device(device)
 
     if out is None:

@@ -1,8 +1,9 @@
-"""The run folder: JSON and safetensors files, described in docs/training.md."""
+"""Writing the run folder: JSON and safetensors files, described in docs/training.md."""
 
+import hashlib
 import json
-import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import count
@@ -11,24 +12,47 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import safetensors.torch
+import torch
 
-from fastdiff.training._trainer import Result, summarize
+from fastdiff._atomic import remove_partial, sync
+from fastdiff.training._checkpoint import Checkpoint, differences
+from fastdiff.training._results import Result, summarize
 
 FORMAT = 1
 MARKER = "run.json"
-FILES = ("weights.safetensors", "history.json", "metrics.json", MARKER)  # in the order written
+WEIGHTS, METRICS, CHECKPOINT = "weights.safetensors", "metrics.json", "checkpoint.safetensors"
+ENCODING, CURVES = "encoding.json", "curves.png"  # only where the run was trained on tables
+FILES = (WEIGHTS, ENCODING, CURVES, "history.json", METRICS, MARKER)  # in the order written
+_SCRATCH = ".saving-"
 
 
 class RunFolder:
     """A place for one run, checked on entering so that no training is wasted on a bad one.
 
-    Only the names in `FILES` are ever replaced, and only with `overwrite`.
+    Only the names in `FILES` and the checkpoint are ever replaced, and another run's only with
+    `overwrite`. With `resume`, the checkpoint is continued if there is one.
     """
 
-    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, *, overwrite: bool = False, resume: bool = False) -> None:
         self.path = path
-        self._overwrite = overwrite
+        self.finished = False  # whether `begin` found that nothing is left to resume
+        self._overwrite, self._resume = overwrite, resume
         self._created = not path.exists()
+        self._checkpoint: Checkpoint | None = None
+
+    @classmethod
+    def choose(cls, out: Path | None, stem: Path, *, overwrite: bool, resume: bool) -> Self:
+        """`out` if it is given, else a new folder like `stem`, or the last interrupted one."""
+        if out is not None:
+            return cls(out, overwrite=overwrite, resume=resume)
+        if overwrite:
+            raise ValueError("--overwrite needs --out, to say which run to replace")
+        if not resume:
+            return cls.numbered(stem)
+        found = [*stem.glob(CHECKPOINT), *stem.parent.glob(f"{stem.name}-[0-9]*/{CHECKPOINT}")]
+        if not found:
+            raise ValueError(f"--resume found no interrupted run like {stem}; name one with --out")
+        return cls(max(found, key=lambda path: path.stat().st_mtime).parent, resume=True)
 
     @classmethod
     def numbered(cls, stem: Path) -> Self:
@@ -41,58 +65,86 @@ class RunFolder:
                 break
         return folder
 
+    @property
+    def interrupted(self) -> bool:
+        return (self.path / CHECKPOINT).exists()
+
     def __enter__(self) -> Self:
-        self._refuse_other_run()
+        if not self._resume:
+            if self.interrupted and not self._overwrite:
+                raise FileExistsError(
+                    f"{self.path} holds an unfinished run; continue it with --resume, "
+                    "choose another --out, or pass --overwrite"
+                )
+            self._refuse_other_run()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            remove_partial(self.path / CHECKPOINT)
+            for stale in self.path.glob(f"{_SCRATCH}*"):
+                shutil.rmtree(stale)
             self._scratch().cleanup()
         except OSError as error:
             reason = "it is a file" if self.path.is_file() else error.strerror
             raise OSError(f"cannot write a run to {self.path}: {reason}") from error
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._checkpoint and isinstance(error, FloatingPointError | torch.linalg.LinAlgError):
+            self._checkpoint.path.unlink(missing_ok=True)  # resuming would fail the same way
         if self._created:
             with suppress(OSError):
                 self.path.rmdir()  # succeeds only if nothing was saved
 
-    def save(self, run: dict[str, Any], heading: dict[str, Any], results: Sequence[Result]) -> None:
+    def begin(self, identity: Mapping[str, Any]) -> Checkpoint:
+        """The checkpoint of the run that these settings define."""
+        checkpoint = Checkpoint(self.path / CHECKPOINT, identity)
+        if self._resume and self.interrupted:
+            checkpoint.load()
+            self._overwrite = True  # whatever else is here, that run was allowed to replace
+        elif self._resume:
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                saved = json.loads((self.path / MARKER).read_bytes())["identity"]
+                self.finished = not differences(saved, checkpoint.identity)
+            if not self.finished:
+                self._refuse_other_run()
+        self._checkpoint = checkpoint
+        return checkpoint
+
+    def save(
+        self,
+        run: dict[str, Any],
+        heading: dict[str, Any],
+        results: Sequence[Result],
+        attachments: Mapping[str, bytes] | None = None,
+    ) -> None:
         """Write `run` as run.json, and the results, their scores under `heading`.
 
         A failure while writing leaves an earlier run whole. The marker is the first file to go and
         the last to arrive, so a folder that has it never mixes two runs.
         """
-        seeds = [result.seed for result in results]
-        weights = {
-            f"{result.seed}/{name}": value.contiguous()
-            for result in results
-            for name, value in result.weights.items()
+        contents = _result_files(heading, results) | dict(attachments or {})
+        needed = [name for name in (WEIGHTS, ENCODING) if name in contents]
+        run = run | {
+            "seeds": [result.seed for result in results],
+            "identity": self._checkpoint.identity if self._checkpoint else {},
+            "sha256": {name: hashlib.sha256(contents[name]).hexdigest() for name in needed},
         }
-        history = {result.seed: [asdict(epoch) for epoch in result.history] for result in results}
-        metrics = heading | {
-            "seeds": seeds,
-            "best_epochs": [result.best_epoch for result in results],
-            "seconds": [result.seconds for result in results],
-        }
-        contents = {
-            "weights.safetensors": safetensors.torch.save(weights),
-            "history.json": _versioned_json({"seeds": history}),
-            "metrics.json": _versioned_json(metrics | summarize(results)),
-            MARKER: _versioned_json(run | {"seeds": seeds}),
-        }
+        contents[MARKER] = versioned_json(run)
         with self._scratch() as scratch:
-            for name in FILES:
-                with open(Path(scratch, name), "wb") as file:
-                    file.write(contents[name])
-                    file.flush()
-                    os.fsync(file.fileno())
+            for name, content in contents.items():
+                Path(scratch, name).write_bytes(content)
+                sync(Path(scratch, name))
             self._refuse_other_run()
             (self.path / MARKER).unlink(missing_ok=True)
             for name in FILES:
-                Path(scratch, name).replace(self.path / name)
+                if name in contents:
+                    Path(scratch, name).replace(self.path / name)
+                else:
+                    (self.path / name).unlink(missing_ok=True)
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
 
     def _scratch(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory(prefix=".saving-", dir=self.path)
+        return TemporaryDirectory(prefix=_SCRATCH, dir=self.path)
 
     def _refuse_other_run(self) -> None:
         taken = [name for name in FILES if (self.path / name).exists()]
@@ -103,5 +155,24 @@ class RunFolder:
             )
 
 
-def _versioned_json(content: dict[str, Any]) -> bytes:
-    return (json.dumps({"format": FORMAT} | content, indent=2) + "\n").encode()
+def _result_files(heading: dict[str, Any], results: Sequence[Result]) -> dict[str, bytes]:
+    weights = {
+        f"{result.seed}/{name}": value.contiguous()
+        for result in results
+        for name, value in result.weights.items()
+    }
+    history = {result.seed: [asdict(epoch) for epoch in result.history] for result in results}
+    metrics = heading | {
+        "seeds": [result.seed for result in results],
+        "best_epochs": [result.best_epoch for result in results],
+        "seconds": [result.seconds for result in results],
+    }
+    return {
+        WEIGHTS: safetensors.torch.save(weights),
+        "history.json": versioned_json({"seeds": history}),
+        METRICS: versioned_json(metrics | summarize(results)),
+    }
+
+
+def versioned_json(content: dict[str, Any], indent: int | None = 2) -> bytes:
+    return (json.dumps({"format": FORMAT} | content, indent=indent) + "\n").encode()

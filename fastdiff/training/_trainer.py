@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from statistics import fmean, stdev
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
-from fastdiff.training._task import Scores, Task
+from fastdiff.training._checkpoint import Checkpoint, Snapshot, Tensors
+from fastdiff.training._results import Epoch, Result
+from fastdiff.training._task import Task
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Schedule:
     `encoder_decay` is further weight decay on the model's first weight matrix.
     Training stops after `patience` epochs in which neither the validation score nor the
     validation loss has matched its best; 0 never stops early.
+    `batch_size` is the number of graphs in a step, 0 for all.
     """
 
     epochs: int = 500
@@ -28,6 +29,7 @@ class Schedule:
     lr: float = 0.01
     weight_decay: float = 0.0
     encoder_decay: float = 0.0
+    batch_size: int = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -37,74 +39,114 @@ class Schedule:
                 raise ValueError(f"{name} must be finite and {expected}, got {value}")
 
 
-@dataclass(frozen=True)
-class Epoch:
-    number: int  # from 1
-    train_loss: float
-    valid_loss: float
-    valid_score: float
-
-
-@dataclass(frozen=True)
-class Result:
-    """One seed: the weights (on the CPU) and scores of its first best epoch on validation."""
-
-    seed: int
-    best_epoch: int
-    weights: dict[str, Tensor]
-    scores: Scores
-    history: list[Epoch]
-    seconds: float
-
-
 def train(
     build_model: Callable[[], Module],
     task: Task,
     schedule: Schedule,
     seed: int,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """Seed torch, build the model and train it. Test data is read once, after the selection."""
-    start = time.perf_counter()
-    torch.manual_seed(seed)
-    model = build_model()
-    optimizer = _adam(model, schedule)
-    sign = 1 if task.higher_is_better else -1
-    best_score, best_loss, last_progress = -math.inf, math.inf, 0
-    history = []
+    """Seed torch, build the model and train it. Test data is read once, after the selection.
 
-    for number in range(1, schedule.epochs + 1):
-        epoch = _run_epoch(number, model, task, optimizer)
-        history.append(epoch)
-        on_epoch(epoch)
-        score = sign * epoch.valid_score
-        if score >= best_score or epoch.valid_loss <= best_loss:
-            last_progress = number
-        best_loss = min(best_loss, epoch.valid_loss)
-        if score > best_score:
-            best_score, best_epoch = score, number
-            weights = {name: value.clone() for name, value in model.state_dict().items()}
-        if 0 < schedule.patience <= number - last_progress:
-            break
+    With `checkpoint`, the seed continues from what that holds, and is written to it as it goes.
+    """
+    snapshot = checkpoint.get(seed) if checkpoint else None
+    if snapshot is None or snapshot.scores is None:
+        torch.manual_seed(seed)
+        state = _State(build_model, task, schedule)
+        if snapshot:
+            state.restore(snapshot)
+        while not state.finished:
+            epoch = state.advance()
+            if checkpoint and checkpoint.due:
+                checkpoint.put(seed, state.snapshot())
+            on_epoch(epoch)
+        snapshot = state.conclude()
+        if checkpoint:
+            checkpoint.put(seed, snapshot)
 
-    model.load_state_dict(weights)
-    with torch.no_grad():
-        scores = task.evaluate(model)
-    weights = {name: value.cpu() for name, value in weights.items()}
-    return Result(seed, best_epoch, weights, scores, history, time.perf_counter() - start)
+    assert snapshot.scores is not None
+    history, weights = snapshot.history, snapshot.groups["best"]
+    best = (max if task.higher_is_better else min)(history, key=lambda epoch: epoch.valid_score)
+    return Result(seed, best.number, weights, snapshot.scores, history, snapshot.seconds)
 
 
-def summarize(results: Sequence[Result]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Split -> metric -> the mean, sample deviation (0 for one run) and values of the runs."""
+class _State:
+    """All that passes from one epoch to the next."""
 
-    def over_runs(split: str, metric: str) -> dict[str, Any]:
-        runs = [result.scores[split][metric] for result in results]
-        return {"mean": fmean(runs), "std": stdev(runs) if len(runs) > 1 else 0.0, "runs": runs}
+    def __init__(self, build_model: Callable[[], Module], task: Task, schedule: Schedule) -> None:
+        self._start = time.perf_counter()
+        self._task, self._schedule, self._model = task, schedule, build_model()
+        self._optimizer = _adam(self._model, schedule)
+        self._device = next(self._model.parameters()).device
+        self._history: list[Epoch] = []
+        self._best: Tensors = {}
+        self._best_score, self._best_loss, self._last_progress = -math.inf, math.inf, 0
 
-    return {
-        split: {metric: over_runs(split, metric) for metric in metrics}
-        for split, metrics in results[0].scores.items()
-    }
+    @property
+    def finished(self) -> bool:
+        done, schedule = len(self._history), self._schedule
+        return done >= schedule.epochs or 0 < schedule.patience <= done - self._last_progress
+
+    def advance(self) -> Epoch:
+        number, batches = len(self._history) + 1, self._task.batches(self._schedule.batch_size)
+        epoch = _run_epoch(number, self._model, self._task, batches, self._optimizer)
+        if self._record(epoch):
+            self._best = {name: value.clone() for name, value in self._model.state_dict().items()}
+        return epoch
+
+    def conclude(self) -> Snapshot:
+        self._model.load_state_dict(self._best)
+        with torch.no_grad():
+            scores = self._task.evaluate(self._model.eval())
+        seconds = time.perf_counter() - self._start
+        return Snapshot(self._history, seconds, {"best": _copied(self._best)}, scores)
+
+    def snapshot(self) -> Snapshot:
+        adam = {
+            f"{index}/{name}": value
+            for index, moments in self._optimizer.state_dict()["state"].items()
+            for name, value in moments.items()
+        }
+        generators = {"cpu": torch.get_rng_state()}
+        if (device := self._device).type != "cpu":
+            generators[device.type] = torch.get_device_module(device).get_rng_state(device)
+        model = self._model.state_dict()
+        groups = {"model": model, "best": self._best, "adam": adam, "random": generators}
+        copies = {name: _copied(group) for name, group in groups.items()}
+        return Snapshot(list(self._history), time.perf_counter() - self._start, copies)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._start -= snapshot.seconds
+        for epoch in snapshot.history:
+            self._record(epoch)
+        self._best = snapshot.groups["best"]
+        self._model.load_state_dict(snapshot.groups["model"])
+        moments: dict[int, Tensors] = {}
+        for key, value in snapshot.groups["adam"].items():
+            index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = value
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        generators, device = snapshot.groups["random"], self._device
+        torch.set_rng_state(generators["cpu"])
+        if device.type != "cpu" and device.type in generators:
+            torch.get_device_module(device).set_rng_state(generators[device.type], device)
+
+    def _record(self, epoch: Epoch) -> bool:
+        """Add an epoch to the history, and say whether it is the best so far."""
+        self._history.append(epoch)
+        score = epoch.valid_score if self._task.higher_is_better else -epoch.valid_score
+        is_best = score > self._best_score
+        if score >= self._best_score or epoch.valid_loss <= self._best_loss:
+            self._last_progress = epoch.number
+        self._best_score = max(self._best_score, score)
+        self._best_loss = min(self._best_loss, epoch.valid_loss)
+        return is_best
+
+
+def _copied(tensors: Tensors) -> Tensors:
+    return {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
 
 def _adam(model: Module, schedule: Schedule) -> torch.optim.Adam:
@@ -117,11 +159,13 @@ def _adam(model: Module, schedule: Schedule) -> torch.optim.Adam:
     return torch.optim.Adam(groups, lr=schedule.lr, fused=True)
 
 
-def _run_epoch(number: int, model: Module, task: Task, optimizer: torch.optim.Optimizer) -> Epoch:
+def _run_epoch(
+    number: int, model: Module, task: Task, batches: Iterable[Any], optimizer: torch.optim.Optimizer
+) -> Epoch:
     """Train on every batch, then validate. Leaves the model in evaluation mode."""
     model.train()
     losses = []
-    for batch in task.batches():
+    for batch in batches:
         optimizer.zero_grad()
         loss = task.loss(model, batch)
         loss.backward()

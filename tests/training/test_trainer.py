@@ -22,7 +22,7 @@ class Scripted:
         self.higher_is_better = higher_is_better
         self.weights = []
 
-    def batches(self):
+    def batches(self, batch_size):
         return [1.0, 2.0]
 
     def loss(self, model, batch):

@@ -1,0 +1,34 @@
+"""Files that are either whole or not there."""
+
+import glob
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_PARTIAL = ".partial-"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file with the same suffixes, which takes the place of `path` on success."""
+    scratch = path.with_name(f"{_PARTIAL}{secrets.token_hex(4)}-{path.name}")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until the file is on the disk. A full disk may show only now."""
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def remove_partial(path: Path) -> None:
+    """Delete what a killed process left of its attempts to replace `path`."""
+    for scratch in path.parent.glob(f"{_PARTIAL}*-{glob.escape(path.name)}"):
+        scratch.unlink(missing_ok=True)

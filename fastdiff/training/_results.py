@@ -1,0 +1,43 @@
+"""What training a seed gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from torch import Tensor
+
+from fastdiff.training._task import Scores
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int  # from 1
+    train_loss: float
+    valid_loss: float
+    valid_score: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """One seed: the weights (on the CPU) and scores of its first best epoch on validation."""
+
+    seed: int
+    best_epoch: int
+    weights: dict[str, Tensor]
+    scores: Scores
+    history: list[Epoch]
+    seconds: float
+
+
+def summarize(results: Sequence[Result]) -> dict[str, dict[str, dict[str, Any]]]:
+    """Split -> metric -> the mean, sample deviation (0 for one run) and values of the runs."""
+
+    def over_runs(split: str, metric: str) -> dict[str, Any]:
+        runs = [result.scores[split][metric] for result in results]
+        return {"mean": fmean(runs), "std": stdev(runs) if len(runs) > 1 else 0.0, "runs": runs}
+
+    return {
+        split: {metric: over_runs(split, metric) for metric in metrics}
+        for split, metrics in results[0].scores.items()
+    }

@@ -1,0 +1,72 @@
+"""Reading a run folder back."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from fastdiff.training._run_folder import CHECKPOINT, FORMAT, MARKER, WEIGHTS
+
+
+class SavedRun:
+    """A finished run of a format that this version reads. `run` is its run.json."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not (path / MARKER).is_file():
+            if (path / CHECKPOINT).exists():
+                raise ValueError(f"{path} is unfinished; repeat its `fastdiff train` with --resume")
+            reason = f"it has no {MARKER}" if path.is_dir() else "there is no such folder"
+            raise FileNotFoundError(f"{path} is not a run folder: {reason}")
+        self.run: dict[str, Any] = {}
+        self.run = self.json(MARKER)
+
+    def json(self, name: str) -> dict[str, Any]:
+        with self.reading(name):
+            content = json.loads(self._bytes(name))
+            is_newer = content["format"] > FORMAT
+        if is_newer:
+            raise ValueError(
+                f"{self.path} has format {content['format']}, but this fastdiff reads up to "
+                f"format {FORMAT}; upgrade fastdiff"
+            )
+        return content
+
+    def weights(self) -> list[dict[str, Tensor]]:
+        """Each seed's `state_dict`."""
+        with self.reading(WEIGHTS):
+            seeds: dict[str, dict[str, Tensor]] = {}
+            for key, value in safetensors.torch.load(self._bytes(WEIGHTS)).items():
+                seed, name = key.split("/", 1)
+                seeds.setdefault(seed, {})[name] = value
+            return [seeds[seed] for seed in sorted(seeds, key=int)]
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Blames the file `name` for whatever its content makes fail."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise ValueError(f"{self.path} is damaged: {name} is missing") from error
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RuntimeError,
+            safetensors.SafetensorError,
+        ) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise ValueError(f"{self.path} is damaged: cannot use {name} ({reason})") from error
+
+    def _bytes(self, name: str) -> bytes:
+        content = (self.path / name).read_bytes()
+        expected = self.run.get("sha256", {}).get(name)
+        if expected not in (None, hashlib.sha256(content).hexdigest()):
+            raise ValueError("it has changed since training")
+        return content

@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
       const auto value = (t[i] * scale[i] + shift[i]) * gain;
-      const bool dropped = args.seed && !dropout_keeps(key, uint32_t(column + i), threshold);
+      // Without dropout the threshold is 0, which keeps every entry.
+      const bool dropped = !dropout_keeps(key, uint32_t(column + i), threshold);
       t[i] = dropped || value < 0 ? 0 : value;
     }
     P::store(args.out, row, column, t);

@@ -1,5 +1,7 @@
 """Dense blocks, one per small graph."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -45,11 +47,15 @@ def block_row_sums(blocks: Blocks, values: Tensor, transposed: bool = False) -> 
 
 def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
     """Inverts float64 blocks in place. A singular one ends with non-finite entries."""
-    if blocks.largest <= _LARGEST_NATIVE_INVERSE:
+    done = 0  # the size up to which the kernel inverts; only CUDA's can skip larger blocks
+    if blocks.largest <= _LARGEST_NATIVE_INVERSE or _native.is_cuda(values):
+        done = min(blocks.largest, _LARGEST_NATIVE_INVERSE)
         pivots = _native.empty(values, blocks.origins.shape, torch.int32)
-        _native.extension.block_inverse(_native.target(values), blocks, values, pivots)
-        return values
-    for size, block in zip(sizes, values.split([size * size for size in sizes]), strict=True):
-        inverse, failure = torch.linalg.inv_ex(block.view(size, size))
-        block.view(size, size).copy_(inverse).masked_fill_(failure != 0, torch.inf)
+        small = blocks._replace(largest=done)
+        _native.extension.block_inverse(_native.target(values), small, values, pivots)
+    for size, end in zip(sizes, itertools.accumulate(size * size for size in sizes), strict=True):
+        if size > done:
+            block = values[end - size * size : end].view(size, size)
+            inverse, failure = torch.linalg.inv_ex(block)
+            block.copy_(inverse).masked_fill_(failure != 0, torch.inf)
     return values

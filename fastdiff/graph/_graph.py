@@ -100,12 +100,15 @@ class Graph:
     ) -> "Graph":
         """Builds now what ops with this normalization would build on first use, and returns self.
 
-        Call it before timing or capturing a CUDA graph; results are the same without it.
+        Call it before timing or capturing a CUDA graph; results are the same without it. What
+        `edge_attr` needs is built only by a first step with it.
         """
         validation.check_choice("Graph.prepare", "norm", norm, validation.NORMS)
         self._pattern(self_loops).reorder()
         operator = self._operator(norm, self_loops, dtype)
         _ = operator.sparse(), operator.sparse(transposed=True), operator.real_spectrum
+        if _native.is_cuda(operator.values):  # built in a capture, these would hold no values yet
+            _ = operator.row_sums, self._grouped or self._segments.graph_of_node
         if self._grouped is not None:
             self._grouped.graph.prepare(norm, self_loops, dtype)
         elif self._segments.block_entries <= _WIDEST_PREPARED_BLOCKS * self.num_nodes:

@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastdiff import _native, ops
+from fastdiff.nn import ADiTConv
 from fastdiff.ops._kernels import cuda
 from tests import graphs
 from tests.emulator.backend import controls, on_backends
@@ -67,10 +68,31 @@ def test_synchronization_is_noticed(action):
 @on_emulator
 @on_steps()
 @on_graphs("hub", "large-batch", "unsorted-small-batch")
-def test_a_step_on_a_prepared_graph_never_synchronizes(backend, make_step, case):
-    step, _ = make_step(case, backend)
+def test_a_step_on_a_prepared_graph_neither_synchronizes_nor_caches(backend, make_step, case):
+    """What is cached during a capture holds no values until the first replay."""
+    with mock.patch.object(torch, "inference_mode", wraps=torch.inference_mode) as caching:
+        step, _ = make_step(case, backend)
+        assert caching.called  # by `cacheable`
+        caching.reset_mock()
+        with no_synchronization():
+            assert all(gradient is not None for gradient in step())
+    assert not caching.called
+
+
+@on_emulator
+@on_graphs("hub", "unsorted-small-batch")
+def test_edge_features_synchronize_in_the_first_step_only(backend, case):
+    conv, graph = ADiTConv(16, order=2, edge_dim=3), case.graph(backend).prepare("row")
+    x, edge_attr = torch.randn(case.num_nodes, 16), torch.randn(graph.num_edges, 3)
+
+    def step():
+        out = conv(x, graph, edge_attr=edge_attr.requires_grad_())
+        return torch.autograd.grad(out.square().sum(), edge_attr)
+
+    first = step()
     with no_synchronization():
-        assert all(gradient is not None for gradient in step())
+        second = step()
+    torch.testing.assert_close(second, first)
 
 
 @on_emulator

@@ -76,6 +76,26 @@ def _conv(solver: str, p: Problem) -> Tensor:
     return _call(ADiTConv(p.width, _HEADS, solver, order=2), p, p.rows(), p.graph)
 
 
+def _edge_features(p: Problem) -> Tensor:
+    edge_attr = p.draw(p.graph.num_edges, p.width)
+    return ops.advective_series(*p.attention(), beta=0.5, order=1, edge_attr=edge_attr)
+
+
+def _general_solve(p: Problem) -> Tensor:
+    """An unnormalized hub rules out the sweeps, which leaves GMRES and dense inverses."""
+    return ops.advective_solve(*p.attention(), beta=0.01, theta=1.0, norm=None)
+
+
+def _dropout(p: Problem) -> Tensor:
+    """Devices draw different masks, so the entries that fell are put back: 2 relu(x) if right."""
+    x, layer, device = p.rows(), Activation(p.width, dropout=0.5), p.graph.device
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        gains = layer(torch.ones_like(x))
+    if not 0.4 < gains.count_nonzero() / gains.numel() < 0.6:
+        raise RuntimeError("a rate of 0.5 does not drop about half")
+    return layer(x) + 2 * (gains == 0) * x.relu()
+
+
 CASES: dict[str, Callable[[Problem], Tensor]] = {
     "spmm": lambda p: ops.spmm(p.rows(), p.graph, "row", self_loops=True),
     "spmm, learned weights": lambda p: ops.spmm(p.rows(), p.weighted()),
@@ -85,8 +105,11 @@ CASES: dict[str, Callable[[Problem], Tensor]] = {
     "dmp, g4": partial(_dmp, "g4"),
     "linear_attention": lambda p: ops.linear_attention(*p.attention()),
     "advective_series": lambda p: ops.advective_series(*p.attention(), beta=0.5, order=2),
+    "edge features": _edge_features,
     "advective_solve": lambda p: ops.advective_solve(*p.attention(), beta=0.3, theta=1.0),
+    "GMRES, dense inverse": _general_solve,
     "ADiTConv, series": partial(_conv, "series"),
     "ADiTConv, inverse": partial(_conv, "inverse"),
     "batch norm and ReLU": lambda p: _call(Activation(p.width, True), p, p.rows(), p.rows()),
+    "dropout": _dropout,
 }

@@ -58,8 +58,9 @@ class Activate(Op):
     def _track(self, mean: Tensor, variance: Tensor, rows: int) -> None:
         assert self.statistics is not None
         running_mean, running_variance, momentum, _ = self.statistics
+        unbiased = variance * (rows / (rows - 1))
         running_mean.lerp_(mean.to(running_mean.dtype), momentum)
-        running_variance.lerp_((variance * rows / (rows - 1)).to(running_variance.dtype), momentum)
+        running_variance.lerp_(unbiased.to(running_variance.dtype), momentum)
 
     def _moments(self, x: Tensor, residual: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.statistics is not None
@@ -69,9 +70,10 @@ class Activate(Op):
         # Sums around the first row do not cancel when the mean dwarfs the deviation.
         origin = (x[0] if residual is None else x[0] + residual[0]).to(dtype)
         offset, square = kernels.column_moments(Centered(x, residual, origin)) / len(x)
-        mean, variance = origin + offset, (square - offset.square()).clamp_(min=0)
+        variance = square.addcmul_(offset, offset, value=-1).clamp_(min=0).to(dtype)
+        mean = (origin + offset).to(dtype)
         self._track(mean, variance, len(x))
-        return mean.to(dtype), variance.to(dtype)
+        return mean, variance
 
     def forward(
         self,
@@ -114,7 +116,7 @@ class Activate(Op):
             grad_bias, moment = kernels.column_moments(centered, gate).to(scale.dtype)
             grad_weight = moment * inverse_deviation
             if self.training:
-                slope = -scale * inverse_deviation * grad_weight / len(x)
-                offset = -scale * grad_bias / len(x)
+                per_row = scale / -len(x)
+                slope, offset = per_row * inverse_deviation * grad_weight, per_row * grad_bias
         grad_x = kernels.activate_backward(centered, gate, scale, slope, offset)
         return grad_x, grad_x if needs[1] else None, grad_weight, grad_bias

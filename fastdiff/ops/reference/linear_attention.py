@@ -12,8 +12,11 @@ def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
 
     A lone node's weight is 1 by any formula, but only this one is free of cancellation.
     """
-    noise = size * (16 * torch.finfo(denominator.dtype).eps)
-    return (denominator <= noise) | ((size == 1) & denominator.isfinite())
+    limits = torch.finfo(denominator.dtype)
+    noise = size * (16 * limits.eps)
+    if isinstance(noise, Tensor):
+        return denominator <= noise.masked_fill_(size == 1, limits.max)
+    return denominator <= (limits.max if size == 1 else noise)
 
 
 def factors(q: Tensor, k: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:

@@ -11,13 +11,25 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 REPORTED_LINES = 80
+BUILD_LIMIT, CHECK_LIMIT, BENCH_LIMIT = 120, 225, 170  # seconds
+GRACE = 6  # seconds for an interrupted step to say what it found
+
+FASTDIFF = [sys.executable, "-m", "fastdiff"]
+KERNEL_TESTS = ["gpu", "kernels", "host"]  # first those that no emulator can run
+MODELS = ["adit-series", "hidnet"]
+SANITIZER = shlex.split(
+    "compute-sanitizer --error-exitcode 1 --launch-timeout 0 --kernel-name kns=fastdiff"
+    " --report-api-errors no"
+)
 
 
 @dataclass(frozen=True)
@@ -36,37 +48,60 @@ class Outcome:
     output: str
 
 
-def plan(device: str, out: Path) -> list[list[Step]]:
+def checks(device: str, scratch: Path) -> list[Step]:
+    """Each has its own process, since one faulty kernel fails all that a process does after it."""
+    on_gpu = device != "cpu"
+    check = [*FASTDIFF, "check", "--device", device]
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail", "20"]
+    pytest += ["--continue-on-collection-errors", "--backend", "cuda" if on_gpu else "emulator"]
+    train = [*FASTDIFF, "train", "synthetic-block", "--epochs", "3", "--device", device]
+    commands = {
+        "check": check,
+        "kernel tests": [*pytest, *(f"tests/emulator/test_{name}.py" for name in KERNEL_TESTS)],
+        "op tests": [*pytest, "tests/ops"],
+        "layer tests": [*pytest, "tests/nn"],
+        **{f"train {m}": [*train, "--model", m, "--out", str(scratch / m)] for m in MODELS},
+    }
+    shared = {
+        "OMP_NUM_THREADS": str(min(4, os.cpu_count() or 1)),
+        "OMP_WAIT_POLICY": "passive",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    steps = [Step(name, command, CHECK_LIMIT, shared) for name, command in commands.items()]
+    if on_gpu:
+        # With one allocation per tensor, an overrun cannot hide in torch's cache.
+        uncached = shared | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        for tool, environment in (("memcheck", uncached), ("racecheck", shared)):
+            steps.append(Step(tool, [*SANITIZER, "--tool", tool, *check], CHECK_LIMIT, environment))
+    return steps
+
+
+def plan(device: str, out: Path, scratch: Path) -> list[list[Step]]:
     """Stages that run in turn, each of steps that run side by side. The build comes first."""
-    python, on_gpu = sys.executable, device != "cpu"
-    check = [python, "-m", "fastdiff", "check", "--device", device]
-    tests = [python, "-m", "pytest", "-q", "--tb=short", "tests/ops", "tests/nn", "tests/emulator"]
-    tests += ["--backend", "cuda" if on_gpu else "emulator"]
-    bench = [python, "-m", "fastdiff", "bench", "--device", device, "--seconds", "1"]
+    build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+    bench = [*FASTDIFF, "bench", "--device", device, "--seconds", "1"]
     bench += ["--json", str(out / "bench.json"), "--plot", str(out / "bench.png")]
-    bench += [] if on_gpu else ["--scale", "0.02", "--case", "ops"]
-    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--launch-timeout", "0"]
-    sanitizer += ["--kernel-name", "kns=fastdiff", "--report-api-errors", "no"]
-    # With one allocation per tensor, an overrun cannot hide in torch's cache.
-    uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    build = [python, "setup.py", "--quiet", "build_ext", "--inplace"]
-    minute = 60 if on_gpu else 600  # a rehearsal is not hurried
-    return [
-        [Step("build", build, 2 * minute, {"FASTDIFF_CUDA": "1"})],
-        [
-            Step("check", check, 3 * minute),
-            Step("tests", tests, 3 * minute),
-            *(
-                Step(tool, [*sanitizer, "--tool", tool, *check], 3 * minute, uncached)
-                for tool in ("memcheck", "racecheck")
-                if on_gpu
-            ),
-        ],
-        [Step("bench", bench, 3.75 * minute)],
+    bench += ["--scale", "0.02", "--no-memory"] if device == "cpu" else []
+    stages = [
+        [Step("build", build, BUILD_LIMIT, {"FASTDIFF_CUDA": "1"})],
+        checks(device, scratch),
+        [Step("bench", bench, BENCH_LIMIT)],
     ]
+    patience = 20 if device == "cpu" else 1  # a rehearsal is not hurried
+    return [[replace(step, limit=patience * step.limit) for step in stage] for stage in stages]
 
 
-def run(step: Step) -> Outcome:
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """Interrupts first, so that pytest prints the failures that it has met."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE)
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def run(step: Step, cancelled: threading.Event) -> Outcome:
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
@@ -80,13 +115,13 @@ def run(step: Step) -> Outcome:
             )
         except OSError as error:
             return Outcome(step, "could not start", 0, str(error))
-        try:
-            status = process.wait(step.limit)
+        while (status := process.poll()) is None:
+            if cancelled.wait(0.05) or time.monotonic() - start > step.limit:
+                stop(process)
+                verdict = "ran out of time"
+                break
+        else:
             verdict = f"failed with status {status}" if status else "passed"
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            verdict = "ran out of time"
         log.seek(0)
         return Outcome(step, verdict, time.monotonic() - start, log.read().rstrip())
 
@@ -98,19 +133,25 @@ def write_report(device: str, outcomes: list[Outcome], out: Path) -> None:
     for outcome in outcomes:
         lines += ["", f"## {outcome.step.name}", "", "```", f"$ {shlex.join(outcome.step.command)}"]
         lines += [*outcome.output.splitlines()[-REPORTED_LINES:], "```"]
-        (out / f"{outcome.step.name}.log").write_text(outcome.output + "\n")
     (out / "report.md").write_text("\n".join(lines) + "\n")
+    (out / "full.log").write_text("".join(f"==> {o.step.name}\n{o.output}\n\n" for o in outcomes))
 
 
 def run_stages(stages: list[list[Step]], device: str, out: Path) -> bool:
     """Whether every step passed. The report is current after each stage."""
     out.mkdir(parents=True, exist_ok=True)
+    # A shell's background job ignores SIGINT, and the steps would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     outcomes: list[Outcome] = []
     for stage in stages:
+        cancelled = threading.Event()
         with ThreadPoolExecutor(len(stage)) as pool:
-            for outcome in pool.map(run, stage):
-                print(f"{outcome.step.name}: {outcome.verdict}", flush=True)
-                outcomes.append(outcome)
+            try:
+                for outcome in pool.map(run, stage, [cancelled] * len(stage)):
+                    print(f"{outcome.step.name}: {outcome.verdict}", flush=True)
+                    outcomes.append(outcome)
+            finally:  # Ctrl-C does not reach the steps' own process groups
+                cancelled.set()
         write_report(device, outcomes, out)
         if outcomes[0].verdict != "passed":
             break
@@ -124,7 +165,10 @@ def main() -> int:
     parser.add_argument("--rehearse", action="store_true", help="run all that needs no GPU")
     options = parser.parse_args()
     device, out = "cpu" if options.rehearse else "cuda", options.out.resolve()
-    return 0 if run_stages(plan(device, out), device, out) else 1
+    for stale in ("bench.json", "bench.png"):
+        (out / stale).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        return 0 if run_stages(plan(device, out, Path(scratch)), device, out) else 1
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """The script behind `make gpu-check`: its limits, and its report when steps go wrong."""
 
+import signal
+import subprocess
 import sys
 
-from scripts.gpu_check import Step, plan, run_stages
+import pytest
+
+from scripts.gpu_check import GRACE, Step, plan, run_stages, stop
 
 
 def python(name, code, limit=60):
@@ -10,7 +14,8 @@ def python(name, code, limit=60):
 
 
 def test_the_limits_add_up_to_under_nine_minutes(tmp_path):
-    assert sum(max(step.limit for step in stage) for stage in plan("cuda", tmp_path)) < 9 * 60
+    stages = plan("cuda", tmp_path, tmp_path)
+    assert sum(GRACE + max(step.limit for step in stage) for stage in stages) < 9 * 60
 
 
 def test_later_steps_run_after_a_failure_and_all_are_reported(tmp_path):
@@ -34,6 +39,20 @@ def test_later_steps_run_after_a_failure_and_all_are_reported(tmp_path):
         "\nmismatch\n",
     ):
         assert row in report
+    assert {path.name for path in tmp_path.iterdir()} == {"report.md", "full.log"}
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"), [("lambda *_: exit(7)", 7), ("signal.SIG_IGN", -signal.SIGKILL)]
+)
+def test_a_step_is_interrupted_and_only_then_killed(monkeypatch, handler, status):
+    monkeypatch.setattr("scripts.gpu_check.GRACE", 600 if status > 0 else 0)
+    code = f"import signal, time; signal.signal(signal.SIGINT, {handler}); print(); time.sleep(900)"
+    command = [sys.executable, "-u", "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, process_group=0) as process:
+        process.stdout.readline()
+        stop(process)
+    assert process.returncode == status
 
 
 def test_nothing_runs_on_a_stale_build(tmp_path):

@@ -13,3 +13,12 @@ def multi_hot(rows: Sequence[Sequence[int]], width: int) -> Tensor:
     for row, columns in enumerate(rows):
         x[row, columns] = 1
     return torch.from_numpy(x)
+
+
+def one_hot_columns(codes: Tensor, widths: Sequence[int]) -> Tensor:
+    """Codes [N, C], column c below widths[c] -> their boolean one-hot rows side by side."""
+    sizes = torch.tensor(widths)
+    if ((codes < 0) | (codes >= sizes)).any():
+        raise ValueError(f"the columns' codes must lie below {list(widths)}")
+    x = torch.zeros(len(codes), sum(widths), dtype=torch.bool)
+    return x.scatter_(1, codes + (sizes.cumsum(0) - sizes), True)

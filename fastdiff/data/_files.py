@@ -2,12 +2,18 @@
 
 import hashlib
 import tomllib
-from collections.abc import Callable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
+
+import pandas as pd
+import torch
+from torch import Tensor
 
 T = TypeVar("T")
 
@@ -44,6 +50,43 @@ def download(url: str, destination: Path, checksum: str | None = None) -> Iterat
         if checksum not in (None, pooch.file_hash(path)):
             raise OSError(f"the download from {url} has the wrong checksum and was discarded")
         yield path
+
+
+def unpack_missing(url: str, inner: str, folder: Path, last: Collection[str] = ()) -> None:
+    """Add to `folder` what it lacks of the folder `inner` in a zip archive.
+
+    Files named in `last` arrive last, so that their presence can mark the download as finished.
+    """
+    with download(url, folder) as archive:
+        try:
+            with zipfile.ZipFile(archive) as contents:
+                contents.extractall(archive.parent)
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise OSError(f"the download from {url} is damaged ({error})") from error
+        unpacked = archive.parent / inner
+        if not unpacked.is_dir():
+            raise OSError(f"the download from {url} has no folder {inner}")
+        folder.mkdir(exist_ok=True)
+        for source in sorted(unpacked.rglob("*"), key=lambda path: path.name in last):
+            target = folder / source.relative_to(unpacked)
+            if source.is_dir():
+                target.mkdir(parents=True, exist_ok=True)
+            elif not target.exists():
+                source.rename(target)
+
+
+def read_numbers(path: Path, dtype: str, rows: int | None = None, blanks: bool = False) -> Tensor:
+    """A CSV file without a header, as OGB stores them. With `blanks`, an empty cell is NaN."""
+
+    def read(path: Path) -> Tensor:
+        table = pd.read_csv(path, header=None, dtype=dtype, skip_blank_lines=not blanks)
+        if rows not in (None, len(table)):
+            raise ValueError(f"it has {len(table)} rows, expected {rows}")
+        if not blanks and table.isna().any(axis=None):
+            raise ValueError("it has empty cells")
+        return torch.tensor(table.to_numpy()).contiguous()
+
+    return parse(path, read)
 
 
 def parse(path: Path, reader: Callable[[Path], T]) -> T:

@@ -19,7 +19,9 @@ URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 VALIDATION_NODES = 500
 
 
-def load_planetoid(name: str, root: Path) -> Dataset:
+def load_planetoid(name: str, root: Path, *, self_loops: bool = False) -> Dataset:
+    """With `self_loops`, those that the files list are kept; PyG drops them."""
+
     def path(part: str) -> Path:
         file = f"ind.{name.lower()}.{part}"
         return fetch(root, f"Planetoid/{name}/raw/{file}", f"{URL}/{file}")
@@ -29,6 +31,8 @@ def load_planetoid(name: str, root: Path) -> Dataset:
     train_y, ally, ty = (parse(path(part), _read_labels) for part in ("y", "ally", "ty"))
     test = parse(path("test.index"), lambda file: _read_test_nodes(file, len(tx)))
     edge_index = parse(path("graph"), _read_edges)
+    if not self_loops:
+        edge_index = remove_self_loops(edge_index)[0]
 
     # CiteSeer leaves 15 nodes out of both. They keep zero features and are in no split.
     num_nodes = int(test.max()) + 1
@@ -85,4 +89,4 @@ def _read_test_nodes(path: Path, count: int) -> Tensor:
 
 def _read_edges(path: Path) -> Tensor:
     pairs = [(u, v) for u, neighbours in _unpickle(path).items() for v in neighbours]
-    return coalesce(remove_self_loops(torch.tensor(pairs).T)[0])
+    return coalesce(torch.tensor(pairs).T)

@@ -9,10 +9,13 @@ from typing import Any
 
 from fastdiff.data._arxiv import load_arxiv_by_year, load_ogbn_arxiv
 from fastdiff.data._dataset import Dataset
+from fastdiff.data._dppin import load_dppin_edge, load_dppin_link, load_dppin_node
+from fastdiff.data._ham import load_ham
+from fastdiff.data._molecules import load_molecules
 from fastdiff.data._planetoid import load_planetoid
 from fastdiff.data._synthetic import load_synthetic
 from fastdiff.data._twitch import load_twitch
-from fastdiff.data._web import load_web_graph
+from fastdiff.data._web import load_filtered_graph, load_web_graph
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,31 @@ DATASETS = {
     "pubmed": DatasetEntry(partial(load_planetoid, "PubMed"), "citations, 19,717 papers"),
     "chameleon": DatasetEntry(partial(load_web_graph, "chameleon"), "Wikipedia, 2,277 pages"),
     "squirrel": DatasetEntry(partial(load_web_graph, "squirrel"), "Wikipedia, 5,201 pages"),
+    "chameleon-filtered": DatasetEntry(
+        partial(load_filtered_graph, "chameleon"), "Chameleon without duplicates, 890 pages"
+    ),
+    "squirrel-filtered": DatasetEntry(
+        partial(load_filtered_graph, "squirrel"), "Squirrel without duplicates, 2,223 pages"
+    ),
     "actor": DatasetEntry(partial(load_web_graph, "film"), "Wikipedia, 7,600 actors"),
     "twitch": DatasetEntry(load_twitch, "friendships, trained in one region and tested in five"),
     "arxiv": DatasetEntry(load_arxiv_by_year, "citations, trained to 2014 and tested from 2018"),
     "ogbn-arxiv": DatasetEntry(load_ogbn_arxiv, "the same 169,343 papers, with OGB's split"),
+    "bace": DatasetEntry(
+        partial(load_molecules, "bace"), "1,513 molecules, one assay", "graph", edge_features=True
+    ),
+    "sider": DatasetEntry(
+        partial(load_molecules, "sider"),
+        "1,427 drugs, 27 side effects",
+        "graph",
+        edge_features=True,
+    ),
+    "dppin-node": DatasetEntry(load_dppin_node, "12 protein networks: the next expression"),
+    "dppin-edge": DatasetEntry(load_dppin_edge, "12 protein networks: edge weights", "edge"),
+    "dppin-link": DatasetEntry(load_dppin_link, "12 protein networks: links", "edge"),
+    "ham": DatasetEntry(
+        load_ham, "1,987 molecules: the bonds between groups", "edge", edge_features=True
+    ),
 }
 
 

@@ -10,7 +10,6 @@ import fastdiff
 from fastdiff._native import backend_name
 from fastdiff.data import Dataset
 from fastdiff.experiments._settings import Settings
-from fastdiff.models._assembly import assemble
 from fastdiff.training import TASKS, Epoch, Result, RunFolder, train
 
 
@@ -48,7 +47,7 @@ class Experiment:
         folder.save(run, heading, results)
 
     def build_model(self) -> Module:
-        model = assemble(self.settings.model, **self.task.dimensions, **self.settings.arguments)
+        model = self.settings.build_model(**self.task.dimensions)
         return model.to(self.device)
 
 

@@ -16,6 +16,7 @@ from torch.nn import Module
 
 from fastdiff.data import DATASETS, Dataset, load_dataset
 from fastdiff.experiments._presets import DEFAULT, find_preset, read_preset, require_known
+from fastdiff.models._assembly import assemble, task_settings
 from fastdiff.models._registry import MODELS
 from fastdiff.training import Schedule
 
@@ -36,9 +37,10 @@ class Settings:
     def load_dataset(self, data_dir: Path | None = None) -> Dataset:
         return load_dataset(self.dataset, data_dir, **self.options)
 
-    def build_model(self, in_channels: int, out_channels: int) -> Module:
-        build = MODELS[self.model].build
-        return build(in_channels=in_channels, out_channels=out_channels, **self.arguments)
+    def build_model(self, in_channels: int, out_channels: int, **dimensions: Any) -> Module:
+        """The model for a task with these `dimensions`."""
+        channels = {"in_channels": in_channels, "out_channels": out_channels}
+        return assemble(self.model, **channels | dimensions, **self.arguments)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -99,7 +101,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _keywords(dataset: str, model: str) -> list[dict[str, Parameter]]:
     """The settings of the model, of the schedule and of the data set."""
-    return [_of_model(model), _plain_keywords(Schedule), _plain_keywords(DATASETS[dataset].load)]
+    entry, assembly = DATASETS[dataset], _plain_keywords(assemble)
+    for_task = {key: assembly[key] for key in task_settings(entry.level, entry.edge_features)}
+    return [_of_model(model) | for_task, _plain_keywords(Schedule), _plain_keywords(entry.load)]
 
 
 def _of_model(name: str) -> dict[str, Parameter]:

@@ -1,5 +1,7 @@
 """The Advective Diffusion Transformer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,9 @@ class ADiT(torch.nn.Module):
 
     The encoder and each layer are followed by batch norm (if `batch_norm`), ReLU and dropout. With
     `residual`, a layer's input is first added to its output. The other arguments are `ADiTConv`'s.
+
+    In the "molecule" and "ham" forms the encoder is an embedding of multi-hot atoms, so nothing
+    follows it. "ham" normalizes each node (layer norm) in place of batch norm.
 
     [N, in_channels] -> [N, out_channels], without a softmax
     """
@@ -38,6 +43,8 @@ class ADiT(torch.nn.Module):
         residual: bool = False,
         batch_norm: bool = False,
         edge_dim: int | None = None,
+        form: str = "standard",
+        diffusion: bool = True,
     ) -> None:
         super().__init__()
         check_count("ADiT", "in_channels", in_channels, 1)
@@ -46,13 +53,20 @@ class ADiT(torch.nn.Module):
         check_count("ADiT", "num_layers", num_layers, 1)
         check_rate("ADiT", "dropout", dropout)
         self.residual = residual
-        self.encoder = Linear(in_channels, hidden_channels)
+        if form == "ham" and batch_norm:
+            raise ValueError("ADiT: form='ham' has layer norm, so batch_norm must be false")
+        standard = form == "standard"
+        self.encoder = (Linear if standard else _Embedding)(in_channels, hidden_channels)
+        options: dict[str, Any] = {"edge_dim": edge_dim, "form": form, "diffusion": diffusion}
         self.convs = torch.nn.ModuleList(
-            ADiTConv(hidden_channels, heads, solver, order, beta, theta, norm, edge_dim=edge_dim)
+            ADiTConv(hidden_channels, heads, solver, order, beta, theta, norm, **options)
             for _ in range(num_layers)
         )
         self.activations = torch.nn.ModuleList(
-            Activation(hidden_channels, batch_norm, dropout) for _ in range(num_layers + 1)
+            _LayerNormActivation(hidden_channels, dropout)
+            if form == "ham"
+            else Activation(hidden_channels, batch_norm, dropout)
+            for _ in range(num_layers + standard)
         )
         self.decoder = Linear(hidden_channels, out_channels)
 
@@ -71,8 +85,34 @@ class ADiT(torch.nn.Module):
     ) -> Tensor:
         check_input("ADiT", x, self.encoder)
         graph = as_graph(edge_index, x.shape[0], edge_weight, batch)
-        first, *activations = self.activations
-        z = first(self.encoder(x))
+        z, activations = self.encoder(x), list(self.activations)
+        if len(activations) > len(self.convs):
+            z = activations.pop(0)(z)
         for conv, activation in zip(self.convs, activations, strict=True):
             z = activation(conv(z, graph, edge_attr=edge_attr), z if self.residual else None)
         return self.decoder(z)
+
+
+class _Embedding(Linear):
+    """The sum of a multi-hot row's embeddings."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, bias=False)
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.xavier_uniform_(self.weight)
+
+
+class _LayerNormActivation(torch.nn.Module):
+    """dropout(relu(layer_norm(x + residual)))"""
+
+    def __init__(self, channels: int, dropout: float) -> None:
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(channels)
+        self.activation = Activation(channels, False, dropout)
+
+    def reset_parameters(self) -> None:
+        self.norm.reset_parameters()
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return self.activation(self.norm(x if residual is None else x + residual))

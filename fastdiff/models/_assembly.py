@@ -46,6 +46,8 @@ def assemble(
     """The model `name` with its `arguments`; bare for a node task without edge features."""
     check_choice(name, "level", level, tuple(_DECODER_SETTINGS))
     build = MODELS[name].build
+    if level != "node" and getattr(MODELS[name], "transductive", False):
+        raise ValueError(f"{name} needs labelled nodes, so it cannot learn targets of {level}s")
     edge_use = None
     if edge_channels and edge_features:
         if "edge_dim" in inspect.signature(build).parameters:
@@ -79,6 +81,7 @@ class Assembly(Module):
     ) -> None:
         super().__init__()
         self.backbone, self.decoder, self.edge_use = backbone, decoder, edge_use
+        self.reads_training_nodes = getattr(backbone, "reads_training_nodes", False)
 
     def forward(
         self,

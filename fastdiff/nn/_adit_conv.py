@@ -7,6 +7,7 @@ from fastdiff import _native
 from fastdiff._tracing import untraced
 from fastdiff.graph import Graph, as_graph
 from fastdiff.graph._validation import check_choice, check_count
+from fastdiff.nn._adit_forms import FORMS, Variant
 from fastdiff.nn._linear import Linear, check_input, check_weights
 from fastdiff.nn._plain import is_plain
 from fastdiff.ops import advective_solve
@@ -43,6 +44,11 @@ class ADiTConv(torch.nn.Module):
         norm: "row" (the mean over incoming edges), "sym" or None.
         edge_dim: The width of `edge_attr`. With it, m_u = sum_v A_uv lin_edge(e_uv) is added to
             the operand of every P, or to the x that is solved for.
+        form: "standard", or one of the authors' two variants. "molecule" mixes convexly, with
+            P = (1 - beta) C_h + beta A: its series sums the steps Z <- P Z + beta m; its inverse
+            is ((1 + theta) I - P)^-1 x + m. "ham" is a series without beta or the division by
+            heads: lin_out([C_1 x, ..., C_heads x, Y_0, ..., Y_order]), Y_0 = x, Y <- A Y + m.
+        diffusion: False leaves C out, as in the paper's ablation. Queries and keys are then unused.
     """
 
     def __init__(
@@ -56,20 +62,28 @@ class ADiTConv(torch.nn.Module):
         norm: str | None = "row",
         *,
         edge_dim: int | None = None,
+        form: str = "standard",
+        diffusion: bool = True,
     ) -> None:
         super().__init__()
         check_choice("ADiTConv", "solver", solver, ("series", "inverse"))
+        check_choice("ADiTConv", "form", form, FORMS)
+        if (form, solver) == ("ham", "inverse"):
+            raise ValueError("ADiTConv: form='ham' has no inverse; use solver='series'")
         check_norm("ADiTConv", norm)
         self.channels = check_count("ADiTConv", "channels", channels, 1)
         self.heads = check_count("ADiTConv", "heads", heads, 1)
         self.order = check_count("ADiTConv", "order", order, 0)
         self.beta = check_number("ADiTConv", "beta", beta)
         self.theta = check_number("ADiTConv", "theta", theta)
-        self.solver, self.norm = solver, norm
-        terms = order + 1 if solver == "series" else 1
+        self.solver, self.norm, self.form, self.diffusion = solver, norm, form, diffusion
+        if form == "ham":
+            terms = (heads if diffusion else 0) + order + 1
+        else:
+            terms = heads * (order + 1 if (form, solver) == ("standard", "series") else 1)
         self.lin_query = Linear(channels, heads * channels)
         self.lin_key = Linear(channels, heads * channels)
-        self.lin_out = Linear(heads * terms * channels, channels)
+        self.lin_out = Linear(terms * channels, channels)
         self.lin_edge = None
         if edge_dim is not None:
             edge_dim = check_count("ADiTConv", "edge_dim", edge_dim, 1)
@@ -85,6 +99,8 @@ class ADiTConv(torch.nn.Module):
         return (
             f"{self.channels}, heads={self.heads}, solver={self.solver!r}, {setting}, "
             f"beta={self.beta}, norm={self.norm!r}"
+            + ("" if self.form == "standard" else f", form={self.form!r}")
+            + ("" if self.diffusion else ", diffusion=False")
         )
 
     @untraced
@@ -121,13 +137,30 @@ class ADiTConv(torch.nn.Module):
             return SeriesLayer(adjacency, graph._segments, self.beta)(x, *self._fused_weights(x))
         q, k = (lin(x).unflatten(1, (self.heads, -1)) for lin in (self.lin_query, self.lin_key))
         x = x.to(q.dtype)  # which autocast may have lowered
-        if self.solver == "series":
+        if not self._is_standard:
+            z = self._variant(q, k, x, source, graph)
+        elif self.solver == "series":
             z = series(q, k, x, source, graph, self.beta, self.order, self.norm)
         else:
             right_side = x if source is None else x + source
             z = advective_solve(q, k, right_side, graph, self.beta, self.theta, self.norm)
         out = self.lin_out(z.flatten(1))
-        return out / self.heads if self.heads > 1 else out
+        return out / self.heads if self.heads > 1 and self.form != "ham" else out
+
+    def _variant(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None, graph: Graph) -> Tensor:
+        variant = Variant(graph, self.order, self.beta, self.theta, self.norm, self.diffusion)
+        is_series = self.solver == "series"
+        if self.form == "ham":
+            return variant.ham(q, k, x, m)
+        if self.form == "molecule":
+            return (variant.molecule_series if is_series else variant.molecule_inverse)(q, k, x, m)
+        if is_series:
+            return variant.advected_series(x, m).repeat(1, self.heads)
+        return variant.advected_inverse(x if m is None else x + m).repeat(1, self.heads)
+
+    @property
+    def _is_standard(self) -> bool:
+        return self.form == "standard" and self.diffusion
 
     @property
     def _maps(self) -> tuple[Linear, ...]:
@@ -135,7 +168,8 @@ class ADiTConv(torch.nn.Module):
 
     def _fuses(self, graph: Graph) -> bool:
         return (
-            self.solver == "series"
+            self._is_standard
+            and self.solver == "series"
             and self.order > 0
             and self.channels >= _MIN_FUSED_CHANNELS
             and not graph._live_weights

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
+from torch_geometric.utils import index_to_mask, mask_to_index
 
 from fastdiff.graph import Graph
 from fastdiff.ops._features import Features, compress
@@ -23,12 +24,15 @@ class Batch:
     x: Features
     graph: Graph
     edge_attr: Tensor | None
+    trained_on: Tensor | None  # a mask of the training nodes, which GRAND++ reads
     index: Tensor | None = None
     rows: Tensor | None = None  # the targets that the outputs belong to, if not all
 
     def predict(self, model: Module) -> Tensor:
         x = _as_float(self.x) if isinstance(self.x, Tensor) else self.x
         extras = {} if self.edge_attr is None else {"edge_attr": _as_float(self.edge_attr)}
+        if self.trained_on is not None and getattr(model, "reads_training_nodes", False):
+            extras["training_nodes"] = mask_to_index(self.trained_on)
         if self.index is not None and self.index.dim() == 2:
             return model(x, self.graph, pairs=self.index, **extras)
         output = model(x, self.graph, **extras)
@@ -54,20 +58,26 @@ class _ByGraph:
 class Graphs:
     """The tensors of a `Data` on the device. Splits of one `Data` share it, and so its `Graph`."""
 
-    def __init__(self, data: Data, flow: str, device: torch.device) -> None:
+    def __init__(
+        self, data: Data, flow: str, device: torch.device, training_nodes: Tensor | None = None
+    ) -> None:
         self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
         self.edge_weight, self.edge_attr, self.batch = (
             tensor if tensor is None else tensor.to(device)
             for tensor in (data.edge_weight, data.edge_attr, data.batch)
         )
         self.count = 1 if self.batch is None else int(self.batch.max()) + 1
+        self.trained_on = None
+        if training_nodes is not None:
+            self.trained_on = index_to_mask(training_nodes.to(device), len(self.x))
 
     @cached_property
     def whole(self) -> Batch:
         graph = Graph(self.edge_index, len(self.x), self.edge_weight, self.batch, self.flow)
         x = _as_float(self.x)
         # Edge features may be appended to x, which must then be dense.
-        return Batch(compress(x) if self.edge_attr is None else x, graph, self.edge_attr)
+        features = compress(x) if self.edge_attr is None else x
+        return Batch(features, graph, self.edge_attr, self.trained_on)
 
     @cached_property
     def nodes(self) -> _ByGraph:
@@ -97,7 +107,8 @@ class Graphs:
             for tensor in (self.edge_weight, self.edge_attr)
         )
         graph = Graph(edge_index, len(nodes), edge_weight, batch, self.flow)
-        return Batch(self.x.index_select(0, nodes), graph, edge_attr)
+        trained_on = None if self.trained_on is None else self.trained_on[nodes]
+        return Batch(self.x.index_select(0, nodes), graph, edge_attr, trained_on)
 
 
 class Examples:

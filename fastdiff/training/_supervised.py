@@ -1,6 +1,6 @@
 """The tasks: an objective, on nodes, on pairs of nodes or on whole graphs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -30,7 +30,9 @@ class SupervisedTask:
         self._loss, self._metrics = objective.loss, dict(objective.metrics)
         self._tests = list(dataset.tests)
         self._examples, self._y = {}, {}
-        prepared: dict[int, Graphs] = {}
+        training_nodes = _index(dataset.train) if level == "node" else None
+        data = dataset.train.data
+        prepared = {id(data): Graphs(data, dataset.flow, device, training_nodes)}
         for name, split in dataset.splits.items():
             if id(split.data) not in prepared:
                 prepared[id(split.data)] = Graphs(split.data, dataset.flow, device)
@@ -38,7 +40,7 @@ class SupervisedTask:
             self._y[name] = split.y.to(device)
             self._check_targets(name)
 
-        data, y = dataset.train.data, torch.cat(list(self._y.values()))
+        y = torch.cat(list(self._y.values()))
         self.in_channels = data.x.size(1)
         self.out_channels = y.size(1) if y.dim() == 2 else dataset.classes or int(y.max()) + 1
         self.dimensions: dict[str, Any] = {
@@ -50,12 +52,14 @@ class SupervisedTask:
         if data.edge_attr is not None:
             self.dimensions["edge_channels"] = data.edge_attr.size(1)
 
-    def batches(self, batch_size: int = 0) -> Iterable[Batch]:
-        return self._examples["train"].batches(batch_size)
+    def batches(self, batch_size: int = 0, split: str = "train") -> Iterator[tuple[Batch, Tensor]]:
+        y = self._y[split]
+        for batch in self._examples[split].batches(batch_size):
+            yield batch, y if batch.rows is None else y[batch.rows]
 
-    def loss(self, model: Module, batch: Batch) -> Tensor:
-        y = self._y["train"]
-        return self._loss(batch.predict(model), y if batch.rows is None else y[batch.rows])
+    def loss(self, model: Module, batch: tuple[Batch, Tensor]) -> Tensor:
+        inputs, y = batch
+        return self._loss(inputs.predict(model), y)
 
     def validate(self, model: Module) -> tuple[float, float]:
         output, y = self._examples["valid"].predict(model), self._y["valid"]

@@ -18,8 +18,8 @@ class Task(Protocol):
     metric: str  # the one that selects the epoch
     higher_is_better: bool
 
-    def batches(self, batch_size: int = 0) -> Iterable[Any]:
-        """One epoch of training batches of so many graphs (0 for all), in the form `loss` takes.
+    def batches(self, batch_size: int = 0, split: str = "train") -> Iterable[Any]:
+        """One epoch of batches of so many graphs (0 for all), in the form `loss` takes.
 
         Their order depends on torch's global generator alone, so that a run resumes exactly.
         """

@@ -1,0 +1,47 @@
+"""BACE and SIDER with OGB's features and scaffold splits (Hu et al. 2020; Wu et al. 2018)."""
+
+from pathlib import Path
+
+import torch
+from torch_geometric.data import Data
+
+from fastdiff.data._dataset import Dataset, GraphSplit
+from fastdiff.data._features import one_hot_columns
+from fastdiff.data._files import parse, read_numbers, unpack_missing
+from fastdiff.data._smiles import ATOM_WIDTHS, BOND_WIDTHS, both_ways
+
+URL = "http://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download"
+_RAW = ("num-node-list", "num-edge-list", "node-feat", "edge-feat", "edge", "graph-label")
+_PARTS = ("train", "valid", "test")
+
+
+def load_molecules(name: str, root: Path) -> Dataset:
+    """Read OGB's raw tables, which needs neither ogb nor RDKit."""
+    folder = root / f"ogbg_mol{name}"
+    raw = {table: folder / "raw" / f"{table}.csv.gz" for table in _RAW}
+    parts = [folder / "split/scaffold" / f"{part}.csv.gz" for part in _PARTS]
+    if not all(path.exists() for path in (*raw.values(), *parts)):
+        unpack_missing(f"{URL}/{name}.zip", name, folder)
+
+    atoms = read_numbers(raw["num-node-list"], "int64")[:, 0]
+    bonds = read_numbers(raw["num-edge-list"], "int64", len(atoms))[:, 0]
+    y = read_numbers(raw["graph-label"], "float32", len(atoms), blanks=True)
+    atom_codes = read_numbers(raw["node-feat"], "int64", int(atoms.sum()))
+    bond_codes = read_numbers(raw["edge-feat"], "int64", int(bonds.sum()))
+    ends = read_numbers(raw["edge"], "int64", int(bonds.sum()))
+    x = parse(raw["node-feat"], lambda _: one_hot_columns(atom_codes, ATOM_WIDTHS))
+    bond_features = parse(raw["edge-feat"], lambda _: one_hot_columns(bond_codes, BOND_WIDTHS))
+
+    ends += (atoms.cumsum(0) - atoms).repeat_interleave(bonds)[:, None]
+    molecule = torch.repeat_interleave(atoms)
+    union = Data(x=x, edge_index=both_ways(ends), edge_attr=bond_features.repeat_interleave(2, 0))
+
+    def split(path: Path) -> GraphSplit:
+        chosen = read_numbers(path, "int64")[:, 0].sort().values
+        kept = torch.isin(molecule, chosen)
+        data = union.subgraph(kept)
+        data.batch = torch.searchsorted(chosen, molecule[kept])
+        return GraphSplit(data, y[chosen])
+
+    train, valid, test = map(split, parts)
+    return Dataset(train, valid, {"test": test}, task="graph-multilabel")

@@ -7,9 +7,9 @@
 namespace fastdiff::cuda {
 namespace {
 
-// y = x + gamma R (spread G)
+// y = x + gamma R (spread G). Eight columns to a lane take more registers, so fewer blocks fit.
 template <class P>
-__global__ void __launch_bounds__(kThreads, kGatherBlocks)
+__global__ void __launch_bounds__(kThreads, kGatherBlocks - (P::kSize == 8))
     normalize_kernel(Gather<typename P::Wide> spread, Matrix x, Matrix y, typename P::Scalar gamma,
                      typename P::Scalar* divisors) {
   using Scalar = typename P::Scalar;

@@ -91,6 +91,12 @@ inline Blocks blocks(py::handle layout, py::handle values) {
           layout.attr("largest").cast<int64_t>()};
 }
 
+inline BlockWeightsArgs block_weights(py::handle layout, py::handle parts) {
+  return {blocks(layout, parts.attr("dots")), size(parts.attr("scales"), 0),
+          pointer(parts.attr("query_norms")), pointer(parts.attr("key_norms")),
+          pointer(parts.attr("weights")),     pointer(parts.attr("scales"))};
+}
+
 inline Centered centered(py::handle parts) {
   return {matrix(parts.attr("x")), matrix(parts.attr("residual")), pointer(parts.attr("center"))};
 }

@@ -99,6 +99,14 @@ void bind_blocks(py::module_& module) {
     launch(on,
            BlockProductArgs{blocks(layout, values), matrix(x), matrix(out), transpose, accumulate});
   });
+  module.def("block_weights", [](const Target& on, Object layout, Object attention) {
+    launch(on, block_weights(layout, attention));
+  });
+  module.def("block_weights_backward", [](const Target& on, Object layout, Object attention,
+                                          Object grad, Object query_slopes, Object key_slopes) {
+    launch(on, BlockWeightsBackwardArgs{block_weights(layout, attention), pointer(grad),
+                                        pointer(query_slopes), pointer(key_slopes)});
+  });
   module.def("block_inverse", [](const Target& on, Object layout, Object values, Object pivots) {
     launch(on, BlockInverseArgs{blocks(layout, values), pointer<int32_t>(pivots)});
   });

@@ -190,6 +190,28 @@ struct BlockProductArgs {
   bool transpose, accumulate;
 };
 
+// A row's sum of n terms 1 + cos is rounding noise if it is at most n times this many roundings.
+constexpr int kNoiseRoundings = 16;
+
+// From the blocks of dots q_u . k_v, and with r = 1 / max(norm, kTinyNorm):
+//   weight_uv = scale_u (1 + r_u r_v dot_uv),  scale_u = 1 / sum_v (1 + r_u r_v dot_uv)
+// A row whose sum is noise, or whose node is alone, gets weights of 1 / n and a scale of 0.
+struct BlockWeightsArgs {
+  Blocks dots;
+  int64_t nodes;
+  const void *query_norms, *key_norms;  // [N]
+  void *weights, *scales;
+};
+
+// Replaces the gradient of the weights by that of the dots,
+//   grad_uv = scale_u r_u r_v (grad_uv - sum_w grad_uw weight_uw),
+// and gives the slopes c for which a query or key x gets the gradient c x through its norm:
+//   slope_u = -r_u^2 sum_v grad_uv dot_uv, or 0 where the norm is at most kTinyNorm.
+struct BlockWeightsBackwardArgs {
+  BlockWeightsArgs forward;
+  void *grad, *query_slopes, *key_slopes;
+};
+
 // Inverts each block in place, by Gauss-Jordan elimination with row pivoting. These values are
 // double whatever the launch's type. A singular or non-finite block ends with non-finite entries.
 struct BlockInverseArgs {
@@ -250,6 +272,8 @@ struct ActivateBackwardArgs {
   X(RowDotsArgs)                    \
   X(BlockOuterArgs)                 \
   X(BlockProductArgs)               \
+  X(BlockWeightsArgs)               \
+  X(BlockWeightsBackwardArgs)       \
   X(BlockInverseArgs)               \
   X(ColumnMomentsArgs)              \
   X(ActivateArgs)                   \

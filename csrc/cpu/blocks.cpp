@@ -45,18 +45,23 @@ template <class T>
 void block_product(const BlockProductArgs& args, const Launch& launch) {
   using A = Acc<T>;
   const int64_t width = args.x.cols;
-  parallel_blocks<A>(args.blocks, width, launch,
-                     [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
-                       A* b = scratch<A>(1, n * padded<A>(width));
-                       A* c = scratch<A>(2, kRowsPerTask * padded<A>(width));
-                       pack_panels(row_of<T>(args.x, first), args.x.stride, 1, n, width, b);
-                       multiply<T>({end - begin, width, n, block + begin * (args.transpose ? 1 : n),
-                                    n, args.transpose, b, c, padded<A>(width)});
-                       for (int64_t u = begin; u < end; ++u) {
-                         write_row(row_of<T>(args.out, first + u),
-                                   c + (u - begin) * padded<A>(width), width, args.accumulate);
-                       }
-                     });
+  parallel_blocks<A>(
+      args.blocks, width, launch,
+      [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
+        A* b = scratch<A>(1, n * padded<A>(width));
+        A* c = scratch<A>(2, kRowsPerTask * padded<A>(width));
+        pack_panels(row_of<T>(args.x, first), args.x.stride, 1, n, width, b);
+        const A* a = block + begin * (args.transpose ? 1 : n);
+        T* out = row_of<T>(args.out, first + begin);
+        if (width % kLanes<T> == 0) {
+          return multiply<T>({end - begin, width, n, a, n, args.transpose, b, out, args.out.stride,
+                              args.accumulate});
+        }
+        multiply<T>({end - begin, width, n, a, n, args.transpose, b, c, padded<A>(width)});
+        for (int64_t i = 0; i < end - begin; ++i) {
+          write_row(out + i * args.out.stride, c + i * padded<A>(width), width, args.accumulate);
+        }
+      });
 }
 
 void exchange(double& a, double& b) {
@@ -75,14 +80,14 @@ void invert(double* block, int64_t n, int32_t* pivots) {
     double* row = block + k * n;
     for (int64_t j = 0; pivot != k && j < n; ++j) exchange(row[j], block[pivot * n + j]);
     const double inverse = 1 / row[k];
-    row[k] = 1;
-    for (int64_t j = 0; j < n; ++j) row[j] *= inverse;
+    assign(row, n, [inverse](auto entry) { return inverse * entry; }, row);
     for (int64_t i = 0; i < n; ++i) {
       if (i == k) continue;
       const double factor = block[i * n + k];
-      block[i * n + k] = 0;
       add_scaled(block + i * n, -factor, row, n);
+      block[i * n + k] = -factor * inverse;
     }
+    row[k] = inverse;
   }
   // Exchanging rows of a matrix exchanges columns of its inverse.
   for (int64_t k = n - 1; k >= 0; --k) {

@@ -6,10 +6,7 @@ namespace {
 
 template <class T>
 Acc<T> l1_norm(const T* row, int64_t width) {
-  Acc<T> sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < width; ++i) sum += row[i] < 0 ? -row[i] : row[i];
-  return sum;
+  return sum_of<T>(width, [](auto x) { return x < 0 ? -x : x; }, row);
 }
 
 template <class T>
@@ -22,15 +19,17 @@ void flux(const FluxArgs& args, const Launch& launch) {
     const Matrix& x = step == 0 ? args.input : args.out;
     A* divisors = args.divisors ? static_cast<A*>(args.divisors) + step * x.rows : nullptr;
     sweep<T>(args.difference, {gradient, x, {}, {}, 1, 0, 0, true}, launch);
-    sweep<T>(args.spread, {y, gradient, {}, {}, 1, 0, 0, false}, launch, [&](int64_t row) {
-      T* __restrict target = row_of<T>(y, row);
-      const T* __restrict own = row_of<T>(x, row);
+    sweep<T>(args.spread, {y, gradient, {}, {}, 1, 0, 0, false, {x}}, launch, [&](int64_t row) {
+      T* target = row_of<T>(y, row);
       const A norm = l1_norm(target, width), inverse = 1 / (norm <= tiny ? tiny : norm);
       if (divisors) divisors[row] = norm <= tiny ? 0 : inverse;
-      for (int64_t i = 0; i < width; ++i) target[i] = own[i] + gamma * inverse * target[i];
+      const auto step = [gain = gamma * inverse](auto own, auto flux) { return own + gain * flux; };
+      assign(target, width, step, row_of<T>(x, row), target);
     });
     const double stay = 1 - args.alpha - args.beta;
-    sweep<T>(args.smooth, {args.out, y, args.input, x, args.beta, args.alpha, stay, false}, launch);
+    const Matrix kept = stay == 0 ? Matrix{} : x;
+    sweep<T>(args.smooth, {args.out, y, args.input, kept, args.beta, args.alpha, stay, false},
+             launch);
   }
 }
 
@@ -47,20 +46,17 @@ void flux_backward(const FluxBackwardArgs& backward, const Launch& launch) {
     const A* divisors = static_cast<const A*>(args.divisors) + (args.steps - 1 - done) * dx.rows;
     // dG replaces dX, which the first sweep is the last to read.
     const Matrix &next = args.scratch[done % 2], &dg = args.scratch[1 - done % 2];
-    sweep<T>(args.smooth, {next, dx, {}, {}, args.beta, 0, 0, false}, launch, [&](int64_t row) {
-      T* __restrict dy = row_of<T>(next, row);
-      T* __restrict scaled_dy = row_of<T>(scaled, row);
-      T* __restrict out = row_of<T>(args.out, row);
-      const T* __restrict own = row_of<T>(dx, row);
-      const A divisor = divisors[row];
-      for (int64_t i = 0; i < width; ++i) {
-        scaled_dy[i] = divisor * dy[i];
-        dy[i] += stay * own[i];
-        out[i] = alpha * own[i] + (done ? out[i] : 0);
-      }
+    const Product smoothed{next, dx, {}, {}, args.beta, 0, 0, false, {scaled, args.out, dx}};
+    sweep<T>(args.smooth, smoothed, launch, [&](int64_t row) {
+      T *dy = row_of<T>(next, row), *out = row_of<T>(args.out, row);
+      const T* own = row_of<T>(dx, row);
+      assign(row_of<T>(scaled, row), width, [r = divisors[row]](auto y) { return r * y; }, dy);
+      if (stay != 0) add_scaled(dy, stay, own, width);
+      if (done) return add_scaled(out, alpha, own, width);
+      assign(out, width, [alpha](auto x) { return alpha * x; }, own);
     });
     sweep<T>(args.spread, {dg, scaled, {}, {}, args.gamma, 0, 0, false}, launch);
-    sweep<T>(args.difference, {next, dg, next, {}, 1, 1, 0, false}, launch, [&](int64_t row) {
+    sweep<T>(args.difference, {next, dg, next, {}, 1, 1, 0, false, {dg}}, launch, [&](int64_t row) {
       T* target = row_of<T>(next, row);
       add_scaled(target, -row_sums[row], row_of<T>(dg, row), width);
       if (done == args.steps - 1) add_scaled(row_of<T>(args.out, row), 1, target, width);

@@ -23,11 +23,10 @@ void pack_factor(const Factor& factor, int64_t begin, int64_t end, int64_t first
   const int64_t cols = factor.base.cols, base_stop = smaller(stop, cols);
   const auto* extra = static_cast<const Acc<T>*>(factor.extra);
   for (int64_t row = begin; row < end; ++row) {
-    Acc<T>* __restrict target = tile + (row - begin) * stride;
+    Acc<T>* target = tile + (row - begin) * stride;
     if (first < base_stop) {
-      const T* __restrict base = row_of<T>(factor.base, row) + first;
-      const Acc<T> scale = scale_of<T>(factor, row);
-      for (int64_t i = 0; i < base_stop - first; ++i) target[i] = scale * base[i];
+      const auto scaled = [scale = scale_of<T>(factor, row)](auto base) { return scale * base; };
+      assign(target, base_stop - first, scaled, row_of<T>(factor.base, row) + first);
     }
     for (int64_t i = first > cols ? first : cols; i < stop; ++i) {
       target[i - first] = extra[row * factor.extras + i - cols];
@@ -192,6 +191,30 @@ void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int6
                  smaller(z.rows, (chunk + 1) * args.chunk_rows), piece);
 }
 
+// One chunk of summarize for a single column, which would fill one lane of a tile.
+template <class T>
+void summarize_column(const SummarizeArgs& args, int64_t chunk) {
+  using A = Acc<T>;
+  const Factor& factor = args.factor;
+  const int64_t cols = factor.base.cols, height = width_of(factor);
+  A* sums = scratch<A>(0, height);
+  const auto piece = [&](int64_t graph, int64_t first, int64_t stop) {
+    A* partial = static_cast<A*>(args.partials) + (chunk + graph) * height;
+    for (int64_t begin = first; begin < stop; begin += kSummedRows) {
+      std::memset(sums, 0, height * sizeof(A));
+      for (int64_t row = begin; row < smaller(stop, begin + kSummedRows); ++row) {
+        const A z = *row_of<T>(args.z, row);
+        add_scaled(sums, z * scale_of<T>(factor, row), row_of<T>(factor.base, row), cols);
+        const A* extra = static_cast<const A*>(factor.extra) + row * factor.extras;
+        for (int64_t e = 0; e < factor.extras; ++e) sums[cols + e] += z * extra[e];
+      }
+      write_row(partial, sums, height, begin > first);
+    }
+  };
+  for_each_piece(args.segments, chunk * args.chunk_rows,
+                 smaller(args.z.rows, (chunk + 1) * args.chunk_rows), piece);
+}
+
 // Adds each graph's partial summaries, in double.
 template <class A>
 void add_partials(const SummarizeArgs& args, int64_t size, const Launch& launch) {
@@ -206,9 +229,11 @@ void add_partials(const SummarizeArgs& args, int64_t size, const Launch& launch)
     const int64_t stop = begin < end ? ceil_div(end, args.chunk_rows) : 0;
     double sums[kSpan] = {};
     for (int64_t chunk = begin / args.chunk_rows; chunk < stop; ++chunk) {
-      write_row(sums, static_cast<A*>(args.partials) + (chunk + graph) * size + first, count, true);
+      const A* partial = static_cast<A*>(args.partials) + (chunk + graph) * size + first;
+      for (int64_t i = 0; i < count; ++i) sums[i] += partial[i];
     }
-    write_row(static_cast<A*>(args.out) + graph * size + first, sums, count, false);
+    A* out = static_cast<A*>(args.out) + graph * size + first;
+    for (int64_t i = 0; i < count; ++i) out[i] = A(sums[i]);
   });
 }
 
@@ -225,6 +250,7 @@ void summarize(const SummarizeArgs& args, const Launch& launch) {
                     down == 1 && across == 1;
   parallel_for(launch, ceil_div(z.rows, args.chunk_rows) * down * across,
                z.rows * (height + 8) * width / 4, [&](int64_t task) {
+                 if (width == 1 && down == 1) return summarize_column<T>(args, task);
                  const int64_t top = task / across % down * block_height;
                  const int64_t left = task % across * block_width;
                  summarize_block<T>(args, task / (down * across), top,

@@ -67,36 +67,70 @@ inline A sum_of_lanes(Vec<A, Lanes> vector) {
   }
 }
 
+template <int N>
+struct Constant {
+  static constexpr int value = N;
+};
+
+// Calls body(i, Constant<lanes>{}) on the widest vectors that cover i to size. On short rows this
+// is several times faster than a compiler's loop, whose remainder is scalar.
+template <class T, int Lanes = kLanes<T>, class Body>
+inline __attribute__((always_inline)) void for_each_vector(int64_t i, int64_t size, Body body) {
+  if constexpr (Lanes == kLanes<T>) {
+    for (; i + Lanes <= size; i += Lanes) body(i, Constant<Lanes>{});
+  } else if (i + Lanes <= size) {
+    body(i, Constant<Lanes>{});
+    i += Lanes;
+  }
+  if constexpr (Lanes > 1) {
+    if (i < size) for_each_vector<T, Lanes / 2>(i, size, body);
+  }
+}
+
+// target[i] = formula(sources[i]...), where the target may be one of the sources.
+template <class T, class Formula, class... Sources>
+inline __attribute__((always_inline)) void assign(T* target, int64_t size, Formula formula,
+                                                  const Sources*... sources) {
+  for_each_vector<T>(0, size, [&](int64_t i, auto lanes) {
+    store(target + i, formula(load<decltype(lanes)::value>(sources + i)...));
+  });
+}
+
+// The sum of formula(sources[i]...).
+template <class T, class Formula, class... Sources>
+inline __attribute__((always_inline)) Acc<T> sum_of(int64_t size, Formula formula,
+                                                    const Sources*... sources) {
+  constexpr int L = kLanes<T>;
+  Vec<T> whole{};
+  Acc<T> rest = 0;
+  for_each_vector<T>(0, size, [&](int64_t i, auto lanes) {
+    constexpr int kCount = decltype(lanes)::value;
+    if constexpr (kCount == L) {
+      whole += formula(load<L>(sources + i)...);
+    } else {
+      rest += sum_of_lanes<Acc<T>, kCount>(formula(load<kCount>(sources + i)...));
+    }
+  });
+  return sum_of_lanes<Acc<T>, L>(whole) + rest;
+}
+
 template <class T, class U>
 inline Acc<T> dot(const T* left, const U* right, int64_t size) {
-  constexpr int L = kLanes<T>;
-  Vec<T> even{}, odd{};
-  int64_t i = 0;
-  for (; i + 2 * L <= size; i += 2 * L) {
-    even += load<L>(left + i) * load<L>(right + i);
-    odd += load<L>(left + i + L) * load<L>(right + i + L);
-  }
-  if (i + L <= size) {
-    even += load<L>(left + i) * load<L>(right + i);
-    i += L;
-  }
-  Acc<T> sum = sum_of_lanes<Acc<T>, L>(even + odd);
-  for (; i < size; ++i) sum += left[i] * right[i];
-  return sum;
+  return sum_of<T>(size, [](auto a, auto b) { return a * b; }, left, right);
 }
 
 // target += scale * source
 template <class T, class U>
-inline void add_scaled(T* __restrict target, Acc<T> scale, const U* __restrict source,
-                       int64_t size) {
-  for (int64_t i = 0; i < size; ++i) target[i] += scale * source[i];
+inline void add_scaled(T* target, Acc<T> scale, const U* source, int64_t size) {
+  assign(target, size, [scale](auto t, auto s) { return t + scale * s; }, target, source);
 }
 
-// Always inlined: on its own it has no effect that a compiler can see, and the call would be
-// dropped.
+// Fetches into the second-level cache, which can wait for several times more lines at once than
+// the first. Always inlined: on its own it has no effect that a compiler can see, and the call
+// would be dropped.
 inline __attribute__((always_inline)) void prefetch(const void* start, int64_t bytes) {
   const char* address = static_cast<const char*>(start);
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i);
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i, 0, 2);
 }
 
 // Defines run() as kernel<T> for the launch's storage type. The binding admits only these two.
@@ -105,11 +139,6 @@ inline __attribute__((always_inline)) void prefetch(const void* start, int64_t b
     if (launch.dtype == DType::kFloat32) return kernel<float>(args, launch); \
     kernel<double>(args, launch);                                            \
   }
-
-template <int N>
-struct Constant {
-  static constexpr int value = N;
-};
 
 // Calls body(Constant<count>{}) for a run-time count from 1 to Max.
 template <int Max, class Body>

@@ -5,8 +5,10 @@ namespace {
 
 constexpr int kMaxVectors = 8;
 // Gathers are fetched this far ahead: enough to cover the latency of memory, within these bounds.
-constexpr int64_t kBytesAhead = 4096, kMinEntriesAhead = 16, kMaxEntriesAhead = 64;
-constexpr int64_t kRowsAhead = 4;
+constexpr int64_t kBytesAhead = 24576, kMinEntriesAhead = 32, kMaxEntriesAhead = 128;
+constexpr int64_t kRowsAhead = 16;
+// Smaller operands are likely to be in cache already.
+constexpr int64_t kCachedBytes = 1 << 20;
 
 // One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
 // the stores.
@@ -35,7 +37,8 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const int64_t* offsets = matrix.offsets;
   const int32_t *columns = matrix.columns, *order = matrix.order;
   const int32_t* upcoming = columns + (offsets[stop] + kAhead <= matrix.entries ? kAhead : 0);
-  const int64_t last_prefetched_row = order && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
+  const bool far = product.source.rows * kBytes >= kCachedBytes;
+  const int64_t last_prefetched_row = far && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
   const Operand<T> source(product.source, first), target(product.target, first);
   const Operand<T> u(product.u, first), v(product.v, first);
@@ -44,23 +47,26 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const uintptr_t bits = uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
   const int64_t reach = kCacheLine - int64_t(bits & -bits) + (last + Lanes) * sizeof(T);
   const bool straddles = reach > round_up(kBytes, kCacheLine);
+  const auto fetch = [&](const T* row) __attribute__((always_inline)) {
+    prefetch(row, kBytes);
+    if (straddles) prefetch(row + last + Lanes - 1, 1);
+  };
 
   int64_t e = offsets[begin];
   for (int64_t stored = begin; stored < stop; ++stored) {
     const int64_t row = order ? order[stored] : stored;
     if (stored < last_prefetched_row) {
-      const int64_t next = order[stored + kRowsAhead];
-      prefetch(target.row(next), kBytes);
-      if (u.start) prefetch(u.row(next), kBytes);
-      if (v.start) prefetch(v.row(next), kBytes);
+      const int64_t next = order ? order[stored + kRowsAhead] : stored + kRowsAhead;
+      fetch(target.row(next));
+      if (u.start) fetch(u.row(next));
+      if (v.start) fetch(v.row(next));
+      for (const Matrix& other : product.finished_with) {
+        if (other.data) fetch(row_of<T>(other, next) + first);
+      }
     }
     V sums[Count] = {};
     for (const int64_t row_end = offsets[stored + 1]; e < row_end; ++e) {
-      if constexpr (kBytes >= 16) {
-        const T* ahead = source.row(upcoming[e]);
-        prefetch(ahead, kBytes);
-        if (straddles) __builtin_prefetch(ahead + last + Lanes - 1);
-      }
+      if (kBytes >= 32 && far) fetch(source.row(upcoming[e]));
       const T* neighbour = source.row(columns[e]);
       const Acc<T> value = values[e];
 #pragma GCC unroll 16

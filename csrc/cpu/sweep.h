@@ -11,6 +11,7 @@ struct Product {
   Matrix target, source, u, v;
   double a, b, c;
   bool differences;
+  Matrix finished_with[3] = {};  // whose rows `finish` will touch, to be fetched meanwhile
 };
 
 // Computes the stored rows from begin to end.

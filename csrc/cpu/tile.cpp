@@ -5,6 +5,8 @@ namespace {
 
 // The part of b that is in use at a time, sized for the second-level cache.
 constexpr int64_t kBlockDepth = 288, kBlockCols = 192;
+// The rows of a panel that are transposed at a time, sized for the first-level cache.
+constexpr int64_t kTurnedRows = 64;
 
 // The part of `product` that starts at row i, column j and depth p.
 template <class A, int Rows, int Vectors, bool Transposed>
@@ -56,9 +58,7 @@ class Prefetcher {
     for (credit_ += upcoming_.end - upcoming_.begin; credit_ >= steps_; credit_ -= steps_, ++row_) {
       for (const Matrix& matrix : upcoming_.matrices) {
         if (!matrix.data || row_ >= matrix.rows) continue;
-        const char* start = reinterpret_cast<const char*>(row_of<T>(matrix, row_));
-        const int64_t bytes = matrix.cols * sizeof(T);
-        for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i, 0, 2);
+        prefetch(row_of<T>(matrix, row_), matrix.cols * sizeof(T));
       }
     }
   }
@@ -98,6 +98,21 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
   }
 }
 
+// Writes the transpose of a 4 x 4 block. Compilers turn these lists into shuffles.
+template <class T>
+inline void transpose_block(const T* source, int64_t stride, Acc<T>* target,
+                            int64_t target_stride) {
+  using V = Vec<T, 4>;
+  const V a = load<4>(source), b = load<4>(source + stride);
+  const V c = load<4>(source + 2 * stride), d = load<4>(source + 3 * stride);
+  const V ab0{a[0], b[0], a[1], b[1]}, ab2{a[2], b[2], a[3], b[3]};
+  const V cd0{c[0], d[0], c[1], d[1]}, cd2{c[2], d[2], c[3], d[3]};
+  store(target, V{ab0[0], ab0[1], cd0[0], cd0[1]});
+  store(target + target_stride, V{ab0[2], ab0[3], cd0[2], cd0[3]});
+  store(target + 2 * target_stride, V{ab2[0], ab2[1], cd2[0], cd2[1]});
+  store(target + 3 * target_stride, V{ab2[2], ab2[3], cd2[2], cd2[3]});
+}
+
 }  // namespace
 
 template <class T>
@@ -126,9 +141,27 @@ void pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_
     const int64_t width = smaller(kWidth, cols - j);
     Acc<T>* panel = panels + j * depth;
     if (width < kWidth) std::memset(panel, 0, depth * kWidth * sizeof(Acc<T>));
+    const T* part = source + j * col_stride;
+    if (col_stride == 1) {
+      for (int64_t p = 0; p < depth; ++p) {
+        write_row(panel + p * kWidth, part + p * row_stride, width, false);
+      }
+      continue;
+    }
+    const int64_t turned_width = L >= 4 && row_stride == 1 ? width / 4 * 4 : 0;
+    const int64_t turned_depth = depth / 4 * 4;
+    for (int64_t top = 0; top < turned_depth; top += kTurnedRows) {
+      for (int64_t i = 0; i < turned_width; i += 4) {
+        for (int64_t p = top; p < smaller(turned_depth, top + kTurnedRows); p += 4) {
+          if constexpr (L >= 4)
+            transpose_block(part + i * col_stride + p, col_stride, panel + p * kWidth + i, kWidth);
+        }
+      }
+    }
     for (int64_t i = 0; i < width; ++i) {
-      const T* column = source + (j + i) * col_stride;
-      for (int64_t p = 0; p < depth; ++p) panel[p * kWidth + i] = column[p * row_stride];
+      for (int64_t p = i < turned_width ? turned_depth : 0; p < depth; ++p) {
+        panel[p * kWidth + i] = part[i * col_stride + p * row_stride];
+      }
     }
   }
 }

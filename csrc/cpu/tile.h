@@ -62,13 +62,9 @@ void pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_
 
 // target (+)= source
 template <class T, class U>
-inline void write_row(T* __restrict target, const U* __restrict source, int64_t size,
-                      bool accumulate) {
-  if (accumulate) {
-    for (int64_t i = 0; i < size; ++i) target[i] += source[i];
-  } else {
-    for (int64_t i = 0; i < size; ++i) target[i] = source[i];
-  }
+inline void write_row(T* target, const U* source, int64_t size, bool accumulate) {
+  if (accumulate) return add_scaled(target, 1, source, size);
+  assign(target, size, [](auto value) { return value; }, source);
 }
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

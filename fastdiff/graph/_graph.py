@@ -14,9 +14,6 @@ from fastdiff.graph._operator import Operator, normalize
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
 
-# `prepare` does not know a layer's width, so it lays out the blocks that this width would use.
-_WIDEST_PREPARED_BLOCKS = 512
-
 
 class Grouped(NamedTuple):
     """A graph renumbered so that its batch is sorted. Its node i is the original's nodes[i]."""
@@ -111,7 +108,7 @@ class Graph:
             _ = operator.row_sums, self._grouped or self._segments.graph_of_node
         if self._grouped is not None:
             self._grouped.graph.prepare(norm, self_loops, dtype)
-        elif self._segments.block_entries <= _WIDEST_PREPARED_BLOCKS * self.num_nodes:
+        else:
             _ = self._segments.blocks
         return self
 

@@ -15,9 +15,8 @@ class Blocks(NamedTuple):
     ptr: Tensor
     offsets: Tensor  # where each graph's block starts
     largest: int
-    rows: Tensor  # the two nodes of each entry
-    columns: Tensor
-    origins: Tensor  # entry (u, v) is at origins[u] + v
+    entries: int
+    nodes: int
 
 
 class Segments:
@@ -37,14 +36,14 @@ class Segments:
 
     @cached
     def blocks(self) -> Blocks:
-        sizes = self.ptr.diff()
-        row_lengths = sizes[self.graph_of_node]
-        origins = row_lengths.cumsum(0) - row_lengths - self.ptr[self.graph_of_node]
-        rows = torch.repeat_interleave(row_lengths, output_size=self.block_entries)
-        columns = torch.arange(self.block_entries, device=rows.device)
-        columns -= origins.index_select(0, rows)
-        offsets = torch.cat([self.ptr[:1], sizes.square().cumsum(0)])
-        return Blocks(self.ptr, offsets, self.largest, rows.int(), columns.int(), origins)
+        offsets = self.ptr.new_tensor([0, *accumulate(size * size for size in self.sizes)])
+        return Blocks(self.ptr, offsets, self.largest, self.block_entries, self.num_nodes)
+
+    @cached
+    def origins(self) -> Tensor:
+        """Entry (u, v) of the blocks is at origins[u] + v."""
+        first, size = (t.index_select(0, self.graph_of_node) for t in (self.ptr, self.ptr.diff()))
+        return size.cumsum(0) - size - first
 
     def per_node(self, per_graph: Tensor) -> Tensor:
         """[G, ...] -> something that broadcasts to [N, ...]."""

@@ -5,38 +5,29 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fastdiff.graph._segments import Segments
-from fastdiff.ops._attention.lengths import Lengths
-from fastdiff.ops._kernels.blocks import block_outer, block_product, block_row_sums
+from fastdiff.ops._kernels.blocks import (
+    BlockWeights,
+    block_outer,
+    block_product,
+    block_weights,
+    block_weights_backward_,
+)
 from fastdiff.ops._kernels.spmm import SparseTerm
-from fastdiff.ops.reference.linear_attention import attends_uniformly
 
 
 class BlockAttention(NamedTuple):
     segments: Segments
     q: Tensor
     k: Tensor
-    query_lengths: Lengths
-    key_lengths: Lengths
-    cosines: Tensor
-    denominator: Tensor
-    uniform: Tensor
-    weights: Tensor  # C
+    parts: BlockWeights
 
     @classmethod
     def of(cls, q: Tensor, k: Tensor, segments: Segments) -> "BlockAttention":
-        blocks = segments.blocks
-        query_lengths, key_lengths = Lengths.of(q), Lengths.of(k)
-        cosines = block_outer(blocks, q, k)
-        cosines *= query_lengths.inverse.index_select(0, blocks.rows)
-        cosines *= key_lengths.inverse.index_select(0, blocks.columns)
-        sizes = segments.per_node(segments.ptr.diff()).to(cosines.dtype)
-        uniform = attends_uniformly(sizes + block_row_sums(blocks, cosines), sizes)
-        weights = cosines.masked_fill(uniform.index_select(0, blocks.rows), 0).add_(1)
-        denominator = block_row_sums(blocks, weights)
-        weights /= denominator.index_select(0, blocks.rows)
-        return cls(
-            segments, q, k, query_lengths, key_lengths, cosines, denominator, uniform, weights
-        )
+        return cls(segments, q, k, block_weights(segments.blocks, q, k))
+
+    @property
+    def weights(self) -> Tensor:
+        return self.parts.weights
 
     def apply(
         self, z: Tensor, out: Tensor, accumulate: bool = False, onto: SparseTerm | None = None
@@ -70,19 +61,10 @@ class BlockGradient:
         block_product(self._blocks, weights, grad, transposed=True, out=grad_z, accumulate=True)
 
     def finish(self) -> None:
-        """d cos_uv = (dC_uv - sum_w dC_uw C_uw) / denominator_u, and cos_uv = r_u r_v q_u . k_v."""
-        attention, blocks = self._attention, self._blocks
-        mean = block_row_sums(blocks, self._grad_weights * attention.weights)
-        scale = attention.denominator.reciprocal().masked_fill_(attention.uniform, 0)
-        grad = self._grad_weights.sub_(mean.index_select(0, blocks.rows))
-        grad *= scale.index_select(0, blocks.rows)
-        grad_logs = grad * attention.cosines
-        grad *= attention.query_lengths.inverse.index_select(0, blocks.rows)
-        grad *= attention.key_lengths.inverse.index_select(0, blocks.columns)
-        for own, other, lengths, out, transposed in (
-            (attention.q, attention.k, attention.query_lengths, self._grad_q, False),
-            (attention.k, attention.q, attention.key_lengths, self._grad_k, True),
-        ):
-            block_product(blocks, grad, other, transposed=transposed, out=out, accumulate=True)
-            slope = lengths.slope(block_row_sums(blocks, grad_logs, transposed))
-            out.addcmul_(own, slope[:, None])
+        _, q, k, parts = self._attention
+        blocks, grad_dots = self._blocks, self._grad_weights
+        query_slopes, key_slopes = block_weights_backward_(blocks, parts, grad_dots)[:, :, None]
+        block_product(blocks, grad_dots, k, out=self._grad_q, accumulate=True)
+        self._grad_q.addcmul_(q, query_slopes)
+        block_product(blocks, grad_dots, q, transposed=True, out=self._grad_k, accumulate=True)
+        self._grad_k.addcmul_(k, key_slopes)

@@ -1,12 +1,14 @@
 """Dense blocks, one per small graph."""
 
 import itertools
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.graph._segments import Blocks
+from fastdiff.graph._segments import Blocks, Segments
+from fastdiff.ops._kernels.low_rank import row_norms
 
 # Beyond this size LAPACK's blocked factorization beats plain elimination.
 _LARGEST_NATIVE_INVERSE = 160
@@ -16,7 +18,7 @@ def block_outer(blocks: Blocks, left: Tensor, right: Tensor, onto: Tensor | None
     """left_u . right_v for all pairs within each graph, added to `onto` if that is given."""
     values = onto
     if values is None:
-        values = _native.empty(left, blocks.rows.shape, _native.accumulator(left.dtype))
+        values = _native.empty(left, [blocks.entries], _native.accumulator(left.dtype))
     accumulate = onto is not None
     _native.extension.block_outer(_native.target(left), blocks, values, left, right, accumulate)
     return values
@@ -40,9 +42,33 @@ def block_product(
     return out
 
 
-def block_row_sums(blocks: Blocks, values: Tensor, transposed: bool = False) -> Tensor:
-    ones = values.new_ones((len(blocks.origins), 1))
-    return block_product(blocks, values, ones, transposed=transposed)[:, 0]
+def block_row_sums(blocks: Blocks, values: Tensor) -> Tensor:
+    return block_product(blocks, values, values.new_ones((blocks.nodes, 1)))[:, 0]
+
+
+class BlockWeights(NamedTuple):
+    """The attention matrix C as `weights`, with what its gradient needs."""
+
+    dots: Tensor
+    query_norms: Tensor
+    key_norms: Tensor
+    weights: Tensor
+    scales: Tensor  # each row's inverse denominator, or 0 if it attends uniformly
+
+
+def block_weights(blocks: Blocks, q: Tensor, k: Tensor) -> BlockWeights:
+    dots, norms = block_outer(blocks, q, k), row_norms(q)
+    result = BlockWeights(dots, norms, row_norms(k), *map(_native.empty_like, (dots, norms)))
+    _native.extension.block_weights(_native.target(dots), blocks, result)
+    return result
+
+
+def block_weights_backward_(blocks: Blocks, of: BlockWeights, grad: Tensor) -> Tensor:
+    """Turns the gradient of the weights into that of the dots. Returns the [2, N] slopes c for
+    which each query and each key x gets the gradient c x through its norm."""
+    slopes = _native.empty(grad, (2, blocks.nodes))
+    _native.extension.block_weights_backward(_native.target(grad), blocks, of, grad, *slopes)
+    return slopes
 
 
 def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
@@ -50,7 +76,7 @@ def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
     done = 0  # the size up to which the kernel inverts; only CUDA's can skip larger blocks
     if blocks.largest <= _LARGEST_NATIVE_INVERSE or _native.is_cuda(values):
         done = min(blocks.largest, _LARGEST_NATIVE_INVERSE)
-        pivots = _native.empty(values, blocks.origins.shape, torch.int32)
+        pivots = _native.empty(values, [blocks.nodes], torch.int32)
         small = blocks._replace(largest=done)
         _native.extension.block_inverse(_native.target(values), small, values, pivots)
     for size, end in zip(sizes, itertools.accumulate(size * size for size in sizes), strict=True):
@@ -59,3 +85,13 @@ def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
             inverse, failure = torch.linalg.inv_ex(block)
             block.copy_(inverse).masked_fill_(failure != 0, torch.inf)
     return values
+
+
+def inverse_of_each(matrices: Tensor) -> Tensor:
+    """[G, n, n] in float64. At these sizes LAPACK takes longer to start than to invert."""
+    count, size, _ = matrices.shape
+    if size > _LARGEST_NATIVE_INVERSE or _native.is_cuda(matrices):
+        return torch.linalg.inv_ex(matrices)[0]
+    segments = Segments([size] * count, matrices.device)
+    values = matrices.clone(memory_format=torch.contiguous_format)
+    return block_inverse_(segments.blocks, segments.sizes, values.view(-1)).view_as(values)

@@ -11,7 +11,12 @@ from fastdiff.ops import _programs as programs
 from fastdiff.ops._attention.blocks import BlockAttention, BlockGradient
 from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
 from fastdiff.ops._function import adjacent_columns
-from fastdiff.ops._kernels.blocks import block_inverse_, block_product, block_row_sums
+from fastdiff.ops._kernels.blocks import (
+    block_inverse_,
+    block_product,
+    block_row_sums,
+    inverse_of_each,
+)
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
 from fastdiff.ops._kernels.spmm import Program, SparseTerm, run_program
 from fastdiff.ops._solvers.gmres import gmres
@@ -74,7 +79,7 @@ class Woodbury(NamedTuple):
         )
         small = -torch.cat([summarize(key, base, ptr), summarize(key, extra, ptr)], 2).double()
         small.diagonal(dim1=1, dim2=2).add_(1)
-        inverse = torch.linalg.inv_ex(small)[0]
+        inverse = inverse_of_each(small)
         condition = torch.linalg.matrix_norm(inverse, torch.inf)
         system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
         summary = (inverse @ summarize(key, y, ptr).double()).to(x.dtype)
@@ -134,7 +139,7 @@ class Dense(NamedTuple):
         attention = BlockAttention.of(q, k, segments)
         matrix = system.sparse_blocks(system.adjacency.values.double()).sub_(attention.weights)
         inverse = block_inverse_(segments.blocks, segments.sizes, matrix).to(x.dtype)
-        finite = segments.sum(attention.denominator).isfinite()
+        finite = segments.sum(attention.parts.scales).isfinite()
         condition = system.size * block_row_sums(segments.blocks, inverse.abs())
         system.check_regular(condition, segments.per_node(finite), x.dtype)
         block_product(segments.blocks, inverse, x, out=z)

@@ -44,9 +44,9 @@ class System:
 
     def sparse_blocks(self, values: Tensor) -> Tensor:
         """(1 + theta) I - beta A in the layout of `segments.blocks`."""
-        blocks, pattern = self.segments.blocks, self.adjacency.pattern
-        places = blocks.origins.index_select(0, pattern.rows) + pattern.columns
-        diagonal = blocks.origins + torch.arange(len(blocks.origins), device=places.device)
+        origins, pattern = self.segments.origins, self.adjacency.pattern
+        places = origins.index_select(0, pattern.rows) + pattern.columns
+        diagonal = origins + torch.arange(len(origins), device=places.device)
         entries = torch.cat([-self.beta * values, values.new_full(diagonal.shape, self.diagonal)])
         return sum_by_index(entries, torch.cat([places, diagonal]), self.segments.block_entries)
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from fastdiff.graph import Graph
 from fastdiff.graph._validation import check_count
-from fastdiff.nn import DMP
 from fastdiff.nn._activation import Activation
+from fastdiff.nn._dmp import DMP, LearnedDMP
 from fastdiff.nn._linear import Linear, check_input
 from fastdiff.ops._checks import check_rate
 from fastdiff.ops._features import Features, drop_features
@@ -16,7 +16,9 @@ class HiDNet(torch.nn.Module):
     """A two-layer MLP whose predictions are then diffused by `DMP`.
 
     `input_dropout` applies to the features and `dropout` to the hidden layer. The weights start
-    Glorot-uniform, and have a bias only if `bias`. The other arguments are `DMP`'s.
+    Glorot-uniform, and have a bias only if `bias`. The other arguments are `DMP`'s. With
+    `learn_coefficients`, each step has an alpha, a beta and a gamma of its own, which start at the
+    given values; `dmp.coefficients` shows them as [steps, 3].
 
     [N, in_channels] -> [N, out_channels], without a softmax
     """
@@ -31,11 +33,12 @@ class HiDNet(torch.nn.Module):
         beta: float = 0.9,
         gamma: float = 0.3,
         dt: float = 1.0,
-        steps: int = 10,
+        steps: int | None = 10,
         flux: str = "paper",
         dropout: float = 0.5,
         input_dropout: float = 0.0,
         bias: bool = False,
+        learn_coefficients: bool = False,
     ) -> None:
         super().__init__()
         check_count("HiDNet", "in_channels", in_channels, 1)
@@ -47,7 +50,7 @@ class HiDNet(torch.nn.Module):
             hidden_channels, False, check_rate("HiDNet", "dropout", dropout)
         )
         self.lin2 = Linear(hidden_channels, out_channels, bias)
-        self.dmp = DMP(alpha, beta, gamma, dt, steps, flux)
+        self.dmp = (LearnedDMP if learn_coefficients else DMP)(alpha, beta, gamma, dt, steps, flux)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -55,6 +58,7 @@ class HiDNet(torch.nn.Module):
             torch.nn.init.xavier_uniform_(layer.weight)
             if layer.bias is not None:
                 torch.nn.init.zeros_(layer.bias)
+        self.dmp.reset_parameters()
 
     def forward(
         self,

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from fastdiff.graph import Graph, as_graph
-from fastdiff.ops import dmp
+from fastdiff.graph._validation import check_count
+from fastdiff.ops import dmp, spmm
 from fastdiff.ops._checks import check_floats
 from fastdiff.ops._dmp import check_settings
 
@@ -16,6 +17,7 @@ class DMP(torch.nn.Module):
 
     `fastdiff.ops.dmp` defines the symbols and the fluxes. The layer has no weights, and with
     gamma = 0 and alpha + beta = dt = 1 it is PyG's `APPNP(K=steps, alpha=alpha)`.
+    steps=None gives the steady state.
 
     [N, F] -> [N, F]
     """
@@ -26,7 +28,7 @@ class DMP(torch.nn.Module):
         beta: float = 0.9,
         gamma: float = 0.3,
         dt: float = 1.0,
-        steps: int = 10,
+        steps: int | None = 10,
         flux: str = "paper",
     ) -> None:
         super().__init__()
@@ -51,3 +53,51 @@ class DMP(torch.nn.Module):
         check_floats("DMP", "x", x, "N", "F")
         graph = as_graph(edge_index, len(x), edge_weight, batch)
         return dmp(x, graph, self.alpha, self.beta, self.gamma, self.dt, self.steps, self.flux)
+
+
+class LearnedDMP(torch.nn.Module):
+    """`DMP` whose every step has its own learned alpha, beta and gamma. [N, F] -> [N, F]
+
+    The parameters are offsets from the given values, so weight decay pulls towards plain `DMP`.
+    """
+
+    def __init__(
+        self, alpha: float, beta: float, gamma: float, dt: float, steps: int | None, flux: str
+    ) -> None:
+        super().__init__()
+        if steps is None:
+            raise ValueError("learned coefficients need a number of steps, not the steady state")
+        check_settings("LearnedDMP", alpha, beta, gamma, dt, steps, flux)
+        self.start, self.dt, self.flux = (alpha, beta, gamma), dt, flux
+        count = check_count("LearnedDMP", "steps", steps, 1)
+        self.offsets = torch.nn.Parameter(torch.zeros(count, 3))
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.offsets)
+
+    @property
+    def coefficients(self) -> Tensor:
+        """[steps, 3]: alpha, beta and gamma."""
+        return self.offsets + self.offsets.new_tensor(self.start)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        check_floats("LearnedDMP", "x", x, "N", "F")
+        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        alpha, beta, gamma = self.coefficients.T
+        restart, move = self.dt * alpha, self.dt * beta
+        walk = torch.stack([restart, 1 - restart - move, move * (1 - gamma), move * gamma], 1)
+        start = x
+        for weights in walk:  # the paper's Eq. 17: restart, stay, one hop, two hops
+            near = spmm(x, graph, "sym", self_loops=True)
+            if self.flux == "paper":
+                far = spmm(near, graph, "sym", self_loops=True)
+            else:
+                far = dmp(x, graph, 0, 1, 1, steps=1, flux=self.flux)  # Â (X + G)
+            x = torch.tensordot(weights, torch.stack([start, x, near, far]), 1)
+        return x

@@ -20,6 +20,7 @@ from fastdiff.ops._kernels import flux as kernels
 from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
 from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
 from fastdiff.ops._polynomial import is_symmetric, rounding
+from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, resolve
 from fastdiff.ops._spmm import multiply, recurrence
 from fastdiff.ops.reference import dmp as reference
 from fastdiff.ops.reference.spmm import differences, product_with
@@ -35,7 +36,7 @@ def dmp(
     beta: float,
     gamma: float,
     dt: float = 1.0,
-    steps: int = 10,
+    steps: int | None = 10,
     flux: str = "paper",
 ) -> Tensor:
     """Euler steps of HiD-Net's diffusion equation (Li et al., AAAI 2024). [N, F] -> [N, F]
@@ -52,9 +53,17 @@ def dmp(
       that code, the divisor counts as a constant in the gradient.
 
     Settings that can diverge run, with one warning.
+
+    steps=None gives the steady state of the paper's form (Prop. 7), whatever dt:
+
+        X = alpha ((alpha + beta) I - beta (1 - gamma) Â - beta gamma Â^2)^-1 x
+
+    It needs alpha > 0. Memory, that of the gradient included, does not depend on the settings.
     """
     check_nodes("dmp", x, graph)
     settings = check_settings("dmp", alpha, beta, gamma, dt, steps, flux)
+    if steps is None:
+        return _steady_state(x, graph, float(alpha), float(beta), float(gamma))
     if settings.steps == 0:
         return x.clone()
     # A normalized flux is bounded, so only the other terms can grow.
@@ -74,18 +83,38 @@ def dmp(
 
 
 def check_settings(
-    op: str, alpha: float, beta: float, gamma: float, dt: float, steps: int, flux: str
+    op: str, alpha: float, beta: float, gamma: float, dt: float, steps: int | None, flux: str
 ) -> FluxSettings:
-    """The settings with dt folded into alpha and beta."""
+    """The settings with dt folded into alpha and beta. The steady state counts as no steps."""
     check_choice(op, "flux", flux, _FLUXES)
     if check_number(op, "dt", dt) <= 0:
         raise ValueError(f"{op}: dt must be positive, got {dt}")
-    return FluxSettings(
+    settings = FluxSettings(
         check_number(op, "alpha", alpha) * float(dt),
         check_number(op, "beta", beta) * float(dt),
         check_number(op, "gamma", gamma),
-        check_count(op, "steps", steps, 0),
+        0 if steps is None else check_count(op, "steps", steps, 0),
     )
+    if steps is None and alpha <= 0:
+        raise ValueError(f"{op}: the steady state (steps=None) needs alpha > 0, got {alpha}")
+    if steps is None and flux != "paper" and gamma != 0:
+        raise ValueError(
+            f'{op}: the steady state (steps=None) needs flux="paper"; {flux!r} is not linear'
+        )
+    return settings
+
+
+def _steady_state(x: Tensor, graph: Graph, alpha: float, beta: float, gamma: float) -> Tensor:
+    try:
+        return resolve(
+            graph._operator("sym", True, x.dtype), x, 1 + beta / alpha, beta / alpha, gamma
+        )
+    except TooSlow:
+        raise ValueError(
+            f"dmp: with alpha={alpha:g}, beta={beta:g} and gamma={gamma:g} the steady state is not "
+            f"reached in {MAX_PRODUCTS:,} sparse products; raise alpha, and keep beta >= 0 and "
+            "gamma in [-1, 1]"
+        ) from None
 
 
 def _growth(alpha: float, beta: float, gamma: float) -> float:

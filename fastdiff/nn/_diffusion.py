@@ -1,0 +1,156 @@
+"""The general diffusion framework of HiD-Net's paper."""
+
+from collections.abc import Callable, Sequence, Sized
+from numbers import Real
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastdiff._tracing import untraced
+from fastdiff.graph import Graph, as_graph
+from fastdiff.graph._validation import check_count
+from fastdiff.ops import dmp, spmm
+from fastdiff.ops._checks import check_floats, check_nodes, check_norm, check_number
+from fastdiff.ops._edge_softmax import attention_matrix, edge_softmax, looped_edges
+from fastdiff.ops._spmm import multiply
+
+Coefficient = float | Sequence[float] | Tensor | Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class Diffusion(torch.nn.Module):
+    """Euler steps of Eq. 6 in "A Generalized Neural Diffusion Framework on Graphs".
+
+        X <- X + dt (alpha (x - X) + beta (F - I) X)
+
+    starting from X = x. alpha weighs fidelity to x and beta diffusion, and the diffusivity F has an
+    entry per edge and self-loop. [N, F] -> [N, F]
+
+    Args:
+        alpha, beta: Each is a number; or one per step, as a sequence or a [steps] tensor, which may
+            be a `Parameter`; or a function or module of (x, X, F X) giving one per node, [N, 1].
+        dt: The step size.
+        steps: The number of steps.
+        diffusivity: None makes F the normalized adjacency with self-loops. Otherwise a function or
+            module of (X, u, v), such as `GATDiffusivity`, that scores each pair in which node u[i]
+            gathers from node v[i]. F is the softmax of each node's scores, weighted by the edge
+            weights and recomputed in every step.
+        norm: The normalization of the constant diffusivity: "sym", "row" or None.
+    """
+
+    def __init__(
+        self,
+        alpha: Coefficient = 0.1,
+        beta: Coefficient = 0.9,
+        dt: float = 1.0,
+        steps: int = 10,
+        *,
+        diffusivity: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+        norm: str | None = "sym",
+    ) -> None:
+        super().__init__()
+        check_norm("Diffusion", norm)
+        if check_number("Diffusion", "dt", dt) <= 0:
+            raise ValueError(f"Diffusion: dt must be positive, got {dt}")
+        if not (diffusivity is None or callable(diffusivity)):
+            raise TypeError(f"Diffusion: diffusivity must be None or callable, got {diffusivity!r}")
+        self.dt, self.steps = dt, check_count("Diffusion", "steps", steps, 0)
+        self.alpha, self.beta = _checked("alpha", alpha, steps), _checked("beta", beta, steps)
+        self.diffusivity, self.norm = diffusivity, norm
+        self._start = {name: p.tolist() for name, p in self.named_parameters(recurse=False)}
+
+    def reset_parameters(self) -> None:
+        for name, values in self._start.items():
+            parameter = self.get_parameter(name).detach()
+            parameter.copy_(parameter.new_tensor(values))
+        for child in self.children():
+            if callable(reset := getattr(child, "reset_parameters", None)):
+                reset()
+
+    def extra_repr(self) -> str:
+        return f"dt={self.dt}, steps={self.steps}, norm={self.norm!r}"
+
+    @untraced
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        check_floats("Diffusion", "x", x, "N", "F")
+        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        check_nodes("Diffusion", x, graph)
+        fixed = self.diffusivity is None and self.norm == "sym"
+        if fixed and isinstance(self.alpha, float) and isinstance(self.beta, float):
+            return dmp(x, graph, self.alpha, self.beta, 0.0, self.dt, self.steps)
+        z = x
+        for step in range(self.steps):
+            spread = self._spread(z, graph)
+            alpha, beta = (
+                self.dt * _value(name, getattr(self, name), step, x, z, spread)
+                for name in ("alpha", "beta")
+            )
+            z = z + alpha * (x - z) + beta * (spread - z)
+        return z
+
+    def _spread(self, z: Tensor, graph: Graph) -> Tensor:
+        if self.diffusivity is None:
+            return spmm(z, graph, self.norm, self_loops=True)
+        rows, columns = looped_edges(graph)
+        scores = self.diffusivity(z, rows, columns)
+        if scores.shape != rows.shape:
+            raise ValueError(
+                f"Diffusion: diffusivity must give one score per pair, [{len(rows)}], "
+                f"got {list(scores.shape)}"
+            )
+        weights = edge_softmax(scores[:, None].to(z.dtype), graph)[:, 0]
+        return multiply(attention_matrix(weights, graph), z)
+
+
+class GATDiffusivity(torch.nn.Module):
+    """GAT's score of node u gathering from node v: LeakyReLU(a . x_u + b . x_v), with slope 0.2.
+
+    `weight` is [2, channels], a above b.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        channels = check_count("GATDiffusivity", "channels", channels, 1)
+        self.weight = torch.nn.Parameter(torch.empty(2, channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.xavier_uniform_(self.weight)
+
+    def forward(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        if x.shape[1] != self.weight.shape[1]:
+            raise ValueError(
+                f"GATDiffusivity: x has {x.shape[1]} columns, expected {self.weight.shape[1]}"
+            )
+        own, other = self.weight @ x.T
+        return functional.leaky_relu(own.index_select(0, u) + other.index_select(0, v), 0.2)
+
+
+def _checked(name: str, coefficient: Coefficient, steps: int) -> Coefficient:
+    if callable(coefficient):
+        return coefficient
+    if isinstance(coefficient, Real | str) or not isinstance(coefficient, Sized):
+        return check_number("Diffusion", name, coefficient)  # type: ignore[arg-type]
+    shape = list(coefficient.shape) if isinstance(coefficient, Tensor) else [len(coefficient)]
+    if shape != [steps]:
+        raise ValueError(f"Diffusion: {name} must have one value per step, [{steps}], got {shape}")
+    if isinstance(coefficient, Tensor):
+        return coefficient
+    return [check_number("Diffusion", f"{name}[{k}]", c) for k, c in enumerate(coefficient)]
+
+
+def _value(name: str, coefficient: Coefficient, step: int, *state: Tensor) -> Tensor | float:
+    if not callable(coefficient):
+        return coefficient if isinstance(coefficient, float | int) else coefficient[step]
+    value, nodes = coefficient(*state), len(state[0])
+    if value.shape != (nodes, 1):
+        raise ValueError(
+            f"Diffusion: {name} must give one value per node, [{nodes}, 1], got {list(value.shape)}"
+        )
+    return value

@@ -1,0 +1,43 @@
+"""Attention along edges, as a sparse matrix that the product kernels can use."""
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import Operator, sum_by_index
+from fastdiff.ops._function import in_supported_type
+from fastdiff.ops._spmm import EdgeDots
+
+
+def looped_edges(graph: Graph) -> tuple[Tensor, Tensor]:
+    """The node that gathers and the node gathered from, for the edges and then the added loops."""
+    pattern = graph._pattern(self_loops=True)
+    return pattern.rows, pattern.columns
+
+
+def edge_products(left: Tensor, right: Tensor, graph: Graph) -> Tensor:
+    """left_u . right_v for each (u, v) of `looped_edges`: [N, d] twice -> [E']"""
+    if not _native.has_kernels(left.device):
+        rows, columns = looped_edges(graph)
+        return (left.index_select(0, rows) * right.index_select(0, columns)).sum(1)
+    structure = graph._operator(None, True, left.dtype)
+    return in_supported_type(lambda *ends: EdgeDots.apply(*ends, structure), left, right)
+
+
+def edge_softmax(scores: Tensor, graph: Graph) -> Tensor:
+    """w_uv exp(s_uv) / sum_t w_ut exp(s_ut) over `looped_edges`, with weights w: [E', H] each."""
+    rows, _ = looped_edges(graph)
+    weights = graph._operator(None, True, scores.dtype).values[:, None]
+    scores = scores.to(weights.dtype)
+    top = scores.new_zeros((graph.num_nodes, scores.shape[1])).scatter_reduce_(
+        0, rows.long()[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
+    )
+    terms = weights * (scores - top.index_select(0, rows)).exp()
+    sums = sum_by_index(terms, rows, graph.num_nodes)
+    return terms / sums.where(sums > 0, torch.inf).index_select(0, rows)
+
+
+def attention_matrix(values: Tensor, graph: Graph) -> Operator:
+    """The matrix with these [E'] values at `looped_edges`."""
+    return Operator(graph._pattern(self_loops=True), values.contiguous())

@@ -45,6 +45,7 @@ class ADiT(torch.nn.Module):
         edge_dim: int | None = None,
         form: str = "standard",
         diffusion: bool = True,
+        gamma: float = 0.0,
     ) -> None:
         super().__init__()
         check_count("ADiT", "in_channels", in_channels, 1)
@@ -59,7 +60,9 @@ class ADiT(torch.nn.Module):
         self.encoder = (Linear if standard else _Embedding)(in_channels, hidden_channels)
         options: dict[str, Any] = {"edge_dim": edge_dim, "form": form, "diffusion": diffusion}
         self.convs = torch.nn.ModuleList(
-            ADiTConv(hidden_channels, heads, solver, order, beta, theta, norm, **options)
+            ADiTConv(
+                hidden_channels, heads, solver, order, beta, theta, norm, gamma=gamma, **options
+            )
             for _ in range(num_layers)
         )
         self.activations = torch.nn.ModuleList(

@@ -49,6 +49,8 @@ class ADiTConv(torch.nn.Module):
             is ((1 + theta) I - P)^-1 x + m. "ham" is a series without beta or the division by
             heads: lin_out([C_1 x, ..., C_heads x, Y_0, ..., Y_order]), Y_0 = x, Y <- A Y + m.
         diffusion: False leaves C out, as in the paper's ablation. Queries and keys are then unused.
+        gamma: The share of advection that takes two hops: (1 - gamma) A + gamma A^2, HiD-Net's
+            operator, replaces A, except in m. The inverse then needs beta well under 1 + theta.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class ADiTConv(torch.nn.Module):
         edge_dim: int | None = None,
         form: str = "standard",
         diffusion: bool = True,
+        gamma: float = 0.0,
     ) -> None:
         super().__init__()
         check_choice("ADiTConv", "solver", solver, ("series", "inverse"))
@@ -76,6 +79,7 @@ class ADiTConv(torch.nn.Module):
         self.order = check_count("ADiTConv", "order", order, 0)
         self.beta = check_number("ADiTConv", "beta", beta)
         self.theta = check_number("ADiTConv", "theta", theta)
+        self.gamma = check_number("ADiTConv", "gamma", gamma)
         self.solver, self.norm, self.form, self.diffusion = solver, norm, form, diffusion
         if form == "ham":
             terms = (heads if diffusion else 0) + order + 1
@@ -101,6 +105,7 @@ class ADiTConv(torch.nn.Module):
             f"beta={self.beta}, norm={self.norm!r}"
             + ("" if self.form == "standard" else f", form={self.form!r}")
             + ("" if self.diffusion else ", diffusion=False")
+            + (f", gamma={self.gamma}" if self.gamma else "")
         )
 
     @untraced
@@ -148,19 +153,19 @@ class ADiTConv(torch.nn.Module):
         return out / self.heads if self.heads > 1 and self.form != "ham" else out
 
     def _variant(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None, graph: Graph) -> Tensor:
-        variant = Variant(graph, self.order, self.beta, self.theta, self.norm, self.diffusion)
+        variant = Variant(
+            graph, self.order, self.beta, self.theta, self.norm, self.diffusion, self.gamma
+        )
         is_series = self.solver == "series"
         if self.form == "ham":
             return variant.ham(q, k, x, m)
         if self.form == "molecule":
             return (variant.molecule_series if is_series else variant.molecule_inverse)(q, k, x, m)
-        if is_series:
-            return variant.advected_series(x, m).repeat(1, self.heads)
-        return variant.advected_inverse(x if m is None else x + m).repeat(1, self.heads)
+        return (variant.series if is_series else variant.inverse)(q, k, x, m)
 
     @property
     def _is_standard(self) -> bool:
-        return self.form == "standard" and self.diffusion
+        return self.form == "standard" and self.diffusion and not self.gamma
 
     @property
     def _maps(self) -> tuple[Linear, ...]:

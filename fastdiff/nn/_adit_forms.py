@@ -1,10 +1,10 @@
 """The variants of ADiT's layer, composed from the public ops.
 
 Each takes queries and keys [N, H, d], x [N, F] and the gathered edge features m (or None), and
-gives what `lin_out` reads. A is the normalized adjacency and C_h a head's attention.
+gives what `lin_out` reads. C_h is a head's attention, and A the normalized adjacency or, with
+gamma, its two-hop operator.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from fastdiff.graph import Graph
 from fastdiff.ops import advective_solve, linear_attention, polynomial, spmm
+from fastdiff.ops._two_hop_solve import solve_advection, two_hop_solve
 
 FORMS = ("standard", "molecule", "ham")
-_MAX_RATIO = 0.99  # of the geometric series that stands in for a solve without attention
 
 
 @dataclass(frozen=True)
@@ -25,27 +25,20 @@ class Variant:
     theta: float
     norm: str | None
     diffusion: bool
+    gamma: float
 
-    def advected_series(self, x: Tensor, m: Tensor | None) -> Tensor:
-        """The standard series without C: [Z_0, ..., Z_K], where Z_k = beta A (Z_(k-1) + m)."""
-        powers = [x]
+    def series(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
+        """[Z_0, ..., Z_K] per head, where Z_k = (C_h + beta A) (Z_(k-1) + m)."""
+        powers = [x[:, None]]
         for _ in range(self.order):
-            powers.append(self.beta * self._advect(_plus(powers[-1], m)))
-        return torch.cat(powers, 1)
+            z = _plus(powers[-1], None if m is None else m[:, None])
+            advected = self.beta * self._advect(z.flatten(1)).view_as(z)
+            powers.append(advected + self._attend(q, k, z) if self.diffusion else advected)
+        return torch.stack([z.expand(-1, q.size(1), -1) for z in powers], 2)
 
-    def advected_inverse(self, x: Tensor) -> Tensor:
-        """((1 + theta) I - beta A)^-1 x, by its geometric series to the last digit."""
-        diagonal = 1 + self.theta
-        reach = abs(self.beta) * self.graph._operator(self.norm, False, x.dtype).radius
-        if reach >= _MAX_RATIO * diagonal:
-            raise torch.linalg.LinAlgError(
-                f"ADiTConv: without attention, beta={self.beta:g} must be well under 1 + theta, "
-                f"but theta={self.theta:g}"
-            )
-        ratio, eps = reach / diagonal, torch.finfo(x.dtype).eps
-        terms = math.ceil(math.log(eps * (1 - ratio), ratio)) if ratio else 1
-        coefficients = [(self.beta / diagonal) ** power / diagonal for power in range(terms)]
-        return polynomial(x, self.graph, coefficients, self.norm, self_loops=False)
+    def inverse(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
+        """((1 + theta) I - C_h - beta A)^-1 (x + m) per head."""
+        return self._solve(q, k, _plus(x, m), 1.0 if self.diffusion else 0.0)
 
     def molecule_series(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
         """Z_0 + ... + Z_K per head, where Z_k = (1 - beta) C_h Z_(k-1) + beta (A Z_(k-1) + m)."""
@@ -62,12 +55,7 @@ class Variant:
 
     def molecule_inverse(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
         """((1 + theta) I - (1 - beta) C_h - beta A)^-1 x + m per head."""
-        if self._attends:
-            share = 1 - self.beta  # divided by it, the system is the standard one
-            beta, theta = self.beta / share, (1 + self.theta) / share - 1
-            z = advective_solve(q, k, x / share, self.graph, beta, theta, self.norm)
-        else:
-            z = self.advected_inverse(x)[:, None].expand(-1, q.size(1), -1)
+        z = self._solve(q, k, x, 1 - self.beta if self.diffusion else 0.0)
         return _plus(z, None if m is None else m[:, None])
 
     def ham(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
@@ -83,7 +71,20 @@ class Variant:
         return self.diffusion and self.beta != 1
 
     def _advect(self, x: Tensor) -> Tensor:
-        return spmm(x, self.graph, self.norm)
+        if not self.gamma:
+            return spmm(x, self.graph, self.norm)
+        return polynomial(x, self.graph, [0, 1 - self.gamma, self.gamma], self.norm, False)
+
+    def _solve(self, q: Tensor, k: Tensor, x: Tensor, share: float) -> Tensor:
+        """((1 + theta) I - share C_h - beta A)^-1 x per head."""
+        if not share:
+            z = solve_advection(x, self.graph, self.beta, self.gamma, self.theta, self.norm)
+            return z[:, None].expand(-1, q.size(1), -1)
+        # Divided by the share, the system is the standard one.
+        x, beta, theta = x / share, self.beta / share, (1 + self.theta) / share - 1
+        if not self.gamma:
+            return advective_solve(q, k, x, self.graph, beta, theta, self.norm)
+        return two_hop_solve(q, k, x, self.graph, beta, self.gamma, theta, self.norm)
 
     def _attend(self, q: Tensor, k: Tensor, z: Tensor) -> Tensor:
         """C_h z_h, for z [N, H, F] or one [N, 1, F] for all heads."""

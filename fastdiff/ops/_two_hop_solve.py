@@ -1,0 +1,59 @@
+"""ADiT-Inverse whose advection is the two-hop operator V = (1 - gamma) A + gamma A^2."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fastdiff.graph import Graph
+from fastdiff.ops._function import in_supported_type
+from fastdiff.ops._low_rank import Expand, Summarize
+from fastdiff.ops._resolvent import TooSlow, resolve
+from fastdiff.ops._solvers.system import System
+from fastdiff.ops.reference.linear_attention import factors
+
+
+def solve_advection(
+    x: Tensor, graph: Graph, beta: float, gamma: float, theta: float, norm: str | None
+) -> Tensor:
+    """M^-1 x, for M = (1 + theta) I - beta V."""
+    try:
+        return resolve(graph._operator(norm, False, x.dtype), x, 1 + theta, beta, gamma)
+    except TooSlow:
+        raise torch.linalg.LinAlgError(
+            "ADiTConv: with gamma, or without attention, beta must be well under 1 + theta; "
+            "lower beta or raise theta"
+        ) from None
+
+
+def two_hop_solve(
+    q: Tensor,
+    k: Tensor,
+    x: Tensor,
+    graph: Graph,
+    beta: float,
+    gamma: float,
+    theta: float,
+    norm: str | None,
+) -> Tensor:
+    """(M - C)^-1 x per head, of checked arguments and a sorted batch: [N, H, F]
+
+    By Woodbury's identity for C = Q' K'^T: Y + W (I - K'^T W)^-1 K'^T Y, where M [Y, W] = [x, Q'].
+    """
+    segments = graph._segments
+    system = System(graph._operator(norm, False, x.dtype), segments, beta, theta)
+    solve = partial(solve_advection, graph=graph, beta=beta, gamma=gamma, theta=theta, norm=norm)
+    summarize, expand = Summarize(segments), Expand(segments)
+
+    def compute(q: Tensor, k: Tensor, x: Tensor) -> Tensor:
+        y, heads = solve(x), []
+        for query, key in zip(*(t.unbind(1) for t in factors(q, k, segments.sizes)), strict=True):
+            w = solve(query)
+            small = torch.eye(w.shape[1], device=x.device) - summarize(key, w).double()
+            inverse = torch.linalg.inv_ex(small)[0]
+            condition = torch.linalg.matrix_norm(inverse.detach(), torch.inf)
+            system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
+            heads.append(y + expand(w, (inverse @ summarize(key, y).double()).to(x.dtype)))
+        return torch.stack(heads, 1)
+
+    return in_supported_type(compute, q, k, x, half=False)

@@ -18,10 +18,15 @@ class Linear(torch.nn.Linear):
         check_input("Linear", x, self)
         if self.bias is not None:
             check_width("Linear", "the bias", self.bias.numel(), len(self.weight))
-        if isinstance(x, Tensor):
-            return linear(x, self.weight, self.bias)
-        out = multiply(x.operator, self.weight.T.to(x.dtype))
-        return out if self.bias is None else out + self.bias
+        return affine(x, self.weight, self.bias)
+
+
+def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x weight^T + bias, of checked arguments."""
+    if isinstance(x, Tensor):
+        return linear(x, weight, bias)
+    out = multiply(x.operator, weight.T.to(x.dtype))
+    return out if bias is None else out + bias
 
 
 def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn import Module
+from torch import Tensor
+from torch.nn import Module, Parameter
 
 from fastdiff.training._checkpoint import Checkpoint, Snapshot, Tensors
 from fastdiff.training._results import Epoch, Result
 from fastdiff.training._task import Task
+
+_VALIDATION_LR = 0.01  # as in ADC
 
 
 @dataclass(frozen=True)
@@ -151,27 +154,41 @@ def _copied(tensors: Tensors) -> Tensors:
 
 def _adam(model: Module, schedule: Schedule) -> torch.optim.Adam:
     encoder = next(weight for weight in model.parameters() if weight.dim() == 2)
-    rest = [weight for weight in model.parameters() if weight is not encoder]
+    held_out = _validation_parameters(model)
+    rest = [weight for weight in model.parameters() if weight not in {encoder, *held_out}]
     groups: list[dict[str, Any]] = [
         {"params": [encoder], "weight_decay": schedule.weight_decay + schedule.encoder_decay},
         {"params": rest, "weight_decay": schedule.weight_decay},
     ]
+    if held_out:
+        groups.append({"params": held_out, "lr": _VALIDATION_LR})
     return torch.optim.Adam(groups, lr=schedule.lr, fused=True)
+
+
+def _validation_parameters(model: Module) -> list[Parameter]:
+    """Those that step on the validation loss, and not on the training loss, as ADC's times do."""
+    return [p for part in model.modules() for p in getattr(part, "validation_parameters", list)()]
+
+
+def _step(optimizer: torch.optim.Optimizer, loss: Tensor, parameters: list[Parameter]) -> Tensor:
+    """Adam passes over the other parameters, which have no gradient."""
+    optimizer.zero_grad()
+    loss.backward(inputs=parameters)
+    optimizer.step()
+    return loss.detach()
 
 
 def _run_epoch(
     number: int, model: Module, task: Task, batches: Iterable[Any], optimizer: torch.optim.Optimizer
 ) -> Epoch:
     """Train on every batch, then validate. Leaves the model in evaluation mode."""
+    held_out = _validation_parameters(model)
+    weights = [p for p in model.parameters() if p.requires_grad and p not in set(held_out)]
     model.train()
-    losses = []
-    for batch in batches:
-        optimizer.zero_grad()
-        loss = task.loss(model, batch)
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.detach())
+    losses = [_step(optimizer, task.loss(model, batch), weights) for batch in batches]
     model.eval()
+    for batch in task.batches(split="valid") if held_out else ():
+        _step(optimizer, task.loss(model, batch), held_out)
     with torch.no_grad():
         epoch = Epoch(number, float(torch.stack(losses).mean()), *task.validate(model))
     if not math.isfinite(epoch.train_loss + epoch.valid_loss + epoch.valid_score):

@@ -6,18 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList, Parameter
 
-from fastdiff.graph import Graph, as_graph
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import Operator, sum_by_index
+from fastdiff.models.baselines._base import Baseline
 from fastdiff.nn._activation import Activation
 from fastdiff.nn._linear import Linear
-from fastdiff.ops import spmm
-from fastdiff.ops._features import Features, drop_features
+from fastdiff.ops._features import Features
+from fastdiff.ops._spmm import multiply
 
 
-class GCN(Module):
+class GCN(Baseline):
     """`num_layers` convolutions with optional BatchNorm, ReLU and dropout between them.
 
     With `classifier` they all keep the hidden width and an affine map follows, as in ADiT's
-    baseline.
+    baseline. `edge_dim` implies it, since those messages are never negative.
     """
 
     def __init__(
@@ -31,35 +33,56 @@ class GCN(Module):
         input_dropout: float = 0.0,
         batch_norm: bool = False,
         classifier: bool = False,
+        edge_dim: int | None = None,
     ) -> None:
-        super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"GCN: num_layers must be at least 1, got {num_layers}")
-        if not 0 <= input_dropout < 1:
-            raise ValueError(f"GCN: input_dropout must be in [0, 1), got {input_dropout}")
-        self.input_dropout = input_dropout
+        super().__init__(input_dropout, edge_dim)
+        self._count("num_layers", num_layers)
+        classifier = classifier or edge_dim is not None
         hidden = [hidden_channels] * (num_layers if classifier else num_layers - 1)
         widths = [in_channels, *hidden, out_channels][: num_layers + 1]
-        self.convs = ModuleList(_Convolution(*pair) for pair in pairwise(widths))
+        self.convs = ModuleList(Convolution(*pair, edge_dim) for pair in pairwise(widths))
         self.activations = ModuleList(Activation(width, batch_norm, dropout) for width in hidden)
         self.classifier = Linear(hidden_channels, out_channels) if classifier else None
 
-    def forward(self, x: Features, graph: Graph | Tensor) -> Tensor:
-        graph = as_graph(graph, x.shape[0])
-        z = self.convs[0](drop_features(x, self.input_dropout, self.training), graph)
+    def _adjacency(self, graph: Graph, dtype: torch.dtype) -> Operator:
+        return smoothing(graph, dtype)
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        adjacency = self._adjacency(graph, x.dtype)
+        z = self.convs[0](x, adjacency, edge_attr)
         for index in range(1, len(self.convs)):
-            z = self.convs[index](self.activations[index - 1](z), graph)
+            z = self.convs[index](self.activations[index - 1](z), adjacency, edge_attr)
         return z if self.classifier is None else self.classifier(self.activations[-1](z))
 
 
-class _Convolution(Module):
-    """y = D^-1/2 (A + I) D^-1/2 x W + b."""
+def smoothing(graph: Graph, dtype: torch.dtype) -> Operator:
+    """Â = D^-1/2 (A + I) D^-1/2"""
+    return graph._operator("sym", True, dtype)
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+
+class Convolution(Module):
+    """y = Â x W + b, or with edge features OGB's y_u = sum_v Â_uv ReLU(W x_v + W_e e_uv) + b.
+
+    An added loop has a learned vector in place of W_e e.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, edge_dim: int | None = None) -> None:
         super().__init__()
         self.lin = Linear(in_channels, out_channels, bias=False)
         torch.nn.init.xavier_uniform_(self.lin.weight)
         self.bias = Parameter(torch.zeros(out_channels))
+        if edge_dim is not None:
+            self.lin_edge = Linear(edge_dim, out_channels)
+            self.loop = Parameter(torch.zeros(out_channels))
 
-    def forward(self, x: Features, graph: Graph) -> Tensor:
-        return spmm(self.lin(x), graph, norm="sym", self_loops=True) + self.bias
+    def forward(self, x: Features, adjacency: Operator, edge_attr: Tensor | None) -> Tensor:
+        z = self.lin(x)
+        if edge_attr is None:
+            return multiply(adjacency, z) + self.bias
+        rows, columns = adjacency.pattern.rows, adjacency.pattern.columns
+        loops = self.loop.expand(len(rows) - len(edge_attr), -1)
+        messages = (
+            z.index_select(0, columns) + torch.cat([self.lin_edge(edge_attr), loops])
+        ).relu()
+        weights = adjacency.values.to(messages.dtype)[:, None]
+        return sum_by_index(weights * messages, rows.long(), len(z)) + self.bias

@@ -6,9 +6,11 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 
 from fastdiff.graph import Graph
+from fastdiff.graph._validation import check_count
 from fastdiff.nn._activation import Activation
 from fastdiff.nn._linear import Linear
-from fastdiff.ops._features import Features
+from fastdiff.ops._checks import check_rate
+from fastdiff.ops._features import Features, drop_features
 
 
 class MLP(Module):
@@ -22,11 +24,12 @@ class MLP(Module):
         *,
         num_layers: int = 2,
         dropout: float = 0.0,
+        input_dropout: float = 0.0,
         batch_norm: bool = False,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"MLP: num_layers must be at least 1, got {num_layers}")
+        check_count("MLP", "num_layers", num_layers, 1)
+        self.input_dropout = check_rate("MLP", "input_dropout", input_dropout)
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
         self.lins = ModuleList(Linear(*pair) for pair in pairwise(widths))
         self.activations = ModuleList(
@@ -34,7 +37,7 @@ class MLP(Module):
         )
 
     def forward(self, x: Features, graph: Graph | Tensor | None = None) -> Tensor:
-        z = self.lins[0](x)
+        z = self.lins[0](drop_features(x, self.input_dropout, self.training))
         for index, activation in enumerate(self.activations, start=1):
             z = self.lins[index](activation(z))
         return z

@@ -1,0 +1,65 @@
+"""Adaptive diffusion convolution (Zhao et al., 2021)."""
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from fastdiff.graph import Graph
+from fastdiff.models.baselines._base import Baseline
+from fastdiff.models.baselines._heat import poisson
+from fastdiff.nn._activation import Activation
+from fastdiff.nn._linear import Linear, affine, check_input
+from fastdiff.ops import spmm
+from fastdiff.ops._features import Features
+
+_SHORTEST_TIME = 1e-6
+
+
+class ADC(Baseline):
+    """Two affine maps, each of its input after `steps` + 1 terms of the heat kernel.
+
+    Every input channel of a layer has its own diffusion time, which starts at `time`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        time: float = 5.0,
+        steps: int = 9,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(input_dropout)
+        time, steps = self._positive("time", time), self._count("steps", steps)
+        self.first = _HeatLayer(in_channels, hidden_channels, time, steps)
+        self.activation = Activation(hidden_channels, False, dropout)
+        self.second = _HeatLayer(hidden_channels, out_channels, time, steps)
+
+    def validation_parameters(self) -> list[Parameter]:
+        """The trainer steps these on the validation loss, and not on the training loss."""
+        return [self.first.time, self.second.time]
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        return self.second(self.activation(self.first(x, graph)), graph)
+
+
+class _HeatLayer(Module):
+    """sum_k Â^k x diag(c_k) W + b. With c_k folded into W, sparse features stay sparse."""
+
+    def __init__(self, in_channels: int, out_channels: int, time: float, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+        self.lin = Linear(in_channels, out_channels)
+        self.time = Parameter(torch.full((in_channels,), time))
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        check_input("ADC", x, self.lin)
+        weight = self.lin.weight
+        *lower, top = poisson(self.time.clamp(min=_SHORTEST_TIME), self.steps + 1)
+        z = affine(x, weight * top)
+        for coefficients in reversed(lower):
+            z = spmm(z, graph, "sym", self_loops=True) + affine(x, weight * coefficients)
+        return z + self.lin.bias

@@ -1,0 +1,77 @@
+"""The four diffusion models of ADiT's synthetic study, which differ only in C.
+
+Each is ADiT's encoder, `steps` times Z <- (1 - tau) Z + tau C Z, and an affine decoder.
+"""
+
+from torch import Tensor
+from torch.nn import Module, ModuleList
+
+from fastdiff.graph import Graph
+from fastdiff.models.baselines._base import Baseline
+from fastdiff.models.baselines._difformer import GlobalAttention
+from fastdiff.nn import Diffusion, GATDiffusivity
+from fastdiff.nn._activation import Activation
+from fastdiff.nn._linear import Linear
+from fastdiff.ops._features import Features
+
+
+class EulerDiffusion(Baseline):
+    """`coupling` chooses C.
+
+    - "linear": the adjacency with self-loops, normalized by `norm`.
+    - "multilayer": the same, and an affine map and ReLU of its own follow each step.
+    - "time": GAT's attention over edges and self, from the current Z.
+    - "nonlocal": ADiT's attention over all nodes, from the current Z. The edges play no part.
+    """
+
+    def __init__(
+        self,
+        coupling: str,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        steps: int = 4,
+        tau: float = 0.5,
+        norm: str = "sym",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        steps, tau, width = self._count("steps", steps), self._positive("tau", tau), hidden_channels
+        self.encoder = Linear(in_channels, width)
+        self.activation = Activation(width, False, dropout)
+        couplings = {
+            "linear": lambda: Diffusion(0, 1, tau, steps, norm=norm),
+            "multilayer": lambda: _Layered(Diffusion(0, 1, tau, 1, norm=norm), width, steps),
+            "time": lambda: Diffusion(0, 1, tau, steps, diffusivity=GATDiffusivity(width)),
+            "nonlocal": lambda: _NonLocal(width, tau, steps),
+        }
+        self.diffusion = couplings[coupling]()
+        self.decoder = Linear(width, out_channels)
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        return self.decoder(self.diffusion(self.activation(self.encoder(x)), graph))
+
+
+class _Layered(Module):
+    def __init__(self, step: Diffusion, channels: int, steps: int) -> None:
+        super().__init__()
+        self.step = step
+        self.lins = ModuleList(Linear(channels, channels) for _ in range(steps))
+
+    def forward(self, z: Tensor, graph: Graph) -> Tensor:
+        for lin in self.lins:
+            z = lin(self.step(z, graph)).relu()
+        return z
+
+
+class _NonLocal(Module):
+    def __init__(self, channels: int, tau: float, steps: int) -> None:
+        super().__init__()
+        self.tau, self.steps = tau, steps
+        self.attention = GlobalAttention(channels, heads=1)
+
+    def forward(self, z: Tensor, graph: Graph) -> Tensor:
+        for _ in range(self.steps):
+            z = z.lerp(self.attention(z, graph).to(z.dtype), self.tau)
+        return z

@@ -1,0 +1,91 @@
+"""The graph attention network of Velickovic et al. (2018)."""
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleList, Parameter, functional
+
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import sum_by_index
+from fastdiff.models.baselines._base import Baseline
+from fastdiff.nn._linear import Linear
+from fastdiff.ops._edge_softmax import attention_matrix, edge_softmax, looped_edges
+from fastdiff.ops._features import Features
+from fastdiff.ops._spmm import multiply
+
+
+class GAT(Baseline):
+    """`num_layers` attention layers with ELU and dropout between them.
+
+    A hidden layer concatenates `heads` heads to `hidden_channels`, and the output layer has one
+    head. With `classifier` every layer is hidden and an affine map follows, as in ADiT's baseline.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        num_layers: int = 2,
+        heads: int = 8,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        classifier: bool = False,
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__(input_dropout, edge_dim)
+        self.dropout = self._rate("dropout", dropout)
+        shared = self._rate("attention_dropout", attention_dropout), edge_dim
+        self._heads(heads, hidden_channels)
+        hidden = self._count("num_layers", num_layers) - (not classifier)
+        *inputs, last = [in_channels, *[hidden_channels] * hidden]
+        self.layers = ModuleList(_Layer(width, hidden_channels, heads, *shared) for width in inputs)
+        self.output = (
+            Linear(last, out_channels) if classifier else _Layer(last, out_channels, 1, *shared)
+        )
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        for layer in self.layers:
+            x = functional.elu(layer(x, graph, edge_attr))
+            x = functional.dropout(x, self.dropout, self.training)
+        return (
+            self.output(x) if isinstance(self.output, Linear) else self.output(x, graph, edge_attr)
+        )
+
+
+class _Layer(Module):
+    """PyG's `GATConv` with edge weights, and with sparse products in place of [E, F] messages."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, heads: int, dropout: float, edge_dim: int | None
+    ) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.lin = Linear(in_channels, out_channels, bias=False)
+        self.own, self.other = (Parameter(torch.empty(out_channels)) for _ in range(2))
+        for weight in (self.lin.weight, self.own.view(heads, -1), self.other.view(heads, -1)):
+            torch.nn.init.xavier_uniform_(weight)
+        self.bias = Parameter(torch.zeros(out_channels))
+        if edge_dim is not None:
+            self.lin_edge = Linear(edge_dim, heads, bias=False)
+
+    def forward(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        z = self.lin(x).unflatten(1, (self.heads, -1))
+        rows, columns = (ends.long() for ends in looped_edges(graph))
+        own, other = ((z * a.view(z.shape[1:])).sum(2) for a in (self.own, self.other))
+        scores = own.index_select(0, rows) + other.index_select(0, columns)
+        if edge_attr is not None:
+            scores = scores + _with_loops(self.lin_edge(edge_attr), rows, len(z))
+        weights = edge_softmax(functional.leaky_relu(scores, 0.2), graph)
+        weights = functional.dropout(weights, self.dropout, self.training)
+        heads = zip(weights.unbind(1), z.unbind(1), strict=True)
+        return torch.cat([multiply(attention_matrix(w, graph), v) for w, v in heads], 1) + self.bias
+
+
+def _with_loops(per_edge: Tensor, rows: Tensor, nodes: int) -> Tensor:
+    """An added loop gets the mean over its node's edges, as in PyG."""
+    listed, looped = rows[: len(per_edge)], rows[len(per_edge) :]
+    counts = sum_by_index(per_edge.new_ones(len(listed), 1), listed, nodes).clamp(min=1)
+    means = sum_by_index(per_edge, listed, nodes) / counts
+    return torch.cat([per_edge, means.index_select(0, looped)])

@@ -1,0 +1,79 @@
+"""Graph diffusion convolution (Gasteiger et al., 2019)."""
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import Graph
+from fastdiff.graph._caching import cacheable
+from fastdiff.graph._operator import Operator
+from fastdiff.models.baselines._gcn import GCN, smoothing
+from fastdiff.models.baselines._heat import poisson, poisson_length
+from fastdiff.ops import polynomial
+
+_PANEL = 256  # rows of the kernel that exist at a time
+
+
+class GDC(GCN):
+    """`GCN` on the heat kernel exp(time (Â - I)), cut to each node's largest `neighbours` entries.
+
+    Each row is then scaled to sum 1. The matrix takes O(N E) time and O(N) memory, and is kept
+    with the `Graph`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        time: float = 5.0,
+        neighbours: int = 64,
+        num_layers: int = 2,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        batch_norm: bool = False,
+        classifier: bool = False,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            hidden_channels,
+            out_channels,
+            num_layers=num_layers,
+            dropout=dropout,
+            input_dropout=input_dropout,
+            batch_norm=batch_norm,
+            classifier=classifier,
+        )
+        self.time = self._positive("time", time)
+        self.neighbours = self._count("neighbours", neighbours)
+
+    def _adjacency(self, graph: Graph, dtype: torch.dtype) -> Operator:
+        if graph._live_weights:
+            raise ValueError("GDC: its sparsified kernel has no gradient to the edge weights")
+        dtype = _native.accumulator(dtype)
+        key = ("heat", self.time, self.neighbours, dtype)
+        if key not in graph._operators:
+            with cacheable():
+                graph._operators[key] = _sparse_heat_kernel(graph, *key[1:])
+        return graph._operators[key]
+
+
+def _sparse_heat_kernel(graph: Graph, time: float, neighbours: int, dtype: torch.dtype) -> Operator:
+    adjacency, nodes = smoothing(graph, dtype), graph.num_nodes
+    if not nodes:
+        return adjacency
+    # The kernel's rows are the columns of the same series in the transpose.
+    ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.columns])
+    transpose = Graph(ends, nodes, adjacency.values)
+    terms = poisson(torch.tensor(time, dtype=torch.float64), poisson_length(time, dtype))
+    edges: list[Tensor] = []
+    weights: list[Tensor] = []
+    for panel in torch.arange(nodes, device=graph.device).split(_PANEL):
+        units = adjacency.values.new_zeros(nodes, len(panel)).scatter_(0, panel[None], 1.0)
+        heat = polynomial(units, transpose, terms, norm=None, self_loops=False)
+        largest, sources = heat.T.contiguous().topk(min(neighbours, nodes), sorted=False)
+        reached = largest > 0
+        edges.append(torch.stack([sources, panel[:, None].expand_as(sources)])[:, reached])
+        weights.append(largest[reached])
+    return Graph(torch.cat(edges, 1), nodes, torch.cat(weights))._operator("row", False, dtype)

@@ -1,0 +1,159 @@
+"""Graph neural diffusion (Chamberlain et al., 2021) and GRAND++ (Thorpe et al., 2022)."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from fastdiff._tracing import untraced
+from fastdiff.graph import Graph
+from fastdiff.graph._operator import Operator
+from fastdiff.graph._validation import check_choice
+from fastdiff.models.baselines._base import Baseline
+from fastdiff.models.baselines._heat import poisson, poisson_length
+from fastdiff.nn._activation import Activation
+from fastdiff.nn._linear import Linear
+from fastdiff.ops._checks import check_number
+from fastdiff.ops._edge_softmax import attention_matrix, edge_products, edge_softmax
+from fastdiff.ops._features import Features
+from fastdiff.ops._spmm import multiply
+
+_FIXED_STEP = ("euler", "rk4")
+_METHODS = ("series", *_FIXED_STEP, "dopri5")
+
+
+class GRAND(Baseline):
+    """dZ/dt = sigmoid(a) (P - I) Z + b Z(0) up to `time`, between two affine maps.
+
+    P is scaled dot-product attention over edges and self, averaged over `heads`. It comes from
+    Z(0), or from Z(t) if `nonlinear`. method="series" solves the linear form exactly; "euler" and
+    "rk4", with `step_size`, and "dopri5" are torchdiffeq's.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        time: float = 4.0,
+        heads: int = 4,
+        method: str = "series",
+        step_size: float = 1.0,
+        nonlinear: bool = False,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(input_dropout)
+        check_choice(self._name, "method", method, _METHODS)
+        if nonlinear and method == "series":
+            raise ValueError(f"{self._name}: nonlinear needs the method euler, rk4 or dopri5")
+        self.time, self.heads = self._positive("time", time), self._heads(heads, hidden_channels)
+        self.method, self.nonlinear = method, nonlinear
+        self.step_size = self._positive("step_size", step_size)
+        self.encoder = Linear(in_channels, hidden_channels)
+        self.lin_query = Linear(hidden_channels, hidden_channels)
+        self.lin_key = Linear(hidden_channels, hidden_channels)
+        self.activation = Activation(hidden_channels, False, dropout)
+        self.decoder = Linear(hidden_channels, out_channels)
+        self.rate_logit = Parameter(torch.zeros(()))  # a
+        self.fidelity = Parameter(torch.zeros(()))  # b
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        z = self.encoder(x)
+        return self._decode(z, graph, self.rate_logit.sigmoid(), self.fidelity * z)
+
+    def _decode(self, start: Tensor, graph: Graph, rate: Tensor, source: Tensor) -> Tensor:
+        """The prediction from dZ/dt = rate (P - I) Z + source."""
+        solve = self._sum_series if self.method == "series" else self._integrate
+        return self.decoder(self.activation(solve(start, graph, rate, source)))
+
+    def _attention(self, z: Tensor, graph: Graph) -> Operator:
+        q, k = (lin(z).chunk(self.heads, 1) for lin in (self.lin_query, self.lin_key))
+        scores = torch.stack([edge_products(*head, graph) for head in zip(q, k, strict=True)], 1)
+        weights = edge_softmax(scores / math.sqrt(q[0].shape[1]), graph)
+        return attention_matrix(weights.mean(1), graph)
+
+    def _sum_series(self, start: Tensor, graph: Graph, rate: Tensor, source: Tensor) -> Tensor:
+        """Z(T) = sum_k P^k (p_k Z(0) + (p_(k+1) + p_(k+2) + ...) source / rate).
+
+        p is the Poisson distribution of mean rate T. All terms are positive, so nothing cancels.
+        """
+        attention, mean = self._attention(start, graph), rate * self.time
+        if not mean.item() > 0:
+            raise FloatingPointError(f"{self._name}: training diverged; lower lr")
+        weights = poisson(mean, poisson_length(mean.item(), start.dtype) + 1)
+        tails = weights.flip(0).cumsum(0)[:-1] / rate
+        z = None
+        for weight, tail in zip(weights.flip(0)[1:], tails, strict=True):
+            term = weight * start if z is None else multiply(attention, z).addcmul(weight, start)
+            z = term.addcmul(tail, source)
+        assert z is not None
+        return z
+
+    def _integrate(self, start: Tensor, graph: Graph, rate: Tensor, source: Tensor) -> Tensor:
+        from torchdiffeq import odeint
+
+        fixed = None if self.nonlinear else self._attention(start, graph)
+
+        def velocity(_: Tensor, z: Tensor) -> Tensor:
+            return rate * (multiply(fixed or self._attention(z, graph), z) - z) + source
+
+        times = rate.new_tensor([0, self.time])
+        options = {"step_size": self.step_size} if self.method in _FIXED_STEP else None
+        path = odeint(
+            velocity, start, times, rtol=1e-4, atol=1e-6, method=self.method, options=options
+        )
+        return path[-1]
+
+
+class GRANDPlusPlus(GRAND):
+    """dZ/dt = (P - I) Z + source (Z(0) - its mean over them) at the training nodes.
+
+    On a graph without `training_nodes` there is no source. The other arguments are `GRAND`'s.
+    """
+
+    reads_training_nodes = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        source: float = 0.1,
+        time: float = 4.0,
+        heads: int = 4,
+        method: str = "series",
+        step_size: float = 1.0,
+        nonlinear: bool = False,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            hidden_channels,
+            out_channels,
+            time=time,
+            heads=heads,
+            method=method,
+            step_size=step_size,
+            nonlinear=nonlinear,
+            dropout=dropout,
+            input_dropout=input_dropout,
+        )
+        del self.rate_logit, self.fidelity
+        self.source = check_number(self._name, "source", source)
+
+    @untraced
+    def forward(  # type: ignore[override]
+        self, x: Features, graph: Graph | Tensor, *, training_nodes: Tensor | None = None
+    ) -> Tensor:
+        x, graph = self._inputs(x, graph, None)
+        z = self.encoder(x)
+        source = torch.zeros_like(z)
+        if training_nodes is not None:
+            known = z.index_select(0, training_nodes)
+            source = source.index_copy(0, training_nodes, self.source * (known - known.mean(0)))
+        return self._decode(z, graph, self.encoder.weight.new_ones(()), source)

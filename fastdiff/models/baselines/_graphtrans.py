@@ -1,0 +1,83 @@
+"""GraphTrans (Wu et al., 2021): a GCN, then a Transformer over each graph's nodes."""
+
+import torch
+from torch import Tensor
+from torch.nn import Dropout, LayerNorm, Module, ModuleList, functional
+
+from fastdiff.graph import Graph
+from fastdiff.models.baselines._base import Baseline
+from fastdiff.models.baselines._gcn import GCN
+from fastdiff.models.baselines._mlp import MLP
+from fastdiff.nn._linear import Linear
+from fastdiff.ops._batching import in_batch_order
+from fastdiff.ops._features import Features
+
+
+class GraphTrans(Baseline):
+    """`num_layers` of GCN, an affine map, and `encoder_layers` of softmax attention.
+
+    Time is quadratic in a graph's size. Attention weights have no dropout, which lets PyTorch's
+    fused attention run in linear memory.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        num_layers: int = 2,
+        encoder_layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__(edge_dim=edge_dim)
+        width, heads = hidden_channels, self._heads(heads, hidden_channels)
+        self.gcn = GCN(
+            in_channels,
+            width,
+            width,
+            num_layers=num_layers,
+            dropout=dropout,
+            batch_norm=batch_norm,
+            classifier=True,
+            edge_dim=edge_dim,
+        )
+        self.norm_in, self.norm_out = LayerNorm(width), LayerNorm(width)
+        self.layers = ModuleList(
+            _EncoderLayer(width, heads, dropout)
+            for _ in range(self._count("encoder_layers", encoder_layers))
+        )
+        self.decoder = Linear(width, out_channels)
+
+    def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
+        z = self.norm_in(self.gcn(x, graph, edge_attr=edge_attr))
+        return self.decoder(self.norm_out(in_batch_order(self._encode, graph, z)))
+
+    def _encode(self, graph: Graph, z: Tensor) -> Tensor:
+        for layer in self.layers:
+            z = layer(z, graph._segments.sizes)
+        return z
+
+
+class _EncoderLayer(Module):
+    """PyTorch's `TransformerEncoderLayer` on each graph of a batch, with no padding."""
+
+    def __init__(self, channels: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.lin_in = Linear(channels, 3 * channels)
+        torch.nn.init.xavier_uniform_(self.lin_in.weight)
+        self.lin_out = Linear(channels, channels)
+        self.mlp = MLP(channels, 4 * channels, channels, dropout=dropout)
+        self.norms = ModuleList(LayerNorm(channels) for _ in range(2))
+        self.dropout = Dropout(dropout)
+
+    def forward(self, z: Tensor, sizes: list[int]) -> Tensor:
+        qkv = self.lin_in(z).unflatten(1, (3, 1, self.heads, -1)).movedim(0, 3)
+        graphs = [functional.scaled_dot_product_attention(*own) for own in qkv.split(sizes, 3)]
+        mixed = torch.cat(graphs, 2)[0].transpose(0, 1).flatten(1)
+        z = self.norms[0](z + self.dropout(self.lin_out(mixed)))
+        return self.norms[1](z + self.dropout(self.mlp(z)))

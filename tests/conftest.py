@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,3 +61,10 @@ def data_dir():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the real data sets: set FASTDIFF_DATA to their folder")
     return Path(folder)
+
+
+@pytest.fixture
+def ogb(monkeypatch):
+    """Imports a module of ogb, without the online version check that it would start."""
+    monkeypatch.setitem(sys.modules, "outdated", None)
+    return lambda module: pytest.importorskip(f"ogb.{module}")

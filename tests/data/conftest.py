@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fastdiff.data import _arxiv, _planetoid, _twitch, _web
+from fastdiff.data import _arxiv, _dppin, _ham, _molecules, _planetoid, _twitch, _web
 
 
 class Host(HTTPServer):
@@ -36,9 +36,11 @@ def host(monkeypatch):
     """Stands in for every download host, so that no test reaches the network."""
     with Host() as server:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        for loader in (_planetoid, _twitch, _web):
+        for loader in (_dppin, _molecules, _planetoid, _twitch, _web):
             monkeypatch.setattr(loader, "URL", server.url)
         monkeypatch.setattr(_arxiv, "URL", f"{server.url}/arxiv.zip")
+        monkeypatch.setattr(_ham, "URL", f"{server.url}/ham.zip")
+        monkeypatch.setattr(_web, "FILTERED_URL", server.url)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()

@@ -2,7 +2,15 @@ import pytest
 import torch
 from sklearn import metrics
 
-from fastdiff.training._metrics import accuracy, macro_f1, rmse, roc_auc
+from fastdiff.training._metrics import (
+    accuracy,
+    label_accuracy,
+    label_macro_f1,
+    label_roc_auc,
+    macro_f1,
+    rmse,
+    roc_auc,
+)
 
 
 def sample(classes, seed):
@@ -44,3 +52,43 @@ def test_auc_of_one_class_is_refused():
 def test_rmse_equals_scikit_learn():
     output, y = torch.randn(2, 50, 1, generator=torch.Generator().manual_seed(0))
     assert rmse(output, y) == pytest.approx(metrics.root_mean_squared_error(y, output))
+
+
+def sample_tasks(tasks):
+    """Tied logits and missing labels; task 0 has one class only."""
+    y = torch.randint(2, (80, tasks)).double()
+    logits = (y + torch.randn(y.shape)).round()
+    y[:, 0] = 1
+    return logits, y.masked_fill(torch.rand(y.shape) < 0.3, torch.nan)
+
+
+@pytest.mark.parametrize(
+    ("metric", "name"), [(label_roc_auc, "rocauc"), (rmse, "rmse")], ids=["auc", "rmse"]
+)
+def test_scores_of_many_tasks_equal_ogbs(metric, name, ogb):
+    logits, y = sample_tasks(27)
+    evaluator = ogb("graphproppred").Evaluator("ogbg-molsider")
+    evaluator.eval_metric = name
+    (expected,) = evaluator.eval({"y_true": y, "y_pred": logits}).values()
+    assert metric(logits, y) == pytest.approx(expected)
+
+
+def test_accuracy_equals_ogbs(ogb):
+    logits, y = sample(40, 0)
+    answers = {"y_true": y[:, None], "y_pred": logits.argmax(1, keepdim=True)}
+    assert accuracy(logits, y) == ogb("nodeproppred").Evaluator("ogbn-arxiv").eval(answers)["acc"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        (label_accuracy, metrics.accuracy_score),
+        (label_macro_f1, lambda y, predicted: metrics.f1_score(y, predicted, average="macro")),
+    ],
+)
+def test_a_label_is_predicted_from_a_logit_of_zero(metric, oracle):
+    logits, y = sample_tasks(4)
+    y[:, 3] = torch.nan
+    known = ~y.isnan()
+    scores = [oracle(y[known[:, t], t], logits[known[:, t], t] >= 0) for t in range(3)]
+    assert metric(logits, y) == pytest.approx(sum(scores) / 3)

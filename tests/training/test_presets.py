@@ -4,10 +4,12 @@ from fastdiff.data import DATASETS
 from fastdiff.experiments import load_preset, parse_assignments, train_seed
 from fastdiff.models._registry import MODELS
 
+NODE_DATASETS = [name for name, entry in DATASETS.items() if entry.level == "node"]
+
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.parametrize("dataset", NODE_DATASETS)
 def test_every_preset_trains_without_a_warning(dataset, model, communities):
     result = train_seed(load_preset(dataset, model, {"epochs": 2}), communities)
     assert result.history[0].valid_loss != result.history[1].valid_loss

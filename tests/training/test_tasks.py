@@ -1,0 +1,252 @@
+"""Node, edge and graph tasks: their batches, losses and models."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
+from torch_geometric.data import Batch, Data
+from torch_geometric.nn import global_add_pool, global_mean_pool
+
+from fastdiff import Graph
+from fastdiff.data import Dataset, GraphSplit, PairSplit, Split
+from fastdiff.experiments import Experiment, load_preset
+from fastdiff.models._assembly import assemble
+from fastdiff.models._registry import MODELS
+from fastdiff.training import TASKS, RunFolder, Schedule, _batches, predict, train
+from tests.tiny_data import write_tiny_data
+
+CPU = torch.device("cpu")
+LEVELS = ["node", "edge", "graph"]
+NAMED = ["bace", "sider", "ham", "dppin-node", "dppin-edge", "dppin-link"]
+
+
+def small_graphs(count):
+    """Of 1 to 7 nodes; the smallest have no edge."""
+    return [
+        Data(
+            x=torch.randn(size, 3),
+            edge_index=torch.randint(size, (2, 2 * (size - 1))),
+            edge_weight=torch.rand(2 * (size - 1)) + 0.5,
+            edge_attr=torch.rand(2 * (size - 1), 2) < 0.5,
+        )
+        for size in (torch.arange(count) * 3 % 7 + 1).tolist()
+    ]
+
+
+def interleaved(graphs):
+    """Their union, with the nodes in a random order."""
+    union = Batch.from_data_list(graphs)
+    order = torch.randperm(union.num_nodes)
+    edges = {"edge_weight": union.edge_weight, "edge_attr": union.edge_attr}
+    edge_index = order.argsort()[union.edge_index]
+    return Data(x=union.x[order], edge_index=edge_index, batch=union.batch[order], **edges), order
+
+
+def make_split(level, objective, count):
+    """The target follows the first feature: a node's, an edge's target's, or a graph's mean."""
+    data = interleaved(small_graphs(count))[0]
+    signal = {
+        "node": data.x[:, 0],
+        "edge": data.x[data.edge_index[1], 0],
+        "graph": global_mean_pool(data.x, data.batch)[:, 0],
+    }[level]
+    y = (signal > 0).long()
+    if objective in ("multilabel", "regression"):
+        y = torch.stack([signal, -signal], 1)
+        y = (y > 0).float() if objective == "multilabel" else y
+        y[::3, 1] = torch.nan
+    if level == "node":
+        data.y = y
+        return Split(data, (data.batch != 1).nonzero()[:, 0])
+    return PairSplit(data, data.edge_index, y) if level == "edge" else GraphSplit(data, y)
+
+
+def make_dataset(name):
+    first, second, third = (make_split(*name.split("-"), count) for count in (60, 20, 20))
+    return Dataset(first, second, {"test": third}, name)
+
+
+def build(name, task, **settings):
+    return assemble(name, hidden_channels=8, **task.dimensions, **settings)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_task_is_learned(name):
+    task = TASKS[name](make_dataset(name), CPU)
+    schedule = Schedule(epochs=8, lr=0.05, batch_size=20)
+    scores = train(lambda: build("adit-series", task, residual=True), task, schedule, 0).scores
+    score = scores["test"][task.metric]
+    assert score > 0.8 if task.higher_is_better else score < 0.35
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_keeps_the_graphs_of_a_batch_apart(name, level):
+    task = TASKS[f"{level}-regression"](make_dataset(f"{level}-regression"), CPU)
+    if MODELS[name].transductive and level != "node":
+        with pytest.raises(ValueError, match="needs labelled nodes"):
+            build(name, task)
+        return
+    model, graphs = build(name, task), small_graphs(3)
+    task.loss(model, next(iter(task.batches(5)))).backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+    union, order = interleaved(graphs)
+    alone = torch.cat([predict(model, graph, level) for graph in graphs])
+    expected = alone[order] if level == "node" else alone
+    torch.testing.assert_close(predict(model, union, level), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_batches_and_chunks_pair_each_output_with_its_target(level, monkeypatch):
+    dataset = make_dataset(f"{level}-regression")
+    task = TASKS[dataset.task](dataset, CPU)
+    model = build("adit-series", task).eval()
+
+    def by_target(batch_size):
+        rows = [torch.cat([y[:, :1], x.predict(model)], 1) for x, y in task.batches(batch_size)]
+        return torch.cat(rows)[torch.cat(rows)[:, 0].argsort(stable=True)], len(rows)
+
+    (whole, one), (pieces, several) = by_target(0), by_target(7)
+    assert one == 1 and several >= 8
+    torch.testing.assert_close(pieces, whole)
+
+    expected = predict(model, dataset.train.data, level)
+    monkeypatch.setattr(_batches, "CHUNK_NODES", 20)
+    torch.testing.assert_close(predict(model, dataset.train.data, level), expected)
+
+
+def test_the_order_of_batches_follows_the_global_generator_alone():
+    dataset = make_dataset("graph-regression")
+    task, fresh = (TASKS[dataset.task](dataset, CPU) for _ in range(2))
+
+    def epoch(task):
+        return [y[:, 0].tolist() for _, y in task.batches(59)]
+
+    first, state = epoch(task), torch.get_rng_state()
+    second = epoch(task)
+    torch.set_rng_state(state)
+    assert epoch(fresh) == second != first
+    assert list(map(len, first)) == [30, 30]
+
+
+@pytest.mark.parametrize(
+    ("objective", "loss"),
+    [("multilabel", binary_cross_entropy_with_logits), ("regression", mse_loss)],
+)
+def test_missing_labels_have_no_loss(objective, loss):
+    dataset = make_dataset(f"graph-{objective}")
+    task, y = TASKS[dataset.task](dataset, CPU), dataset.train.y
+    ((inputs, _),), output = task.batches(), torch.randn(y.shape, requires_grad=True)
+    found = task.loss(lambda *_, **__: output, (inputs, y))
+    torch.testing.assert_close(found, loss(output[~y.isnan()], y[~y.isnan()]))
+    assert torch.equal(torch.autograd.grad(found, output)[0] == 0, y.isnan())
+    assert task.loss(lambda *_, **__: output, (inputs, y * torch.nan)) == 0
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"), [("mean", global_mean_pool), ("sum", global_add_pool)]
+)
+def test_pooling_equals_pyg(pooling, pool):
+    data = interleaved(small_graphs(9))[0]
+    model = assemble(
+        "mlp", in_channels=3, hidden_channels=4, out_channels=2, level="graph", pooling=pooling
+    )
+    expected = pool(model.backbone(data.x), data.batch)
+    torch.testing.assert_close(predict(model, data, "graph"), expected)
+
+
+@pytest.mark.parametrize("decoder", ["affine", "mlp", "symmetric"])
+def test_only_the_symmetric_decoder_ignores_direction(decoder):
+    model = assemble(
+        "mlp", in_channels=3, hidden_channels=8, out_channels=2, level="edge", decoder=decoder
+    )
+    pairs = torch.tensor([[0, 1], [1, 0]])
+    assert torch.allclose(*model(torch.randn(2, 3), Graph(pairs), pairs=pairs)) == (
+        decoder == "symmetric"
+    )
+
+
+@pytest.mark.parametrize("name", ["adit-series", "mlp"])
+@pytest.mark.parametrize("edge_features", [True, False])
+def test_edge_features_count_unless_ablated(name, edge_features):
+    dataset = make_dataset("graph-regression")
+    model = build(name, TASKS[dataset.task](dataset, CPU), edge_features=edge_features)
+    data = dataset.valid.data
+    before = predict(model, data, "graph")
+    data.edge_attr = ~data.edge_attr
+    assert torch.equal(predict(model, data, "graph"), before) != edge_features
+
+
+def test_scores_that_a_split_cannot_have_are_found_before_training():
+    dataset = make_dataset("graph-classification")
+    dataset.tests["test"].y.zero_()
+    task = TASKS[dataset.task](dataset, CPU)
+    assert list(task.evaluate(build("mlp", task))["test"]) == ["accuracy", "macro_f1"]
+    with pytest.raises(ValueError, match="two classes, but the test split has only one"):
+        TASKS[dataset.task](replace(dataset, metric="roc_auc"), CPU)
+    dataset = make_dataset("graph-regression")
+    dataset.valid.y.fill_(torch.nan)
+    with pytest.raises(ValueError, match="the valid split has no labels"):
+        TASKS[dataset.task](dataset, CPU)
+
+
+def test_a_pair_across_two_graphs_cannot_be_batched():
+    dataset = make_dataset("edge-binary")
+    pairs = torch.stack([dataset.train.pairs[0], dataset.train.pairs[1].flip(0)])
+    task = TASKS[dataset.task](replace(dataset, train=replace(dataset.train, pairs=pairs)), CPU)
+    with pytest.raises(ValueError, match="a pair joins two graphs"):
+        list(task.batches(5))
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    pytest.importorskip("rdkit")
+    write_tiny_data(tmp_path, monkeypatch)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_every_model_trains_with_the_presets(name, tiny):
+    dataset = load_preset(name).load_dataset(tiny)
+    unfit = [model for model, entry in MODELS.items() if entry.transductive]
+    cells = [(model, "default") for model in MODELS if model not in unfit]
+    for model, preset in [*cells, ("adit-series", "paper"), ("adit-inverse", "paper")]:
+        settings = load_preset(name, model, {"hidden_channels": 8}, preset)
+        experiment = Experiment(settings, dataset, CPU)
+        task = experiment.task
+        assert task.loss(experiment.build_model(), next(iter(task.batches()))).isfinite(), model
+
+
+@pytest.mark.parametrize(("name", "level"), [("sider", "graph"), ("ham", "edge")])
+def test_a_run_folder_alone_rebuilds_the_model(name, level, tiny):
+    settings = load_preset(name, changes={"epochs": 2})
+    experiment = Experiment(settings, settings.load_dataset(tiny), CPU)
+    result = experiment.train(0)
+    with RunFolder(tiny / "run") as folder:
+        experiment.save(folder, [result])
+
+    run = json.loads((tiny / "run/run.json").read_text())
+    model = assemble(run["model"], **run["model_arguments"])
+    weights = load_file(tiny / "run/weights.safetensors")
+    model.load_state_dict({key.removeprefix("0/"): value for key, value in weights.items()})
+    test = experiment.dataset.tests["test"]
+    correct = (predict(model, test.data, level) >= 0) == test.y
+    assert float(correct.float().mean()) == pytest.approx(result.scores["test"]["accuracy"])
+
+
+def test_ham_groups_are_drawn_with_their_scores(tiny):
+    from fastdiff.experiments._ham_drawing import draw_groups
+
+    settings = load_preset("ham", changes={"epochs": 1})
+    experiment = Experiment(settings, settings.load_dataset(tiny), CPU)
+    result = experiment.train(0)
+    rows = draw_groups(experiment, result, tiny / "groups.png")
+    assert (tiny / "groups.png").read_bytes().startswith(b"\x89PNG")
+    assert [row["smiles"] for row in rows] == experiment.dataset.tests["test"].data.smiles
+    bonds = [len(row["smiles"]) - 1 for row in rows]
+    pooled = sum(count * row["accuracy"] for count, row in zip(bonds, rows, strict=True))
+    assert pooled / sum(bonds) == pytest.approx(result.scores["test"]["accuracy"])

@@ -103,7 +103,7 @@ struct FluxArgs {
 //   dY   = beta smooth^T dX
 //   dG   = gamma spread^T (R dY)
 //   dX   = (1 - alpha - beta) dX + dY + difference^T dG - row_sums dG
-// and finally out += dX. `out` starts uninitialized.
+// and finally out += dX. `out` starts uninitialized. On the CPU, scratch[1] may be the input.
 struct FluxBackwardArgs {
   FluxArgs flux;
   Matrix state;          // scratch for dX

@@ -125,12 +125,15 @@ inline void add_scaled(T* target, Acc<T> scale, const U* source, int64_t size) {
   assign(target, size, [scale](auto t, auto s) { return t + scale * s; }, target, source);
 }
 
-// Fetches into the second-level cache, which can wait for several times more lines at once than
-// the first. Always inlined: on its own it has no effect that a compiler can see, and the call
-// would be dropped.
+// The second-level cache can wait for several times more lines at once than the innermost.
+constexpr int kSecondLevel = 2, kInnermost = 3;
+
+// Always inlined: on its own it has no effect that a compiler can see, and the call would be
+// dropped.
+template <int Cache = kSecondLevel>
 inline __attribute__((always_inline)) void prefetch(const void* start, int64_t bytes) {
   const char* address = static_cast<const char*>(start);
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i, 0, 2);
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i, 0, Cache);
 }
 
 // Defines run() as kernel<T> for the launch's storage type. The binding admits only these two.

@@ -4,11 +4,11 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
 constexpr int kMaxVectors = 8;
-// Gathers are fetched this far ahead: enough to cover the latency of memory, within these bounds.
+// Rows are fetched this far ahead: enough to cover the latency of memory, within these bounds.
 constexpr int64_t kBytesAhead = 24576, kMinEntriesAhead = 32, kMaxEntriesAhead = 128;
 constexpr int64_t kRowsAhead = 16;
-// Smaller operands are likely to be in cache already.
-constexpr int64_t kCachedBytes = 1 << 20;
+// A smaller source is likely to be in an outer cache, and is fetched into the innermost instead.
+constexpr int64_t kCachedBytes = 4 << 20, kCachedEntriesAhead = 16;
 
 // One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
 // the stores.
@@ -36,8 +36,9 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const auto at = [last](int i) { return i == Count - 1 ? last : int64_t{i} * Lanes; };
   const int64_t* offsets = matrix.offsets;
   const int32_t *columns = matrix.columns, *order = matrix.order;
-  const int32_t* upcoming = columns + (offsets[stop] + kAhead <= matrix.entries ? kAhead : 0);
   const bool far = product.source.rows * kBytes >= kCachedBytes;
+  const int64_t ahead = far ? kAhead : kCachedEntriesAhead;
+  const int32_t* upcoming = columns + (offsets[stop] + ahead <= matrix.entries ? ahead : 0);
   const int64_t last_prefetched_row = far && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
   const Operand<T> source(product.source, first), target(product.target, first);
@@ -66,7 +67,10 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
     }
     V sums[Count] = {};
     for (const int64_t row_end = offsets[stored + 1]; e < row_end; ++e) {
-      if (kBytes >= 32 && far) fetch(source.row(upcoming[e]));
+      if constexpr (kBytes >= 16) {
+        const T* later = source.row(upcoming[e]);
+        far ? fetch(later) : prefetch<kInnermost>(later, kBytes);
+      }
       const T* neighbour = source.row(columns[e]);
       const Acc<T> value = values[e];
 #pragma GCC unroll 16

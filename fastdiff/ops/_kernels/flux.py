@@ -31,7 +31,13 @@ def _arguments(
         for operator in operators
     )
     if order is not None:
-        x = move_rows(order, x, _native.empty_like(x))
+        # Fresh pages are dear. So the buffers share one allocation, and the backward pass, which
+        # reads its input in the first sweep only, then uses that copy as its second scratch.
+        x, (out, scratch, last) = (
+            move_rows(order, x, _native.empty_like(x)),
+            _native.empty(x, (3, *x.shape)),
+        )
+        return matrices, (x, out, scratch, x, last) if transposed else (x, out, scratch, last)
     dtypes = (x.dtype, _native.accumulator(x.dtype), x.dtype, x.dtype)[:buffers]
     return matrices, (x, *(_native.empty(x, x.shape, dtype) for dtype in dtypes))
 

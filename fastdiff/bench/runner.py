@@ -15,6 +15,8 @@ from fastdiff.bench.memory import peak_memory
 from fastdiff.bench.results import Machine, Row, Timing
 from fastdiff.bench.timing import OURS, interleave, time_once
 
+DISAGREES = "disagrees with fastdiff"
+
 
 def relative_error(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
     """The largest over the tensors, in the 2-norm. Infinite for a NaN or another shape."""
@@ -36,16 +38,23 @@ def warm_up(case: Case, name: str, data: Data) -> tuple[Run, float, Sequence[Ten
     return run, seconds, comparable or result
 
 
+class Disagreement(ValueError):
+    """A baseline and fastdiff give different results, so one of them is wrong."""
+
+
 def require_equal(
     case: Case, name: str, result: Sequence[Tensor], expected: Sequence[Tensor]
 ) -> float:
     error = relative_error(result, expected)
     if error > case.tolerance:
-        raise ValueError(
-            f"{case.name}: {name} and {OURS} disagree, by a relative error of {error:.2g} where "
-            f"{case.tolerance:g} is allowed, so they were not timed"
+        raise Disagreement(
+            f"{DISAGREES}, by a relative error of {error:.2g} where {case.tolerance:g} is allowed"
         )
     return error
+
+
+def disagrees(row: Row) -> bool:
+    return any(why.startswith(DISAGREES) for why in row.failures.values())
 
 
 def measure(
@@ -75,12 +84,12 @@ def _time(
     runs, first_runs, errors, failures = {OURS: run}, {OURS: first_run}, {OURS: 0.0}, {}
     for name in baselines:
         try:
-            runs[name], first_runs[name], result = warm_up(case, name, data)
-        except RuntimeError as error:  # out of memory, or no compiler for torch.compile
+            run, first_run, result = warm_up(case, name, data)
+            errors[name] = require_equal(case, name, result, expected)
+            runs[name], first_runs[name] = run, first_run
+        except (RuntimeError, Disagreement) as error:  # the former: no memory, or no compiler
             failures[name] = str(error).strip().partition("\n")[0]
-            continue
-        errors[name] = require_equal(case, name, result, expected)
-        del result
+        result = ()  # frees it
     del expected
     first_runs.pop(COMPILED, None)
 

@@ -50,7 +50,7 @@ def bench(
     from fastdiff.bench.cases import select_baselines, select_cases
     from fastdiff.bench.graphs import GENERATORS, Source, selected_graph
     from fastdiff.bench.plot import plot_speedups, require_picture_name
-    from fastdiff.bench.runner import measure
+    from fastdiff.bench.runner import disagrees, measure
 
     if edges and dataset:
         raise ValueError("give --dataset or --edges, not both")
@@ -96,3 +96,5 @@ def bench(
     Console(width=None if console.is_terminal else 120).print("", table)
     if plot:
         plot_speedups(rows, plot)
+    if wrong := [row.case for row in rows if disagrees(row)]:
+        raise ValueError(f"fastdiff and a baseline give different results in {', '.join(wrong)}")

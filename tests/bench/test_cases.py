@@ -46,8 +46,9 @@ def test_a_baseline_with_another_gradient_is_not_timed():
         return run if of.name == OURS else lambda: [run()[0], 1.001 * run()[1]]
 
     case = replace(CASES["spmm-both-ways"], setup=setup)
-    with pytest.raises(ValueError, match="pyg and fastdiff disagree"):
-        measure(case, tiny_graph(case), MACHINE, ["pyg"], seconds=0, memory=False)
+    row = measure(case, tiny_graph(case), MACHINE, ["pyg"], seconds=0, memory=False)
+    assert not row.baselines
+    assert row.failures["pyg"].startswith("disagrees with fastdiff, by a relative error of 0.001")
 
 
 def test_a_nan_or_another_shape_is_a_disagreement():

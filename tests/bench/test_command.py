@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.update_docs import update
 from fastdiff.bench import floors, results
+from fastdiff.bench.cases import CASES
 from fastdiff.bench.results import Machine, Row, Timing
 from fastdiff.cli import main
 
@@ -31,6 +32,16 @@ def test_a_users_graph_gives_a_table_json_and_a_plot(tmp_path, capsys):
     assert [(row.case, row.baselines) for row in rows] == [("spmm-7", ["pyg"]), ("dmp", ["torch"])]
     assert (rows[0].graph, rows[0].nodes, rows[0].edges) == ("edges.csv", 4, 6)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_later_cases_run_after_a_disagreement(tmp_path, fixed_rates, monkeypatch, capsys):
+    monkeypatch.setitem(CASES, "spmm-1", replace(CASES["spmm-1"], tolerance=-1))
+    saved = tmp_path / "out.json"
+    options = ["--scale", "0.001", "--case", "spmm-1,spmm-2", "--baseline", "pyg"]
+    assert main([*QUICK, *options, "--json", str(saved)]) == 1
+    assert capsys.readouterr().err.endswith("different results in spmm-1\n")
+    rows = results.load(saved)
+    assert [(list(row.failures), row.baselines) for row in rows] == [(["pyg"], []), ([], ["pyg"])]
 
 
 def test_invocations_merge(tmp_path, fixed_rates):

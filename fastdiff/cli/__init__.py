@@ -10,6 +10,8 @@ from fastdiff._extras import MissingExtra
 from fastdiff.cli.bench import bench
 from fastdiff.cli.check import check
 from fastdiff.cli.list import list_names
+from fastdiff.cli.predict import predict
+from fastdiff.cli.reproduce import reproduce
 from fastdiff.cli.train import train
 from fastdiff.cli.tune import tune
 
@@ -21,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("train")(train)
+app.command("predict")(predict)
+app.command("reproduce")(reproduce)
 app.command("tune")(tune)
 app.command("bench")(bench)
 app.command("check")(check)

@@ -4,11 +4,21 @@ import typer
 
 
 def list_names() -> None:
-    """List the data sets and models."""
+    """List the data sets, models, presets, and the papers' tables and figures."""
     from fastdiff.data import DATASETS
+    from fastdiff.experiments._presets import PRESETS
+    from fastdiff.experiments.reproduce import REPRODUCTIONS
     from fastdiff.models._registry import MODELS
 
-    for title, registry in (("Data sets", DATASETS), ("Models", MODELS)):
+    sections = {
+        "Data sets": {name: entry.summary for name, entry in DATASETS.items()},
+        "Models": {name: entry.summary for name, entry in MODELS.items()},
+        "Presets": PRESETS,
+        "Tables and figures, for `fastdiff reproduce`": {
+            name: f"{entry.title} ({entry.source})" for name, entry in REPRODUCTIONS.items()
+        },
+    }
+    for title, summaries in sections.items():
         typer.echo(title)
-        for name, entry in registry.items():
-            typer.echo(f"  {name:<21}{entry.summary}")
+        for name, summary in summaries.items():
+            typer.echo(f"  {name:<22}{summary}")

@@ -90,6 +90,14 @@ class Store:
     def seeds(self, cell: Cell, epochs: int) -> dict[int, Record]:
         return self._lengths[cell.key].get(epochs, {})
 
+    def missing(self, cell: Cell, runs: int, epochs: int | None, retry: bool = False) -> list[int]:
+        """The seeds still to train. A cell that has failed has none, unless `retry`."""
+        done = self.seeds(cell, cell.length(epochs))
+        failed = [seed for seed, record in done.items() if record.error]
+        if failed and not retry:
+            return []
+        return failed + [seed for seed in range(runs) if seed not in done]
+
     def longest(self, cell: Cell) -> Measurement:
         """The cell at the greatest length that it was trained to, up to the preset's."""
         lengths = [epochs for epochs in self._lengths[cell.key] if epochs <= cell.length()]

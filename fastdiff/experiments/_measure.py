@@ -15,8 +15,9 @@ from fastdiff.experiments._experiment import Experiment
 from fastdiff.experiments._settings import Settings
 from fastdiff.training import Result
 
-# A singular system and a failed allocation are both RuntimeErrors in torch.
-TRAINING_FAILURES = (RuntimeError, MemoryError, FloatingPointError)
+# A singular system and a failed allocation are both RuntimeErrors in torch. A model that does
+# not suit the task raises ValueError.
+TRAINING_FAILURES = (RuntimeError, MemoryError, FloatingPointError, ValueError)
 
 
 class Lab:
@@ -24,7 +25,7 @@ class Lab:
 
     def __init__(self, data_dir: Path | None = None, device: torch.device | str = "cpu") -> None:
         self.data_dir, self.device = data_dir, device
-        self._load = lru_cache(maxsize=2)(self._read)
+        self._load = lru_cache(maxsize=8)(self._read)
 
     def dataset(self, settings: Settings) -> Dataset:
         return self._load(settings.dataset, **settings.options)
@@ -40,14 +41,6 @@ class Lab:
         return load_dataset(name, self.data_dir, **options)
 
 
-def missing_seeds(cell: Cell, store: Store, runs: int, epochs: int | None = None) -> list[int]:
-    """None for a cell that has failed."""
-    done = store.seeds(cell, cell.length(epochs))
-    if any(record.error for record in done.values()):
-        return []
-    return [seed for seed in range(runs) if seed not in done]
-
-
 def measure(
     cell: Cell,
     store: Store,
@@ -55,12 +48,14 @@ def measure(
     epochs: int | None = None,
     lab: Lab | None = None,
     on_result: Callable[[Experiment, Result], None] = lambda experiment, result: None,
+    retry: bool = False,
 ) -> Measurement:
     """Train and record those of seeds 0 to `runs` - 1 that `store` lacks. A failure is recorded."""
-    length, experiment = cell.length(epochs), None
-    for seed in missing_seeds(cell, store, runs, epochs):
+    length, lab, experiment = cell.length(epochs), lab or Lab(), None
+    for seed in store.missing(cell, runs, epochs, retry):
+        lab.dataset(cell.settings)  # a damaged file is not the cell's failure
         try:
-            experiment = experiment or (lab or Lab()).prepare(cell, epochs)
+            experiment = experiment or lab.prepare(cell, epochs)
             start = time.perf_counter()
             result = experiment.train(seed)
         except TRAINING_FAILURES as error:

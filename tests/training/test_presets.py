@@ -2,14 +2,22 @@ import pytest
 
 from fastdiff.data import DATASETS
 from fastdiff.experiments import load_preset, parse_assignments, train_seed
+from fastdiff.experiments._presets import find_preset, read_preset
 from fastdiff.models._registry import MODELS
 
-NODE_DATASETS = [name for name, entry in DATASETS.items() if entry.level == "node"]
+NODE_PRESETS = {
+    find_preset(name): name for name, entry in DATASETS.items() if entry.level == "node"
+}
+PAIRS = [  # each table once, and on Actor also the models that have none
+    (dataset, model)
+    for path, dataset in NODE_PRESETS.items()
+    for model in MODELS
+    if model in read_preset(path) or dataset == "actor"
+]
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("dataset", NODE_DATASETS)
+@pytest.mark.parametrize(("dataset", "model"), PAIRS)
 def test_every_preset_trains_without_a_warning(dataset, model, communities):
     result = train_seed(load_preset(dataset, model, {"epochs": 2}), communities)
     assert result.history[0].valid_loss != result.history[1].valid_loss

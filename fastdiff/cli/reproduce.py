@@ -1,0 +1,81 @@
+"""`fastdiff reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from fastdiff.cli._options import DataDirOption, DeviceOption, resolve_device
+
+QUICK_RUNS, QUICK_EPOCHS, QUICK_POINTS = 1, 5, 3
+
+
+def _names(help: str) -> typer.models.OptionInfo:
+    return Option(metavar="A,B,...", help=help, show_default="the paper's")
+
+
+def reproduce(
+    name: Annotated[str, typer.Argument(help="A table or figure from `fastdiff list`.")],
+    models: Annotated[list[str] | None, _names("The models to compare.")] = None,
+    datasets: Annotated[list[str] | None, _names("Only these of its data sets.")] = None,
+    protocol: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="release or paper, where the authors' code and text differ."),
+    ] = None,
+    runs: Annotated[int | None, Option(min=1, help="Seeds per cell.", show_default="5")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="Shorten each training.", show_default="the preset's")
+    ] = None,
+    points: Annotated[
+        int | None, Option(min=2, help="Points on each curve.", show_default="all")
+    ] = None,
+    quick: Annotated[
+        bool,
+        Option(
+            "--quick", help=f"--runs {QUICK_RUNS} --epochs {QUICK_EPOCHS} --points {QUICK_POINTS}."
+        ),
+    ] = False,
+    preset: Annotated[str, Option(help="A preset's name or file.")] = "default",
+    estimate: Annotated[bool, Option("--estimate", help="Print the time needed and stop.")] = False,
+    retry: Annotated[bool, Option("--retry", help="Train failed cells again.")] = False,
+    train: Annotated[bool, Option(help="Train the cells that --out lacks.")] = True,
+    out: Annotated[Path, Option(help="The folder of reports and cells.")] = Path("runs/results"),
+    device: DeviceOption = None,
+    data_dir: DataDirOption = None,
+) -> None:
+    """Regenerate a table or figure of the papers. The same command resumes."""
+    from fastdiff.experiments import Lab, Store
+    from fastdiff.experiments._presets import require_known
+    from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection
+    from fastdiff.experiments.reproduce._layout import cells_of
+    from fastdiff.experiments.reproduce._report import write_reports
+    from fastdiff.experiments.reproduce._run import Run
+
+    require_known("table or figure", name, REPRODUCTIONS)
+    reproduction = REPRODUCTIONS[name]
+    if quick:
+        runs, epochs, points = runs or QUICK_RUNS, epochs or QUICK_EPOCHS, points or QUICK_POINTS
+    selection = Selection(_split(models), _split(datasets), _split(protocol), points, preset)
+    panels = reproduction.panels(selection)
+    cells = cells_of(panels)
+    lab = Lab(data_dir, resolve_device(device))
+    store = Store(out / "cells.jsonl")
+    run = Run(store, lab, runs or reproduction.runs, epochs, retry, typer.echo)
+
+    typer.echo(f"{reproduction.title} ({reproduction.source})")
+    if estimate:
+        run.plan(cells)
+        return
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        if train:
+            run.complete(cells, reproduction.draw, out / name)
+    finally:  # after an interruption too, with the cells there are
+        text = write_reports(reproduction, panels, store, out / name)
+    typer.echo(f"\n{text}\nSaved to {out / name}.md, .csv and .png")
+
+
+def _split(values: list[str] | None) -> list[str]:
+    names = (name for value in values or [] for name in value.replace(",", " ").split())
+    return list(dict.fromkeys(names))

@@ -1,0 +1,213 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from matplotlib.image import imread
+from torch_geometric.data import Data
+
+from fastdiff.cli import main
+from fastdiff.data import Dataset, Split, load_dataset
+from fastdiff.experiments import Experiment, _measure
+from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection, _layout
+from tests.tiny_data import write_tiny_data
+
+OUT = Path("runs/results")
+BLOCK = "adit-synthetic --datasets synthetic-block --protocol release"
+TRANSDUCTIVE = ("cora", "citeseer", "pubmed", "chameleon", "squirrel", "actor", "ogbn-arxiv")
+SHIFTED = {"arxiv": ("2018", "2019", "2020"), "twitch": ("ES", "FR", "PTBR", "RU", "TW")}
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """Small files where there are writers for them, and one small graph for the other data."""
+    y = torch.arange(30) % 2
+    ring = torch.stack([torch.arange(30), torch.arange(30).roll(2)])
+    data = Data(x=torch.randn(30, 4) + y[:, None], edge_index=ring, y=y)
+    train, valid, test = torch.arange(30).tensor_split(3)
+
+    def load(name, data_dir, **options):
+        if name in TRANSDUCTIVE:
+            return Dataset.transductive(data, train, valid, test)
+        if name in SHIFTED:
+            tests = {f"test_{part}": Split(data, test) for part in SHIFTED[name]}
+            return Dataset(Split(data, train), Split(data, valid), tests)
+        return load_dataset(name, tmp_path, **options)
+
+    write_tiny_data(tmp_path, monkeypatch)
+    monkeypatch.setattr(_measure, "load_dataset", load)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The model and seed of every training, after which `errors` may raise."""
+    train = Experiment.train
+
+    def spy(experiment, seed, *on_epoch):
+        if on_epoch:  # the estimate's two epochs
+            return train(experiment, seed, *on_epoch)
+        if error := spy.errors.pop((experiment.settings.model, seed), None):
+            raise error
+        spy.seeds.append((experiment.settings.model, seed))
+        return train(experiment, seed)
+
+    spy.seeds, spy.errors = [], {}
+    monkeypatch.setattr(Experiment, "train", spy)
+    return spy
+
+
+@pytest.fixture
+def no_picture(monkeypatch):
+    monkeypatch.setattr("fastdiff.experiments.reproduce._report.plot", lambda *_: None)
+
+
+def reproduce(arguments):
+    return main(["reproduce", *arguments.split()])
+
+
+def read_csv(name="adit-synthetic"):
+    return list(csv.DictReader((OUT / f"{name}.csv").read_text("utf-8").splitlines()))
+
+
+def statuses():
+    return {line["model"]: line["status"] for line in read_csv()}
+
+
+@pytest.mark.parametrize("name", REPRODUCTIONS)
+def test_every_name_runs_end_to_end(name, tiny, capsys):
+    if name == "adit-ham":
+        pytest.importorskip("rdkit")
+    models = ",".join(REPRODUCTIONS[name].models[: 2 if name == "adit-ablation" else 1])
+    assert reproduce(f"{name} --quick --epochs 1 --points 2 --models {models}") == 0
+    lines = read_csv(name)
+    # A linear system may be singular where theta is no more than beta.
+    failed = [line for line in lines if line["status"] != "measured"]
+    assert all(name == "adit-theta" and "singular" in line["error"] for line in failed)
+    assert len(failed) < len(lines)
+    assert f"Protocol `{lines[0]['protocol']}`" in (OUT / f"{name}.md").read_text("utf-8")
+    assert imread(OUT / f"{name}.png").std() > 0
+    assert (OUT / f"{name}-adit-series.png").exists() == (name == "adit-ham")
+    assert "Estimated time" in capsys.readouterr().out
+
+
+def test_every_cell_has_valid_settings_and_every_published_score_is_shown():
+    shown = set()
+    for reproduction in REPRODUCTIONS.values():
+        panels = reproduction.panels(Selection(protocols=list(reproduction.protocols), points=2))
+        assert _layout.cells_of(panels)
+        panels = reproduction.panels(Selection(protocols=list(reproduction.protocols)))
+        shown |= {entry.published for panel in panels for entry in panel.entries}
+
+    def leaves(tree):
+        return (
+            [x for branch in tree.values() for x in leaves(branch)]
+            if type(tree) is dict
+            else [tree]
+        )
+
+    assert shown - {None} == set(leaves(_layout._published()))
+
+
+def test_a_cell_is_what_train_measures(no_picture):
+    assert reproduce(f"{BLOCK} --models gcn --runs 2 --epochs 3") == 0
+    assert (
+        main(
+            [
+                "train",
+                "synthetic-block",
+                "--model",
+                "gcn",
+                "--runs",
+                "2",
+                "--epochs",
+                "3",
+                "--out",
+                "run",
+            ]
+        )
+        == 0
+    )
+    expected = json.loads(Path("run/metrics.json").read_text())["test_11"]["rmse"]
+    line = read_csv()[-1]
+    assert (line["column"], line["runs"], line["epochs"]) == ("11", "2", "3")
+    assert float(line["mean"]) == pytest.approx(expected["mean"], abs=2e-6)
+    assert float(line["std"]) == pytest.approx(expected["std"], abs=2e-6)
+
+
+def test_an_interrupted_run_reports_and_resumes_with_the_missing_seeds(trained, no_picture):
+    command = f"{BLOCK} --models mlp,gcn --runs 2 --epochs 2"
+    trained.errors["mlp", 1] = KeyboardInterrupt()
+    assert reproduce(command) != 0
+    assert statuses() == {"mlp": "measured", "gcn": "not measured"}
+    with (OUT / "cells.jsonl").open("a") as store:
+        store.write('\n{"format":1,"cell":"synth')  # as a kill while writing leaves it
+    assert reproduce(command) == 0
+    assert reproduce(command) == 0
+    assert trained.seeds == [("mlp", 0), ("mlp", 1), ("gcn", 0), ("gcn", 1)]
+    assert {line["runs"] for line in read_csv()} == {"2"}
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(torch.linalg.LinAlgError("it is singular"), "singular"), (MemoryError(), "out of memory")],
+)
+def test_a_failed_cell_is_recorded_and_retried_on_request(error, words, trained, no_picture):
+    command = f"{BLOCK} --models mlp,gcn --runs 2 --epochs 1"
+    trained.errors["mlp", 1] = error
+    for _ in range(2):
+        assert reproduce(command) == 0
+        assert statuses() == {"mlp": "failed", "gcn": "measured"}
+    assert words in (OUT / "adit-synthetic.md").read_text("utf-8")
+    assert reproduce(f"{command} --retry") == 0
+    assert statuses() == {"mlp": "measured", "gcn": "measured"}
+
+
+def test_a_short_run_neither_stands_for_a_long_one_nor_replaces_it(trained, no_picture):
+    for epochs, shown in [(1, "1"), (3, "3"), (2, "3")]:
+        assert reproduce(f"{BLOCK} --models mlp --runs 1 --epochs {epochs}") == 0
+        assert read_csv()[0]["epochs"] == shown
+    assert len(trained.seeds) == 2
+
+
+def test_a_cell_is_stale_once_its_preset_changes(no_picture):
+    Path("mine.toml").write_text("format = 1\n[mlp]\nlr = 0.02")
+    assert reproduce(f"{BLOCK} --models mlp --quick --preset mine.toml") == 0
+    Path("mine.toml").write_text("format = 1\n[mlp]\nlr = 0.03")
+    assert reproduce(f"{BLOCK} --models mlp --no-train --preset mine.toml") == 0
+    assert statuses() == {"mlp": "not measured"}
+
+
+def test_missing_data_reads_not_measured_beside_the_published_score(tmp_path, capsys):
+    assert reproduce(f"hidnet-accuracy --datasets pubmed --quick --data-dir {tmp_path}") == 0
+    assert "pubmed is not measured" in capsys.readouterr().out
+    report = (OUT / "hidnet-accuracy.md").read_text("utf-8")
+    assert "| hidnet | not measured |" in report
+    assert "| *hidnet, published* | *81.1* |" in report
+    assert not (OUT / "cells.jsonl").exists()
+
+
+def test_an_estimate_writes_nothing(capsys):
+    assert reproduce(f"{BLOCK} --models mlp --estimate") == 0
+    assert "0 of 1 cells are done. Estimated time" in capsys.readouterr().out
+    assert not OUT.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("table-1", "choose from adit-synthetic"),
+        ("adit-twitch --models gnc", "'gnc' is not a known model"),
+        ("adit-twitch --datasets cora", "choose from twitch"),
+        ("adit-twitch --protocol paper", "choose from release"),
+        ("hidnet-gamma --models gcn", "choose from hidnet"),
+    ],
+)
+def test_a_bad_name_lists_the_choices(arguments, message, capsys):
+    assert reproduce(arguments) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_list_shows_every_name(capsys):
+    assert main(["list"]) == 0
+    assert set(REPRODUCTIONS) <= set(capsys.readouterr().out.split())

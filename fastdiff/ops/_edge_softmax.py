@@ -13,7 +13,7 @@ from fastdiff.ops._spmm import EdgeDots
 def looped_edges(graph: Graph) -> tuple[Tensor, Tensor]:
     """The node that gathers and the node gathered from, for the edges and then the added loops."""
     pattern = graph._pattern(self_loops=True)
-    return pattern.rows, pattern.columns
+    return pattern.rows.long(), pattern.columns.long()  # `index_add` is slow with int32
 
 
 def edge_products(left: Tensor, right: Tensor, graph: Graph) -> Tensor:
@@ -31,7 +31,7 @@ def edge_softmax(scores: Tensor, graph: Graph) -> Tensor:
     weights = graph._operator(None, True, scores.dtype).values[:, None]
     scores = scores.to(weights.dtype)
     top = scores.new_zeros((graph.num_nodes, scores.shape[1])).scatter_reduce_(
-        0, rows.long()[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
+        0, rows[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
     )
     terms = weights * (scores - top.index_select(0, rows)).exp()
     sums = sum_by_index(terms, rows, graph.num_nodes)

@@ -72,7 +72,7 @@ class _Layer(Module):
 
     def forward(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
         z = self.lin(x).unflatten(1, (self.heads, -1))
-        rows, columns = (ends.long() for ends in looped_edges(graph))
+        rows, columns = looped_edges(graph)
         own, other = ((z * a.view(z.shape[1:])).sum(2) for a in (self.own, self.other))
         scores = own.index_select(0, rows) + other.index_select(0, columns)
         if edge_attr is not None:

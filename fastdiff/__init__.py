@@ -1,7 +1,7 @@
 """Graph diffusion models for PyTorch on fused kernels.
 
-The public names are `Graph` and those in `__all__` of `ops`, `nn` and `models`. They load on
-first use, so that `import fastdiff` does not import torch.
+The public names are `Graph`, `fit`, `load`, `Run` and those in `__all__` of `ops`, `nn` and
+`models`. They load on first use, so that `import fastdiff` does not import torch.
 """
 
 from importlib import import_module
@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastdiff import models, nn, ops
     from fastdiff.graph import Graph
+    from fastdiff.pipeline import Run, fit, load
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "models", "nn", "ops"]
+__all__ = ["Graph", "Run", "fit", "load", "models", "nn", "ops"]
+_HOMES = {"Graph": "graph", "Run": "pipeline", "fit": "pipeline", "load": "pipeline"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Graph":
-        return import_module("fastdiff.graph").Graph
+    if name in _HOMES:
+        return getattr(import_module(f"fastdiff.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"fastdiff.{name}")
     raise AttributeError(f"module 'fastdiff' has no attribute {name!r}")

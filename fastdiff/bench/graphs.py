@@ -14,7 +14,6 @@ from torch_geometric.utils import coalesce, index_to_mask, is_undirected, to_und
 
 from fastdiff.bench import generated
 from fastdiff.data import DATASETS, data_root, load_dataset
-from fastdiff.data.edge_list import read_edge_list
 
 GENERATORS = {"generated": generated.citations, "grid": generated.road_grid}
 MOLECULES, DENSE_SOLVE_NODES = 32, 5000
@@ -42,6 +41,8 @@ def labelled(data: Data, label: str, directed: bool = False) -> Data:
 @lru_cache(maxsize=1)
 def selected_graph(source: Source) -> Data:
     if source.edges is not None:
+        from fastdiff.data.tables._edge_list import read_edge_list
+
         return labelled(read_edge_list(source.edges), source.edges.name, source.directed)
     if source.dataset in GENERATORS:
         nodes = source.scale * generated.ARXIV_NODES

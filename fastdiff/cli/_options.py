@@ -1,12 +1,13 @@
 """Options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    import torch
+from fastdiff._device import resolve_device as resolve_device
 
 DeviceOption = Annotated[
     str | None,
@@ -20,16 +21,26 @@ DataDirOption = Annotated[
 ]
 
 
-def resolve_device(name: str | None) -> "torch.device":
-    """The device that `--device` names, checked to exist."""
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Turns what can go wrong in training or prediction into one line, with its notes."""
     import torch
 
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    present = ["cpu"]
-    if accelerator := torch.accelerator.current_accelerator(check_available=True):
-        present.append(accelerator.type)
-        present += [f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())]
-    if name not in present:
-        raise ValueError(f"--device {name} is not available; choose from {', '.join(present)}")
-    return torch.device(name)
+    def notes(error: BaseException) -> list[str]:
+        return getattr(error, "__notes__", [])
+
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        typer.echo("; ".join(["interrupted", *notes(error)]), err=True)
+        raise
+    except BrokenPipeError:
+        raise
+    except (
+        OSError,
+        MemoryError,
+        torch.OutOfMemoryError,
+        torch.linalg.LinAlgError,
+        FloatingPointError,
+    ) as error:
+        raise ValueError("; ".join([str(error) or "out of memory", *notes(error)])) from error

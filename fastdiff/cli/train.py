@@ -1,18 +1,25 @@
 """`fastdiff train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from fastdiff.cli._options import DataDirOption, DeviceOption, resolve_device
+from fastdiff._device import resolve_device
+from fastdiff.cli import _table_options as tables
+from fastdiff.cli._options import DataDirOption, DeviceOption, plain_failures
+
+_FOR_DATA_SETS = ("dataset", "random_features", "data_dir")
+_FOR_BOTH = ("model", "preset", "runs", "epochs", "seed", "device", "out", "overwrite", "resume")
 
 
 def train(
-    dataset: Annotated[str, typer.Argument(help="A data set from `fastdiff list`.")],
+    dataset: Annotated[
+        str | None, typer.Argument(help="A data set from `fastdiff list`, in place of your tables.")
+    ] = None,
     model: Annotated[
-        str | None, Option(help="A model from `fastdiff list`.", show_default="the data set's own")
+        str | None, Option(help="A model from `fastdiff list`.", show_default="the preset's")
     ] = None,
     preset: Annotated[
         str, Option(help="default, paper, or a file such as `fastdiff tune` writes.")
@@ -32,36 +39,104 @@ def train(
     device: DeviceOption = None,
     data_dir: DataDirOption = None,
     out: Annotated[
-        Path | None, Option(help="The run folder to write.", show_default="runs/DATASET-MODEL")
+        Path | None, Option(help="The run folder to write.", show_default="a new one in runs/")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue where the same command was interrupted.")
+    ] = False,
+    nodes: tables.Nodes = None,
+    edges: tables.Edges = None,
+    molecules: tables.Molecules = None,
+    task: tables.Task = None,
+    directed: tables.Directed = False,
+    skip_invalid: tables.SkipInvalid = False,
+    baselines: tables.Baselines = True,
+    target: tables.Target = None,
+    id: tables.Id = None,
+    source: tables.Source = None,
+    dest: tables.Dest = None,
+    weight: tables.Weight = None,
+    graph: tables.Graph = None,
+    features: tables.Features = None,
+    ignore: tables.Ignore = None,
+    categorical: tables.Categorical = None,
+    smiles_column: tables.SmilesColumn = None,
+    split: tables.Split = None,
+    split_column: tables.SplitColumn = None,
+    time_column: tables.TimeColumn = None,
+    edge_time_column: tables.EdgeTimeColumn = None,
+    group_column: tables.GroupColumn = None,
+    separator: tables.Separator = None,
+    decimal: tables.Decimal = None,
+    encoding: tables.Encoding = None,
+    sheet: tables.Sheet = None,
+    missing: tables.Missing = None,
+    date_format: tables.DateFormat = None,
 ) -> None:
-    """Train a model on a named data set, print its scores and save the run."""
-    import torch
+    """Train a model on your tables or on a named data set, print its scores and save the run."""
+    flags = dict(locals())
+    from fastdiff.experiments import parse_assignments
 
-    from fastdiff.experiments import Experiment, load_preset, parse_assignments
+    changes = parse_assignments(flags.pop("assignments") or [])
+    common = {name: flags.pop(name) for name in _FOR_BOTH}
+    named = {name: flags.pop(name) for name in _FOR_DATA_SETS}
+    del flags["baselines"]
+    with plain_failures():
+        if dataset is not None:
+            _refuse(flags, f"is for your own tables, not for the data set {dataset}")
+            _train_named(changes, **named, **common)
+            return
+        if not (nodes or edges or molecules):
+            again = "; with --resume, repeat the whole command" if resume else ""
+            raise ValueError(f"name a data set, or pass --nodes and --edges, or --molecules{again}")
+        _refuse(named, "is for named data sets")
+        from fastdiff.pipeline import fit
+
+        fit(settings=changes, baselines=baselines, **common, **flags)
+
+
+def _refuse(flags: dict[str, Any], reason: str) -> None:
+    for name, value in flags.items():
+        if value:
+            raise ValueError(f"--{name.replace('_', '-')} {reason}")
+
+
+def _train_named(
+    changes: dict[str, Any],
+    *,
+    dataset: str,
+    random_features: int | None,
+    data_dir: Path | None,
+    model: str | None,
+    preset: str,
+    runs: int,
+    epochs: int | None,
+    seed: int,
+    device: str | None,
+    out: Path | None,
+    overwrite: bool,
+    resume: bool,
+) -> None:
+    from fastdiff.experiments import Experiment, load_preset
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
     from fastdiff.training import RunFolder
 
-    if overwrite and out is None:
-        raise ValueError("--overwrite needs --out, to say which run to replace")
-    changes = parse_assignments(assignments or [])
     flags = {"epochs": epochs, "random_features": random_features}
     changes |= {key: value for key, value in flags.items() if value is not None}
     settings = load_preset(dataset, model, changes, preset)
-    target = resolve_device(device)
+    target, seeds = resolve_device(device), list(range(seed, seed + runs))
 
-    if out is None:
-        folder = RunFolder.numbered(Path("runs", f"{settings.dataset}-{settings.model}"))
-    else:
-        folder = RunFolder(out, overwrite=overwrite)
-    with folder:
+    stem = Path("runs", f"{dataset}-{settings.model}")
+    with RunFolder.choose(out, stem, overwrite=overwrite, resume=resume) as folder:
+        identity = {"dataset": dataset, "model": settings.model, "seeds": seeds}
+        checkpoint = folder.begin(identity | settings.values)
+        if folder.finished:
+            typer.echo(f"{folder.path} is finished already")
+            return
         experiment = Experiment(settings, settings.load_dataset(data_dir), target)
         print_setup(experiment)
-        try:
-            results = train_with_progress(experiment, range(seed, seed + runs))
-        except (torch.linalg.LinAlgError, torch.OutOfMemoryError, FloatingPointError) as error:
-            raise ValueError(str(error)) from error
+        results = train_with_progress(experiment, seeds, checkpoint)
         try:
             print_scores(experiment, results)
         finally:  # a closed pipe must not cost the run

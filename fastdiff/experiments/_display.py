@@ -1,15 +1,17 @@
 """Progress bars and score tables for the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rich import box, get_console
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Column, Table
+from torch.nn import Module
 
 from fastdiff.experiments._experiment import Experiment
-from fastdiff.training import Epoch, Result, summarize
+from fastdiff.experiments._settings import Settings
+from fastdiff.training import Checkpoint, Epoch, Result, Task, summarize, train
 
 STAND_IN_NOTICE = "Stand-in features: they are random, so these scores do not measure accuracy."
 
@@ -24,8 +26,11 @@ def print_setup(experiment: Experiment) -> None:
     print(" ".join(f"{key}={value}" for key, value in values.items()), flush=True)
 
 
-def train_with_progress(experiment: Experiment, seeds: Iterable[int]) -> list[Result]:
-    return [_train_with_bar(experiment, seed) for seed in seeds]
+def train_with_progress(
+    experiment: Experiment, seeds: Iterable[int], checkpoint: Checkpoint | None = None
+) -> list[Result]:
+    build, task, settings = experiment.build_model, experiment.task, experiment.settings
+    return [train_with_bar(build, task, settings, seed, checkpoint) for seed in seeds]
 
 
 def print_scores(experiment: Experiment, results: Sequence[Result]) -> None:
@@ -50,26 +55,33 @@ def _format_score(score: dict[str, Any]) -> str:
     return f"{score['mean']:.4f}{spread}"
 
 
-def _train_with_bar(experiment: Experiment, seed: int) -> Result:
-    settings, metric = experiment.settings, experiment.task.metric
+def train_with_bar(
+    build_model: Callable[[], Module],
+    task: Task,
+    settings: Settings,
+    seed: int,
+    checkpoint: Checkpoint | None = None,
+    *,
+    quiet: bool = False,
+) -> Result:
     with Progress(
         f"{settings.model:<12} seed {seed}",
         BarColumn(bar_width=16),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         "{task.description}",
-        console=Console(stderr=True),
+        console=Console(stderr=True, quiet=quiet),
         refresh_per_second=4,
+        disable=quiet,
     ) as progress:
         bar = progress.add_task("", total=settings.schedule.epochs)
 
         def show(epoch: Epoch) -> None:
-            status = f"valid {metric} {epoch.valid_score:.4f}"
+            status = f"valid {task.metric} {epoch.valid_score:.4f}"
             progress.update(bar, completed=epoch.number, description=status)
 
-        result = experiment.train(seed, show)
-        best = result.scores["valid"][metric]
-        progress.update(
-            bar, total=len(result.history), description=f"best valid {metric} {best:.4f}"
-        )
+        result = train(build_model, task, settings.schedule, seed, show, checkpoint)
+        status = f"best valid {task.metric} {result.scores['valid'][task.metric]:.4f}"
+        epochs = len(result.history)
+        progress.update(bar, completed=epochs, total=epochs, description=status)
     return result

@@ -67,12 +67,31 @@ def load_preset(
     if model is None:
         model = content.get("default_model") or read_preset(find_preset(dataset))["default_model"]
     require_known("model", model, MODELS)
+    return _resolve(content, dataset, model, _keywords(dataset, model), changes or {})
 
-    groups = _keywords(dataset, model)
+
+def load_for_task(
+    path: Path, model: str | None, level: str, edge_features: bool, changes: Mapping[str, Any]
+) -> Settings:
+    """The same from a preset file, for data that is no named data set."""
+    content = read_preset(path)
+    model = model or content.get("default_model", "adit-series")
+    require_known("model", model, MODELS)
+    groups = [_for_task(model, level, edge_features), _plain_keywords(Schedule), {}]
+    return _resolve(content, "your tables", model, groups, changes)
+
+
+def _resolve(
+    content: Mapping[str, Any],
+    dataset: str,
+    model: str,
+    groups: list[dict[str, Parameter]],
+    changes: Mapping[str, Any],
+) -> Settings:
     keywords = {key: keyword for group in groups for key, keyword in group.items()}
     values = {key: keyword.default for key, keyword in keywords.items()}
-    shared = applicable(content.get("shared", {}), dataset, model)
-    for key, value in {**shared, **content.get(model, {}), **(changes or {})}.items():
+    shared = _applicable(content.get("shared", {}), keywords)
+    for key, value in {**shared, **content.get(model, {}), **changes}.items():
         require_known(f"{model} setting on {dataset}", key, keywords)
         values[key] = _convert(keywords[key], value)
     if values["hidden_channels"] < 1:
@@ -83,8 +102,13 @@ def load_preset(
 
 def applicable(shared: Mapping[str, Any], dataset: str, model: str) -> dict[str, Any]:
     """`shared` without the settings that only other models have. A misspelt one stays."""
-    own = {key for group in _keywords(dataset, model) for key in group}
-    others = set() if own >= set(shared) else {key for name in MODELS for key in _of_model(name)}
+    return _applicable(shared, {key for group in _keywords(dataset, model) for key in group})
+
+
+def _applicable(shared: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+    others = (
+        set() if set(own) >= set(shared) else {key for name in MODELS for key in _of_model(name)}
+    )
     return {key: value for key, value in shared.items() if key in own or key not in others}
 
 
@@ -101,9 +125,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _keywords(dataset: str, model: str) -> list[dict[str, Parameter]]:
     """The settings of the model, of the schedule and of the data set."""
-    entry, assembly = DATASETS[dataset], _plain_keywords(assemble)
-    for_task = {key: assembly[key] for key in task_settings(entry.level, entry.edge_features)}
-    return [_of_model(model) | for_task, _plain_keywords(Schedule), _plain_keywords(entry.load)]
+    entry = DATASETS[dataset]
+    of_model = _for_task(model, entry.level, entry.edge_features)
+    return [of_model, _plain_keywords(Schedule), _plain_keywords(entry.load)]
+
+
+def _for_task(model: str, level: str, edge_features: bool) -> dict[str, Parameter]:
+    assembly = _plain_keywords(assemble)
+    return _of_model(model) | {key: assembly[key] for key in task_settings(level, edge_features)}
 
 
 def _of_model(name: str) -> dict[str, Parameter]:

@@ -21,8 +21,8 @@ from fastdiff.training._results import Result, summarize
 FORMAT = 1
 MARKER = "run.json"
 WEIGHTS, METRICS, CHECKPOINT = "weights.safetensors", "metrics.json", "checkpoint.safetensors"
-ENCODING, CURVES = "encoding.json", "curves.png"  # only where the run was trained on tables
-FILES = (WEIGHTS, ENCODING, CURVES, "history.json", METRICS, MARKER)  # in the order written
+ENCODING, SPLIT, CURVES = "encoding.json", "split.csv", "curves.png"  # of a run on tables
+FILES = (WEIGHTS, ENCODING, SPLIT, CURVES, "history.json", METRICS, MARKER)  # in this order
 _SCRATCH = ".saving-"
 
 
@@ -88,9 +88,11 @@ class RunFolder:
             raise OSError(f"cannot write a run to {self.path}: {reason}") from error
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._checkpoint and isinstance(error, FloatingPointError | torch.linalg.LinAlgError):
             self._checkpoint.path.unlink(missing_ok=True)  # resuming would fail the same way
+        if error and self._checkpoint and self.interrupted:
+            error.add_note(f"the same command with --resume continues {self.path}")
         if self._created:
             with suppress(OSError):
                 self.path.rmdir()  # succeeds only if nothing was saved

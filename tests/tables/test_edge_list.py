@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from fastdiff.data.edge_list import read_edge_list
+from fastdiff.data.tables._edge_list import read_edge_list
 
 # Nodes are numbered in the order of their ids: 2, 7, 10 or al, bo, eve.
 EDGES = [[1, 2, 0], [2, 0, 1]]
@@ -21,13 +21,13 @@ SAME_GRAPH = {
 }
 
 REFUSED = {
-    "": "no row has two node ids|No columns",
-    "7\n10\n": "no row has two node ids",
-    "source,target\n": "a header but no edge",
-    "source,target\n7,10\n\n10,\n": "line 4 has one node id",
+    "": "is empty",
+    "7\n10\n": "one column, but an edge has two ids",
+    "source,target\n": "a header but no rows",
+    "source,target\n7,10\n\n10,\n": "line 4: target is blank",
     "fan,idol\nbo,eve\neve,al\n": r"line 1 \(fan, idol\) may be a header",
-    "source,target\n(id),(id)\n7,10\n10,2\n": "line 2 .* is text, but the ids are numbers",
-    "#N/A,7\n7,10\n10,2\n": "line 1 .* is text",
+    "source,target\n(id),(id)\n7,10\n10,2\n": "line 2: .* is text, but the other ids are numbers",
+    "#N/A,7\n7,10\n10,2\n": "line 1: .* is text",
     "row,paper,cites\n0,7,10\n1,10,2\n": "name the two columns",
 }
 

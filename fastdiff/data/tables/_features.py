@@ -1,0 +1,214 @@
+"""Feature columns as numbers for a model, by statistics of the training rows alone."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastdiff.data.tables._dates import looks_like_dates
+from fastdiff.data.tables._memory import check_fits
+from fastdiff.data.tables._numbers import read_numbers
+from fastdiff.data.tables._spelling import category_keys, is_id_name, name_key
+from fastdiff.data.tables._table import Table
+
+MAX_CATEGORIES = 256
+_MAX_DEVIATIONS = 20.0  # attention would carry one absurd value to every node
+_SKEWED = 2.0
+_FEW_VALUES = 10  # so few distinct texts are categories however short the table is
+_NOT_A_NUMBER = "is not a number (see --missing, --categorical and --ignore)"
+
+Values = dict[str, np.ndarray | pd.Series]  # name -> floats, or the keys of categories
+
+
+@dataclass(frozen=True)
+class Number:
+    """(t(value) - shift) / scale, where t is asinh(value / knee) if the column has a long tail."""
+
+    name: str
+    fill: float
+    knee: float
+    shift: float
+    scale: float
+    marks_blanks: bool
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray) -> Self | None:
+        known = np.sort(values[~np.isnan(values)])  # sorted, so that row order changes no sum
+        has_blanks = len(known) < len(values)
+        if not len(known) or (known[0] == known[-1] and not has_blanks):
+            return None
+        fill, knee, nonzero = float(np.median(known)), 0.0, known[known != 0]
+        if len(nonzero) and abs(np.mean(_standardized(known) ** 3)) > _SKEWED:
+            typical = float(np.median(abs(nonzero)))
+            knee = typical / 10 if abs(nonzero).max() > 10 * typical else 0.0
+        known, nonzero = _softened(known, knee), _softened(nonzero, knee)
+        if 0 < 2 * len(nonzero) < len(known):  # zeros stay zeros, and bags of words sparse
+            return cls(name, fill, knee, 0.0, float(np.sqrt(np.mean(nonzero**2))), has_blanks)
+        return cls(name, fill, knee, float(known.mean()), float(known.std()) or 1.0, has_blanks)
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_blanks
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        scaled = (_softened(values, self.knee) - self.shift) / self.scale
+        return scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        blank = np.isnan(values)
+        out[:, 0] = self.scaled(np.where(blank, self.fill, values))
+        if self.marks_blanks:
+            out[:, 1] = blank
+
+
+@dataclass(frozen=True)
+class Category:
+    """One-hot. A blank is a category, and an unseen one is all zeros."""
+
+    name: str
+    vocabulary: list[str]
+
+    @classmethod
+    def fit(cls, name: str, keys: pd.Series) -> Self | None:
+        counts = keys.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        kept = counts[counts > 1] if len(counts) > _FEW_VALUES else counts
+        if len(counts) < 2 or kept.empty:
+            return None
+        return cls(name, sorted(kept.index[:MAX_CATEGORIES]))
+
+    @property
+    def width(self) -> int:
+        return len(self.vocabulary)
+
+    def codes(self, keys: pd.Series) -> np.ndarray:
+        return pd.Index(self.vocabulary).get_indexer(keys)
+
+    def encode(self, keys: pd.Series, out: np.ndarray) -> None:
+        codes = self.codes(keys)
+        out[codes >= 0, codes[codes >= 0]] = 1
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: list[Number | Category]
+
+    @classmethod
+    def fit(cls, values: Values, training_rows: np.ndarray) -> Self:
+        """Leaves out a column from which the training rows can teach nothing."""
+        fitted = [
+            Category.fit(name, cells[training_rows])
+            if isinstance(cells, pd.Series)
+            else Number.fit(name, cells[training_rows])
+            for name, cells in sorted(values.items(), key=lambda item: name_key(item[0]))
+        ]
+        return cls([column for column in fitted if column])
+
+    @classmethod
+    def from_json(cls, content: list[dict[str, Any]]) -> Self:
+        return cls([Category(**c) if "vocabulary" in c else Number(**c) for c in content])
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(column) for column in self.columns]
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    def read(self, table: Table) -> Values:
+        """This encoder's columns in another table."""
+        found = {column.name: table.find(column.name) for column in self.columns}
+        if absent := [name for name, column in found.items() if column is None]:
+            raise table.lacks(absent, "the run was trained on it")
+        values: Values = {}
+        for column in self.columns:
+            name = str(found[column.name])
+            if isinstance(column, Category):
+                values[column.name] = _categories(table, name)
+            else:
+                values[column.name], invalid = read_numbers(table, name, truths=True)
+                table.reject(invalid, "is not a number (see --missing)", name)
+        return values
+
+    def encode(self, values: Values, rows: int) -> np.ndarray:
+        width = self.width
+        check_fits(f"a matrix of {rows:,} rows by {width:,} encoded features", 12 * rows * width)
+        x, start = np.zeros((rows, width), dtype=np.float32), 0
+        for column in self.columns:
+            column.encode(values[column.name], x[:, start : start + column.width])
+            start += column.width
+        return x
+
+
+def read_features(
+    table: Table, columns: Iterable[str], named: bool, categorical: Collection[str]
+) -> tuple[Values, dict[str, str]]:
+    """The values of the usable columns, and why each of the others is left out.
+
+    Columns that the user `named` are used even if they look like identifiers.
+    """
+    values: Values = {}
+    left_out = {}
+    for column in columns:
+        if table.find(table.header[column] or column) != column:
+            left_out[column] = "repeated"
+            continue
+        numbers = None if column in categorical else read_numbers(table, column, truths=True)
+        if numbers and numbers.mostly_valid and not _are_codes(table, column, named):
+            if not named and _is_numbering(table, column, numbers.values):
+                left_out[column] = "identifier"
+                continue
+            table.reject(numbers.invalid, _NOT_A_NUMBER, column)
+            values[column] = numbers.values
+            continue
+        keys = _categories(table, column)
+        if not (named or column in categorical) and (reason := _why_not_categories(keys)):
+            left_out[column] = reason
+        else:
+            values[column] = keys
+    return values, left_out
+
+
+def _categories(table: Table, column: str) -> pd.Series:
+    texts = table.text(column)
+    return category_keys(texts.mask(texts.isin(table.dialect.missing or ()), ""))
+
+
+def _are_codes(table: Table, column: str, named: bool) -> bool:
+    """Digits that name something: a store id, or a postal code with its leading zero."""
+    if is_id_name(column) and not named:
+        return True
+    is_text = table.frame[column].dtype.kind not in "iufb"
+    return is_text and bool(table.text(column).str.fullmatch(r"0\d\d+").any())
+
+
+def _is_numbering(table: Table, column: str, values: np.ndarray) -> bool:
+    """Row numbers, such as the index that pandas writes."""
+    if len(np.unique(values)) < len(values) or (values % 1 != 0).any():
+        return False
+    unnamed = name_key(table.header[column]) in ("", "unnamed: 0", "index", "row", "no", "no.")
+    return unnamed or (len(values) > _FEW_VALUES and np.ptp(values) == len(values) - 1)
+
+
+def _why_not_categories(keys: pd.Series) -> str | None:
+    filled = keys[keys != ""]
+    distinct = filled.drop_duplicates()
+    if filled.empty:
+        return "empty"
+    if looks_like_dates(distinct):
+        return "dates"
+    if len(distinct) <= _FEW_VALUES and len(distinct) < len(filled):
+        return None
+    is_prose = distinct.str.count(" ").mean() >= 3
+    if len(distinct) > len(filled) * (0.1 if is_prose else 0.5):
+        return "free text" if is_prose else "identifier"
+    return None
+
+
+def _softened(values: np.ndarray, knee: float) -> np.ndarray:
+    return np.arcsinh(values / knee) if knee else values
+
+
+def _standardized(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1.0)

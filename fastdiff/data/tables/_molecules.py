@@ -1,0 +1,64 @@
+"""The SMILES column of a table, and its molecules."""
+
+from collections.abc import Iterable
+
+from torch_geometric.data import Data
+
+from fastdiff.data._smiles import read_smiles, smiles_graph
+from fastdiff.data.tables._spelling import listing, name_key
+from fastdiff.data.tables._table import Table, as_text
+
+SMILES_NAMES = ("smiles", "canonical smiles", "isomeric smiles", "mol", "molecule", "structure")
+_SAMPLE = 30
+
+
+def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
+    """The table, its first line restored if that is a molecule, and its column of SMILES.
+
+    `usual` is the name that the column had in training.
+    """
+    if column := table.find(*filter(None, [usual, "smiles"])):
+        return table, column
+    found = [column for column in table.columns if "smiles" in name_key(column)]
+    found = found or [column for column in table.columns if _holds_smiles(table, column)]
+    if not found and len(table.columns) == 1:
+        found = table.columns
+    if len(found) > 1:
+        found = [column for column in found if name_key(column) in SMILES_NAMES] or found
+    if len(found) > 1:
+        raise ValueError(
+            f"{table.name} has SMILES in {listing(found)}; choose one with --smiles-column"
+        )
+    if not found:
+        raise table.lacks([usual or "smiles"], "name the column of SMILES with --smiles-column")
+    if table.header_line and _is_smiles(table.header[found[0]]):
+        place, table = table.columns.index(found[0]), table.with_header_as_row()
+        return table, table.columns[place]
+    return table, found[0]
+
+
+def read_molecules(table: Table, column: str, rows: Iterable[int]) -> dict[int, Data]:
+    """The graph of each of `rows` that has one. The others become problems of the table."""
+    rows, graphs = list(rows), {}
+    for row, smiles in zip(rows, as_text(table.frame[column].iloc[rows]), strict=True):
+        try:
+            graphs[row] = smiles_graph(smiles)
+        except ValueError:
+            reason = f"{smiles[:80]!r} is not valid SMILES" if smiles else "is blank"
+            table.problems[row] = f"{column} {reason}"
+    return graphs
+
+
+def _holds_smiles(table: Table, column: str) -> bool:
+    """A column of N and Y, or of grades B, C and F, would parse too."""
+    texts = [text for text in as_text(table.frame[column].head(_SAMPLE)) if text]
+    parsed = [text for text in texts if _is_smiles(text)]
+    return 2 * len(parsed) > len(texts) and max(map(len, parsed)) > 1
+
+
+def _is_smiles(text: str) -> bool:
+    try:
+        read_smiles(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,113 @@
+"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 12% or $5."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow
+
+from fastdiff.data.tables._spelling import normalized
+from fastdiff.data.tables._table import Table, as_text
+
+NOT_APPLICABLE = ("n/a", "#n/a", "nan", "null", "<na>", "nat", "?", "\\n")
+_SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+_NO_NUMBER = (
+    *NOT_APPLICABLE,
+    *_SHEET_ERRORS,
+    "na",
+    "n.a.",
+    "none",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+)
+_TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
+_LARGEST = 1e30  # beyond it, squares of differences would overflow
+_EVIDENCE_ROWS = 1000
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray  # NaN where a cell is missing or invalid
+    invalid: np.ndarray
+
+    @property
+    def mostly_valid(self) -> bool:
+        return int(np.isfinite(self.values).sum()) > int(self.invalid.sum())
+
+
+def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
+    """With `truths`, yes and true are 1, and no and false are 0."""
+    cells = table.frame[column]
+    if cells.dtype.kind in "iuf" and table.dialect.missing is None:
+        values = cells.to_numpy(dtype=float, na_value=np.nan)
+        invalid = abs(values) > _LARGEST
+        return Numbers(np.where(invalid, np.nan, values), invalid)
+
+    codes, distinct = pd.factorize(as_text(cells))
+    texts = _tidied(pd.Series(distinct))
+    markers = [*_NO_NUMBER, *(word.lower() for word in table.dialect.missing or ())]
+    missing = texts.isin(["", *markers]).to_numpy()
+    if truths:
+        texts = texts.replace(_TRUTHS)
+    point, comma = _parse(texts, "."), _parse(texts, ",")
+    mark = _shown_mark(point, comma) or (cells.dtype.kind in "iuf" and ".")
+    doubtful = np.flatnonzero(abs(point - comma) > 0)
+    if not mark and len(doubtful):
+        mark = _settle(table, column, row=int(np.argmax(codes == doubtful[0])))
+    values = comma if mark == "," else point
+    values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
+    return Numbers(values[codes], (np.isnan(values) & ~missing)[codes])
+
+
+def _settle(table: Table, column: str, row: int) -> str:
+    """The decimal mark of a column whose numbers all look like 1,234 or 1.234."""
+    if mark := table.dialect.decimal_mark:
+        return mark
+    if table.decimal_marks is None:
+        heads = [table.frame[other].head(_EVIDENCE_ROWS) for other in table.columns]
+        texts = [_tidied(as_text(head)) for head in heads if head.dtype.kind not in "iuf"]
+        marks = [_shown_mark(_parse(text, "."), _parse(text, ",")) for text in texts]
+        table.decimal_marks = set(filter(None, marks))
+    cell = table.text(column).iloc[row]
+    if "." in cell and table.separator != ";" and "," not in table.decimal_marks:
+        return "."
+    if len(table.decimal_marks) == 1:
+        return next(iter(table.decimal_marks))
+    raise ValueError(
+        f"{table.name}, {table.place(row)}: the mark in {column} {cell!r} may be a decimal mark "
+        "or separate thousands; pass --decimal comma or --decimal point"
+    )
+
+
+def _shown_mark(point: np.ndarray, comma: np.ndarray) -> str | None:
+    """The decimal mark with which more cells can be read."""
+    lead = int(np.isnan(comma).sum()) - int(np.isnan(point).sum())
+    if lead:
+        return "." if lead > 0 else ","
+    return None
+
+
+def _tidied(texts: pd.Series) -> pd.Series:
+    texts = normalized(texts, "NFKC").str.lower().str.replace("\u2212", "-", regex=False)
+    return texts.str.replace(r"^(-?)[$€£¥] ?| ?[$€£¥]$", r"\1", regex=True)
+
+
+def _parse(texts: pd.Series, mark: str) -> np.ndarray:
+    """The values if `mark` is the decimal mark, NaN for a text that is no such number."""
+    percent = texts.str.endswith("%").to_numpy()
+    if percent.any():
+        texts = texts.str.removesuffix("%").str.rstrip()
+    group = "[,' \u2019]" if mark == "." else "[.' \u2019]"
+    grouped = texts.str.fullmatch(
+        rf"[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+(?:[{mark}][0-9]*)?"
+    )
+    if grouped.any():
+        texts = texts.mask(grouped, texts.str.replace(group, "", regex=True))
+    if mark == ",":
+        texts = texts.mask(texts.str.contains(".", regex=False), "").str.replace(",", ".")
+    plain = texts.where(texts.str.fullmatch(_PLAIN)).str.removeprefix("+")
+    values = np.asarray(pyarrow.array(plain).cast(pyarrow.float64()), dtype=float)
+    return np.where(percent, values / 100, values)

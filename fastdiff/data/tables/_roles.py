@@ -1,0 +1,181 @@
+"""Which columns hold the ids, the two ends of an edge, its weight and its graph."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import pandas as pd
+
+from fastdiff.data.tables._spelling import is_id_name, listing, name_key, whole_numbers
+from fastdiff.data.tables._table import Table, as_text
+
+ID_NAMES = ("id", "node id", "nodeid", "node", "name")
+END_NAMES = (
+    ("source", "dest"),
+    ("source", "destination"),
+    ("source", "target"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("from", "to"),
+    ("sender", "receiver"),
+    ("head", "tail"),
+    ("u", "v"),
+)
+WEIGHT_NAMES = ("weight", "edge weight")
+EDGE_NAMES = (*(name for pair in END_NAMES for name in pair), *WEIGHT_NAMES)
+_PAIRED_WORDS = (*END_NAMES, ("1", "2"), ("a", "b"))
+_SAMPLE = 2000
+_NUMBER = r"[+-]?\d+"
+
+
+@dataclass(frozen=True)
+class Roles:
+    id: str | None = None
+    source: str | None = None
+    dest: str | None = None
+    weight: str | None = None
+    graph: str | None = None
+
+
+def find_ends(
+    edges: Table, nodes: Table | None, given: Roles, taken: Collection[str] = ()
+) -> tuple[Table, Roles]:
+    """The table, its first line restored if that is an edge, and the roles with its two ends."""
+    if len(edges.columns) < 2:
+        raise ValueError(f"{edges.name} has one column, but an edge has two ids; see --separator")
+    ends = _by_name(edges, given)
+    if ends is None:
+        ids = _ids_of(nodes, given)
+        by_place = edges.header_line and all(str(n).isdigit() for n in (given.source, given.dest))
+        if by_place or _starts_with_edge(edges, ids):
+            edges = edges.with_header_as_row()
+            ends = given.source or edges.columns[0], given.dest or edges.columns[1]
+        elif given.source and given.dest:
+            ends = given.source, given.dest
+        else:
+            ends = _by_content(edges, ids, given, taken)
+    source, dest = edges.require(ends[0], "--source"), edges.require(ends[1], "--dest")
+    if source == dest:
+        raise ValueError(f"--source and --dest are both {source!r} in {edges.name}")
+    if nodes is None:
+        _reject_units_row(edges, source, dest)
+    return edges, replace(given, source=source, dest=dest)
+
+
+def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) -> str:
+    """The likeliest name among the columns in which the edges' ends are found."""
+    ends = pd.concat([_sample(edges, str(end)) for end in (roles.source, roles.dest)])
+    free = [column for column in nodes.columns if column not in taken]
+    likely = [column for column in _id_candidates(nodes) if column in free]
+
+    def share(column: str) -> float:
+        return float(ends.isin(whole_numbers(nodes.text(column))).mean()) if len(ends) else 1.0
+
+    for candidates in (likely, [column for column in free if nodes.frame[column].is_unique]):
+        shares = {column: share(column) for column in candidates}
+        if best := max(shares.values(), default=0):
+            return next(column for column in candidates if shares[column] >= 0.9 * best)
+    raise ValueError(
+        f"no column of {nodes.name} holds the ids that {edges.name} uses, such as "
+        f"{listing(map(repr, ends.head(3)))}; name the columns with --id, --source and --dest"
+    )
+
+
+def _by_name(edges: Table, given: Roles) -> tuple[str, str] | None:
+    def has(name: str) -> bool:
+        return edges.find(name) is not None
+
+    if edges.header_line and str(given.source).isdigit() and _recurs(edges):
+        return None  # the place of a column, which an id in the first line may equal
+    for source, dest in END_NAMES:
+        ends = given.source or source, given.dest or dest
+        if has(ends[0]) and has(ends[1]):
+            return ends
+    if given.source or given.dest:
+        return None
+    # Such as node_1 and node_2, or from_account and to_account.
+    words = {
+        column: re.findall(r"[^\W\d]+|\d+", name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
+        for column, name in edges.header.items()
+    }
+    for first, second in _PAIRED_WORDS:
+        for one, other in combinations(words, 2):
+            for source, dest in ((one, other), (other, one)):
+                swapped = [second if word == first else word for word in words[source]]
+                is_pair = len(swapped) > 1 and words[source] != swapped == words[dest]
+                if is_pair and _is_header(edges, source, dest):
+                    return source, dest
+    return None
+
+
+def _is_header(edges: Table, *columns: str) -> bool:
+    """user_1 and user_2 are names above numbers, but an edge above user_7."""
+    shapes = {re.sub(r"\d+", "0", column) for column in columns}
+    below = _sample(edges, columns[0]).str.replace(r"\d+", "0", regex=True)
+    return not below.isin(shapes).any()
+
+
+def _by_content(
+    edges: Table, ids: pd.Series | None, given: Roles, taken: Collection[str]
+) -> tuple[str, str]:
+    others = {edges.find(name) for name in (*taken, *WEIGHT_NAMES, given.weight or "")}
+    columns = [column for column in edges.columns if column not in others and edges.header[column]]
+    if ids is not None and len(columns) > 2:
+        columns = [column for column in columns if _sample(edges, column).isin(ids).mean() > 0.5]
+    if given.source or given.dest or len(columns) != 2:
+        raise ValueError(
+            f"{edges.name} has the columns {listing(edges.columns)}; name the two columns of node "
+            "ids source and dest, or pass --source and --dest"
+        )
+    return columns[0], columns[1]
+
+
+def _starts_with_edge(edges: Table, ids: pd.Series | None) -> bool:
+    if edges.header_line is None:  # a DataFrame or Parquet, which always has names
+        return False
+    first = whole_numbers(as_text(pd.Series(list(edges.header.values())[:2])))
+    if first.str.fullmatch(_NUMBER).any() or _recurs(edges):
+        return True
+    if ids is not None:
+        return bool(first.isin(ids).any())
+    rest = _sample(edges, edges.columns[0])
+    if len(edges.columns) == 2 and not rest.str.fullmatch(_NUMBER).all():
+        raise ValueError(
+            f"{edges.name}: line {edges.header_line} ({', '.join(first)}) may be a header or an "
+            "edge; head the two columns of node ids with source and dest, or pass --source and "
+            "--dest (1 and 2 if there is no header)"
+        )
+    return False
+
+
+def _reject_units_row(edges: Table, *ends: str) -> None:
+    """With no nodes table to miss it in, a second row of headings would become an edge."""
+    heads = [whole_numbers(as_text(edges.frame[end].head(_SAMPLE))) for end in ends]
+    numeric = heads[0].str.fullmatch(_NUMBER) & heads[1].str.fullmatch(_NUMBER)
+    if len(numeric) > 2 and not numeric[0] and numeric[1:].all():
+        edges.problems[0] = f"{heads[0][0]}, {heads[1][0]} is text, but the other ids are numbers"
+
+
+def _recurs(edges: Table) -> bool:
+    """Whether a cell of the first line is among the ids below it."""
+    first = list(edges.header.values())[:2]
+    return any(first[0] and edges.text(column).isin(first).any() for column in edges.columns[:2])
+
+
+def _id_candidates(nodes: Table) -> list[str]:
+    named = [nodes.find(name) for name in ID_NAMES]
+    alike = [column for column in nodes.columns if is_id_name(column)]
+    first = next((column for column in nodes.columns if nodes.header[column]), None)
+    return [c for c in dict.fromkeys([*named, *alike, first, nodes.columns[0]]) if c is not None]
+
+
+def _ids_of(nodes: Table | None, given: Roles) -> pd.Series | None:
+    if nodes is None:
+        return None
+    columns = [nodes.require(given.id, "--id")] if given.id else _id_candidates(nodes)
+    return whole_numbers(pd.concat([nodes.text(column) for column in columns], ignore_index=True))
+
+
+def _sample(table: Table, column: str) -> pd.Series:
+    return whole_numbers(as_text(table.frame[column].iloc[:: 1 + len(table) // _SAMPLE]))

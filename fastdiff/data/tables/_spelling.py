@@ -1,0 +1,71 @@
+"""Which spellings of a column name, an id or a category mean the same."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+# Spreadsheets, pandas and NumPy write 7 as 7.0 or 7.000e+00, sometimes in one column only.
+_WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.0+|-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]"
+
+
+def name_key(name: str) -> str:
+    """`Node ID`, ` node_id` and `node-id` are one name."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip("# ")
+
+
+def is_id_name(name: str) -> bool:
+    spaced = re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name)
+    return bool(re.search(r"(^| )(id|uid|uuid|guid)$|^id ", name_key(spaced)))
+
+
+def normalized(texts: pd.Series, form: str) -> pd.Series:
+    return _where(texts, texts.str.contains(r"[^\x00-\x7f]"), unicodedata.normalize, form)
+
+
+def whole_numbers(texts: pd.Series) -> pd.Series:
+    """7.0 as 7. Other texts, 007 among them, stay as they are."""
+    is_float = texts.str.fullmatch(_WHOLE_AS_FLOAT)
+    return _where(texts, is_float, lambda text: f"{Decimal(text).normalize():f}")
+
+
+def category_keys(texts: pd.Series) -> pd.Series:
+    """Categories ignore letter case, character width, runs of spaces and a final period."""
+
+    def keys(distinct: pd.Series) -> pd.Series:
+        folded = normalized(distinct, "NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
+        return whole_numbers(folded.str.replace(r"([a-z])\.$", r"\1", regex=True))
+
+    return on_distinct(texts, keys)
+
+
+def on_distinct(texts: pd.Series, change: Callable[[pd.Series], pd.Series]) -> pd.Series:
+    codes, distinct = pd.factorize(texts)
+    return change(pd.Series(distinct)).take(codes).set_axis(texts.index)
+
+
+def natural_order(texts: pd.Series) -> pd.Index:
+    """The distinct texts, short ones first, which puts whole numbers in order."""
+    ordered = texts.drop_duplicates().sort_values()
+    return pd.Index(ordered.iloc[np.argsort(ordered.str.len().to_numpy(), kind="stable")])
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _where(
+    texts: pd.Series, chosen: pd.Series, change: Callable[..., str], *first: str
+) -> pd.Series:
+    if not chosen.any():
+        return texts
+    return texts.mask(chosen, texts[chosen].map(lambda text: change(*first, text)))

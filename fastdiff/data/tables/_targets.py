@@ -1,0 +1,119 @@
+"""Target columns: classes as their indices, values scaled, and NaN where there is no label."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fastdiff.data.tables._numbers import NOT_APPLICABLE, Numbers, read_numbers
+from fastdiff.data.tables._spelling import category_keys, counted, listing, whole_numbers
+from fastdiff.data.tables._table import Table
+
+MAX_CLASSES = 1000
+_MOST_NUMBERED_CLASSES = 10  # more whole numbers than that are taken for a quantity
+_YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "t", "f"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """Regression if `classes` is None. Classes that are `numbered` are compared by value."""
+
+    name: str
+    classes: list[str] | None = None
+    numbered: bool = False
+    shift: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    def read(self, table: Table, column: str) -> np.ndarray:
+        """Class indices or unscaled values. A cell that is neither gives NaN."""
+        if self.classes is None:
+            return read_numbers(table, column).values
+        if self.numbered:
+            known, cells = [float(name) for name in self.classes], read_numbers(table, column)[0]
+        else:
+            known = category_keys(pd.Series(self.classes, dtype="str"))
+            cells = category_keys(table.text(column))
+        codes = pd.Index(known).get_indexer(cells)
+        return np.where(codes < 0, np.nan, codes)
+
+    def fitted(self, training_labels: np.ndarray) -> "Target":
+        known = np.sort(training_labels[~np.isnan(training_labels)])
+        if not len(known):
+            raise ValueError(f"no training row has a label in {self.name}")
+        if known[0] == known[-1]:
+            value = self.classes[int(known[0])] if self.classes else f"{known[0]:g}"
+            raise ValueError(f"{self.name} is {value} in every training row: nothing to learn")
+        if self.classes:
+            return self
+        return replace(self, shift=float(known.mean()), scale=float(known.std()))
+
+    def describe(self, labels: np.ndarray) -> str:
+        known = labels[~np.isnan(labels)]
+        if self.classes is None:
+            return f"regression, from {known.min():.6g} to {known.max():.6g}"
+        counts = np.bincount(known.astype(int), minlength=self.width)
+        sizes = (f"{name} ({count:,})" for name, count in zip(self.classes, counts, strict=True))
+        return f"classification into {listing(sizes)}"
+
+
+def find_target(table: Table, column: str, task: str | None) -> Target:
+    """`task` is classification, regression, or None to go by the values."""
+    numbers = read_numbers(table, column)
+    has_leading_zeros = table.text(column).str.fullmatch(r"0\d+").any()
+    has_text = has_leading_zeros or (task == "classification" and numbers.invalid.any())
+    if task != "regression" and (has_text or not numbers.mostly_valid):
+        return _of_texts(table, column, task)
+    remedy = "see --missing; for classes, --task classification"
+    table.reject(numbers.invalid, f"is not a number ({remedy})", column)
+    return _of_numbers(column, numbers, task)
+
+
+def _of_numbers(column: str, numbers: Numbers, task: str | None) -> Target:
+    known = numbers.values[~np.isnan(numbers.values)]
+    distinct = np.unique(known)
+    if task is None:
+        is_few = len(distinct) <= max(2, min(_MOST_NUMBERED_CLASSES, len(known) // 3))
+        is_named = re.search("class|label|categ|community|cluster|type", column.lower())
+        repeats = len(distinct) <= min(MAX_CLASSES, len(known) // 5)
+        if (distinct % 1 == 0).all() and (is_few or (is_named and repeats)):
+            task = "classification"
+    if task != "classification" or not len(distinct):
+        return Target(column)
+    _check_count(column, len(distinct), MAX_CLASSES)
+    names = [np.format_float_positional(value, trim="-") for value in distinct]
+    return Target(column, names, numbered=True)
+
+
+def _of_texts(table: Table, column: str, task: str | None) -> Target:
+    texts, missing = table.text(column), table.dialect.missing
+    keys = category_keys(texts)
+    absent = keys.isin(["", *(NOT_APPLICABLE if missing is None else map(str.lower, missing))])
+    if missing is None and (doubtful := keys.isin(["na", "-"])).any():
+        if not set(keys[~absent & ~doubtful]) <= _YES_OR_NO:
+            row = int(doubtful.argmax())
+            raise ValueError(
+                f"{table.name}, {table.place(row)}: {column} {texts[row]!r} may be a class or "
+                f"mean no label; pass --missing={texts[row]} if it does, and else --missing="
+            )
+        absent |= doubtful
+    if absent.all():
+        raise ValueError(f"{table.name} has no label in {column}")
+    # A class is shown in its most frequent spelling.
+    spellings = pd.DataFrame({"key": keys, "text": whole_numbers(texts)})[~absent]
+    counts = spellings.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    names = counts.reset_index().drop_duplicates("key").sort_values("key")["text"].tolist()
+    _check_count(column, len(names), MAX_CLASSES if task else max(10, len(spellings) // 2))
+    return Target(column, names)
+
+
+def _check_count(column: str, classes: int, most: int) -> None:
+    if classes > min(most, MAX_CLASSES):
+        raise ValueError(
+            f"{column} has {counted(classes, 'different value')}, too many to be classes; "
+            "is it the right --target?"
+        )

@@ -1,0 +1,86 @@
+"""Writing a table so that a spreadsheet runs none of its text as a formula."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+from openpyxl import Workbook
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+from fastdiff._atomic import replacing
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?\s*|\s*-\s*")
+_PLAIN_NUMBER = r"(?:0|-?[1-9]\d{0,8})|-?(?:0|[1-9]\d{0,8})\.\d{0,5}[1-9]|"
+
+
+def check_destination(path: Path) -> None:
+    if not path.name.lower().endswith(_SUFFIXES):
+        raise ValueError(f"--out {path} must end in one of {', '.join(_SUFFIXES)}")
+    if path.is_dir():
+        raise IsADirectoryError(f"--out {path} is a folder")
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """In the format that the suffix names. An earlier file stays until the new one is whole."""
+    name = path.name.lower()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            if name.endswith(".xlsx"):
+                _write_workbook(frame, scratch)
+            elif name.endswith(".parquet"):
+                mixed = {column: "str" for column, kind in frame.dtypes.items() if kind == "object"}
+                frame.astype(mixed).rename(columns=str).to_parquet(scratch, index=False)
+            else:
+                separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+                defused(frame).to_csv(scratch, sep=separator, index=False)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def defused(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before each text that would be taken for a formula."""
+    safe = frame.set_axis([_defuse(name) for name in frame.columns], axis=1)
+    for place, kind in enumerate(frame.dtypes):
+        if kind.kind == "O":
+            cells = frame.iloc[:, place].astype(object)
+            safe.isetitem(place, pd.Series([*map(_defuse, cells)], frame.index, dtype=object))
+    return safe
+
+
+def _defuse(cell: object) -> object:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) >= _SHEET_ROWS or len(frame.columns) > _SHEET_COLUMNS:
+        raise ValueError(f"{len(frame):,} rows do not fit on a sheet; write CSV or Parquet")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: object) -> object:
+        if value is None or value is pd.NA or value != value or value == "":
+            return None
+        if isinstance(value, pd.Timestamp) and value.tzinfo is None:
+            return value
+        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        text.data_type = "s"  # openpyxl would take =1+1 for a formula
+        return text
+
+    sheet.append([cell(str(name)) for name in frame.columns])
+    for row in zip(*(_typed(cells).tolist() for _, cells in frame.items()), strict=True):
+        sheet.append([cell(value) for value in row])
+    book.save(path)
+
+
+def _typed(cells: pd.Series) -> pd.Series:
+    """Texts as numbers, if a sheet would show every one of them just as it was written."""
+    if cells.dtype == "str" and cells.str.fullmatch(_PLAIN_NUMBER, na=True).all():
+        return pd.to_numeric(cells)
+    return cells

@@ -1,0 +1,98 @@
+"""Choosing the target and feature columns of the training tables, and saying which they are."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from fastdiff.data.tables._features import Category, Encoder, Values, read_features
+from fastdiff.data.tables._spelling import listing
+from fastdiff.data.tables._splits import holds_parts
+from fastdiff.data.tables._table import Table
+from fastdiff.data.tables._targets import Target
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._report import Report
+
+_DESCRIBED_TARGETS = 4
+
+
+class Choice:
+    """The columns that --features, --ignore and --categorical name in any of the tables."""
+
+    def __init__(self, options: Options, tables: Sequence[Table]) -> None:
+        self._options = options
+        for flag in ("features", "ignore", "categorical"):
+            for pattern in _patterns(getattr(options, flag), tables):
+                if not any(table.matching(pattern) for table in tables):
+                    raise tables[0].lacks([pattern], f"--{flag}")
+
+    def named(self, flag: str, table: Table) -> list[str]:
+        patterns = _patterns(getattr(self._options, flag), [table])
+        return [column for pattern in patterns for column in table.matching(pattern)]
+
+    def targets(self, table: Table, taken: Collection[str | None]) -> list[str]:
+        """A pattern such as * passes over the columns that have another role."""
+        if not self._options.target:
+            raise ValueError(
+                f"say what to predict with --target; {table.name} has {listing(table.columns, 30)}"
+            )
+        skipped = {*taken, *self.named("ignore", table)}
+        columns = table.select(self._options.target, "--target")
+        if not (free := [column for column in columns if column not in skipped]):
+            raise ValueError(f"--target {listing(columns)} has another role, or is ignored")
+        return [table.require(table.header[column] or column, "--target") for column in free]
+
+    def features(
+        self, table: Table, taken: Collection[str | None]
+    ) -> tuple[Values, dict[str, str]]:
+        """The values of the feature columns, and why each other free column is left out."""
+        free = [column for column in table.columns if column not in taken]
+        wanted, ignored = set(self.named("features", table)), set(self.named("ignore", table))
+        reasons = {}
+        for column in free:
+            if column in ignored or (self._options.features and column not in wanted):
+                reasons[column] = "as asked"
+            elif holds_parts(table, column):
+                reasons[column] = "a split; see --split-column"
+        usable = [column for column in free if column not in reasons]
+        values, left_out = read_features(
+            table, usable, bool(wanted), self.named("categorical", table)
+        )
+        return values, reasons | left_out
+
+
+def tell_targets(report: Report, what: str, targets: Sequence[Target], y: np.ndarray) -> None:
+    for target, labels in zip(targets[:_DESCRIBED_TARGETS], y.T, strict=False):
+        blank = int(np.isnan(labels).sum())
+        rest = f"; {blank:,} without a label" if blank else ""
+        report.say("target", f"{target.name}, of {what}: {target.describe(labels)}{rest}")
+    if others := targets[_DESCRIBED_TARGETS:]:
+        classified = sum(bool(target.classes) for target in others)
+        kinds = f"{classified} classification, {len(others) - classified} regression"
+        report.say("target", f"and {listing((target.name for target in others), 4)} ({kinds})")
+
+
+def tell_features(
+    report: Report, label: str, encoder: Encoder, values: Values, left_out: dict[str, str]
+) -> None:
+    numbers = [column.name for column in encoder.columns if not isinstance(column, Category)]
+    categories = [f"{c.name} ({c.width})" for c in encoder.columns if isinstance(c, Category)]
+    for kind, names in (("numeric", numbers), ("categorical", categories)):
+        if names:
+            report.say(label, f"{len(names):,} {kind}: {listing(names, 20)}")
+    used = {column.name for column in encoder.columns}
+    useless = {
+        name: "nothing to learn from the training rows" for name in values if name not in used
+    }
+    reasons = left_out | useless
+    for reason in dict.fromkeys(reasons.values()):
+        report.say("left out", f"{listing(n for n in reasons if reasons[n] == reason)} ({reason})")
+
+
+def _patterns(given: Sequence[str], tables: Sequence[Table]) -> list[str]:
+    """With lists like `a,b` taken apart, unless that is a column's name."""
+    return [
+        part.strip()
+        for pattern in given
+        for part in ([pattern] if any(t.matching(pattern) for t in tables) else pattern.split(","))
+        if part.strip()
+    ]

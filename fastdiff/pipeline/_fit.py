@@ -1,0 +1,199 @@
+"""Training on a user's tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+import fastdiff
+from fastdiff._device import resolve_device
+from fastdiff._native import backend_name
+from fastdiff.data.tables._pyg import GRAPH, as_data, as_tables
+from fastdiff.data.tables._read import Source
+from fastdiff.data.tables._write import defused
+from fastdiff.experiments._display import train_with_bar
+from fastdiff.experiments._presets import DEFAULT, require_known
+from fastdiff.experiments._settings import Settings, load_for_task
+from fastdiff.graph._validation import check_count
+from fastdiff.models._registry import MODELS
+from fastdiff.pipeline._comparison import BASELINES, compare, print_comparison
+from fastdiff.pipeline._curves import draw_curves
+from fastdiff.pipeline._encoding import MOLECULE, NODE, Encoding
+from fastdiff.pipeline._graph_problem import graph_problem
+from fastdiff.pipeline._model import Predictor
+from fastdiff.pipeline._molecules import molecule_problem
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._problem import Problem
+from fastdiff.pipeline._report import Report
+from fastdiff.pipeline._run import Run
+from fastdiff.pipeline._task import DECODER_LEVELS, TableTask
+from fastdiff.training import Checkpoint, Result, RunFolder
+from fastdiff.training._run_folder import CURVES, ENCODING, SPLIT, versioned_json
+
+_PRESETS = Path(__file__).with_name("presets")
+
+
+def fit(
+    nodes: Source | Data | None = None,
+    edges: Source | None = None,
+    *,
+    molecules: Source | None = None,
+    target: str | Sequence[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    model: str | None = None,
+    runs: int = 1,
+    epochs: int | None = None,
+    seed: int = 0,
+    preset: str | PathLike[str] = DEFAULT,
+    settings: Mapping[str, Any] | None = None,
+    baselines: bool = True,
+    device: str | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> Run:
+    """Train on `nodes` and `edges`, on a PyG graph in place of both, or on `molecules`.
+
+    A table is a path or a DataFrame. The run is saved to `out`, by default a new folder in runs/.
+    `settings` change the preset, as `--set` does. `options` are the other flags of
+    `fastdiff train`, such as `id=`, `ignore=`, `directed=` or `time_column=`.
+    """
+    check_count("fit", "runs", runs, 1)
+    check_count("fit", "seed", seed, 0)
+    if model is not None:
+        require_known("model", model, MODELS)
+        if MODELS[model].transductive:
+            raise ValueError(f"{model} cannot predict on a new graph; choose another --model")
+    data, chosen, report = as_data(nodes), resolve_device(device), Report(quiet)
+    options["target"] = target
+    if data is not None:
+        if edges is not None:
+            raise ValueError("a PyG graph has its own edges; pass it alone")
+        nodes, edges, options = _from_data(data, options)
+    if (molecules is None) == (edges is None) or (molecules is not None and nodes is not None):
+        raise ValueError("pass --nodes and --edges, or else --molecules")
+    parsed = Options.parse(options)
+    changes = dict(settings or {}) | ({} if epochs is None else {"epochs": epochs})
+
+    stem = Path("runs", "graph" if molecules is None else "molecules")
+    place = None if out is None else Path(out).expanduser()
+    with RunFolder.choose(place, stem, overwrite=overwrite, resume=resume) as folder:
+        if edges is None:
+            problem = molecule_problem(molecules, parsed, seed, report)
+        else:
+            parsed.refuse(["smiles_column"], "is for --molecules")
+            problem = graph_problem(nodes, edges, parsed, seed, report)
+        if data is not None:
+            encoding = replace(problem.encoding, data_width=data.num_node_features)
+            problem = replace(problem, encoding=encoding)
+        lineup = _lineup(problem.encoding, model, preset, changes, baselines)
+        seeds, own = list(range(seed, seed + runs)), lineup[0]
+        identity = {"model": own.model, "seeds": seeds, "baselines": baselines} | own.values
+        checkpoint = folder.begin(identity | {"data": problem.fingerprint})
+        if folder.finished:
+            report.say("saved", f"{folder.path} is finished already")
+        else:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                _train(problem, lineup, seeds, chosen, folder, checkpoint, report)
+            report.say("saved", f"{folder.path}, with learning curves in {CURVES}")
+    return Run(folder.path)
+
+
+def _from_data(data: Data, options: dict[str, Any]) -> tuple[Source, Source, dict[str, Any]]:
+    """The graph's tables, and the options with what its attributes imply."""
+    name = options["target"] or "y"
+    nodes, edges = as_tables(data, [name])
+    implied = {"id": "id", "graph": GRAPH if GRAPH in nodes else None}
+    implied["features"] = "x*" if data.x is not None else None
+    if options.get("task") != "link":
+        if name not in data or len(data[name]) != data.num_nodes:
+            raise ValueError(f"the graph needs {name} with one row per node")
+        options, y = options | {"target": f"{name}*"}, data[name]
+        is_flag = bool(((y == 0) | (y == 1) | y.isnan()).all())
+        implied["task"] = (
+            "regression" if y.is_floating_point() and not is_flag else "classification"
+        )
+    else:
+        nodes = nodes.drop(columns=nodes.filter(regex=f"^{name}").columns)
+    return nodes, edges, implied | {key: v for key, v in options.items() if v is not None}
+
+
+def _lineup(
+    encoding: Encoding,
+    model: str | None,
+    preset: str | PathLike[str],
+    changes: dict[str, Any],
+    baselines: bool,
+) -> list[Settings]:
+    """The model's settings, then the baselines', which get as many epochs."""
+    level = DECODER_LEVELS[encoding.level]
+    name = "known-labels" if encoding.level == NODE and encoding.uses_labels else encoding.level
+    shipped = _PRESETS / f"{'pairs' if level == 'edge' else name}.toml"
+    if preset != DEFAULT and not Path(preset).is_file():
+        raise ValueError(f"--preset {preset} is not a file; tables have no other named preset")
+    direction = {"decoder": "mlp"} if level == "edge" and encoding.directed else {}
+
+    def load(path: Path, model: str | None, changes: dict[str, Any]) -> Settings:
+        return load_for_task(path, model, level, encoding.level == MOLECULE, direction | changes)
+
+    own = load(shipped if preset == DEFAULT else Path(preset), model, changes)
+    schedule = {key: own.values[key] for key in ("epochs", "patience", "batch_size")}
+    others = [name for name in BASELINES if baselines and name != own.model]
+    return [own, *(load(shipped, name, schedule) for name in others)]
+
+
+def _train(
+    problem: Problem,
+    lineup: list[Settings],
+    seeds: list[int],
+    device: torch.device,
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    report: Report,
+) -> None:
+    own, backend = lineup[0], backend_name(device)
+    values = " ".join(f"{key}={value}" for key, value in own.values.items())
+    report.say("model", f"{own.model} on {device} ({backend}): {values}")
+    results: dict[str, list[Result]] = {}
+    for settings in lineup:
+        task = TableTask(problem, settings.model, device)
+        arguments = task.dimensions | settings.arguments
+        if settings is own:
+            own_arguments = arguments
+
+        def build(name: str = settings.model, arguments: Any = arguments) -> Predictor:
+            return Predictor(name, **arguments).to(device)
+
+        saved = checkpoint.of(settings.model)
+        results[settings.model] = [
+            train_with_bar(build, task, settings, seed, saved, quiet=report.quiet) for seed in seeds
+        ]
+
+    scores = compare(problem, results)
+    heading = {
+        "model": own.model,
+        "level": problem.encoding.level,
+        "device": str(device),
+        "backend": backend,
+        "selection_metric": TableTask.metric,
+    }
+    run = heading | {
+        "model_arguments": own_arguments,
+        "schedule": asdict(own.schedule),
+        "summary": report.lines,
+        "versions": {"fastdiff": fastdiff.__version__, "torch": str(torch.__version__)},
+    }
+    attachments = {
+        ENCODING: versioned_json(problem.encoding.to_json(), indent=None),
+        SPLIT: defused(problem.split).to_csv(index=False).encode(),
+        CURVES: draw_curves(results),
+    }
+    others = {name: summary for name, summary in scores.items() if name != own.model}
+    folder.save(run, heading | {"baselines": others}, results[own.model], attachments)
+    if not report.quiet:
+        print_comparison(scores)

@@ -1,0 +1,162 @@
+"""Predicting for the rows of new graph tables."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastdiff.data.tables._network import ABSENT, Network
+from fastdiff.data.tables._read import Source
+from fastdiff.data.tables._roles import Roles
+from fastdiff.data.tables._spelling import counted
+from fastdiff.data.tables._table import Table
+from fastdiff.pipeline import _drift, _label_memory
+from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
+from fastdiff.pipeline._graph_tables import read_edges, read_nodes, tell_network, tell_tables
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._problem import View
+from fastdiff.pipeline._report import Report
+from fastdiff.pipeline._scene import Scene, Subgraph
+from fastdiff.pipeline._splitting import Units
+from fastdiff.pipeline._stages import fold_of_units, node_features
+
+_FOLDS = 10  # a row whose label is known is scored with a tenth of the labels hidden
+
+
+def score_graph(
+    sources: dict[str, Source | None],
+    options: Options,
+    encoding: Encoding,
+    score: Callable[[View, np.ndarray], None],
+    report: Report,
+) -> Table:
+    """Calls `score` with each view and the rows that it is for, and returns their table."""
+    level = encoding.level
+    nodes, edges, roles = _read(sources, options, encoding)
+    tell_tables(report, nodes, edges, roles)
+    node_values = {} if nodes is None else encoding.node_features.read(nodes)
+    edge_values = encoding.edge_features.read(edges)
+    network = Network(nodes, edges, roles, encoding.directed, encoding.keep_unlisted)
+    tell_network(report, network)
+
+    table, ends = edges, network.ends
+    if level == NODE and nodes is not None:
+        table = nodes
+    else:
+        columns = [str(roles.source), str(roles.dest)]
+        if (pairs := sources["pairs"]) is not None:
+            named = replace(options, roles=replace(roles, source=None, dest=None))
+            table, found = read_edges(pairs, "pairs", nodes, named, roles)
+            columns = [str(found.source), str(found.dest)]
+            report.table("pairs", table, source=found.source, dest=found.dest)
+            ends = network.locate(table, *columns)
+        for column, end in zip(columns, ends, strict=True):
+            table.reject(end == ABSENT, "is not a node of the graph", column)
+    report.problems([other for other in (nodes, edges) if other is not table], stop=False)
+    if not table.sound.any():
+        return table
+
+    graph, x = Subgraph(network), node_features(network, encoding.node_features, node_values)
+    _drift.tell_sizes(report, _drift.profile_graph(graph), encoding.profile["graph"])
+    _drift.tell_drift(report, encoding.node_features, node_values, encoding.profile["nodes"])
+    _drift.tell_drift(report, encoding.edge_features, edge_values, encoding.profile["edges"])
+    scene = Scene(graph, x, encoding)
+    if level == LINK:
+        views = _link_views(network, scene, x, encoding, ends, table.sound)
+    else:
+        y = _known_labels(network, table, encoding, report) if encoding.uses_labels else None
+        edge_x = encoding.edge_features.encode(edge_values, len(edges))
+        views = _label_views(network, scene, level, y, edge_x, table.sound)
+    for view, rows in views:
+        score(view, np.flatnonzero(rows))
+    return table
+
+
+def _read(
+    sources: dict[str, Source | None], options: Options, encoding: Encoding
+) -> tuple[Table | None, Table, Roles]:
+    usual, given = encoding.roles, options.roles
+    if sources["edges"] is None:
+        raise ValueError(
+            "the run was trained on a graph; pass --edges" + " and --nodes" * bool(usual.id)
+        )
+    if sources["nodes"] is None and (encoding.level == NODE or encoding.node_features.columns):
+        raise ValueError("the run needs a table of nodes; pass --nodes")
+    if sources["pairs"] is not None and encoding.level != LINK:
+        raise ValueError("--pairs is for a run trained with --task link")
+    if usual.weight is None:
+        options.refuse(["weight"], "does not apply: the run was trained without weights")
+
+    names = [column.name for column in encoding.node_features.columns] + [usual.id or "id"]
+    nodes = read_nodes(sources["nodes"], options, names)
+    graph, id_ = given.graph or usual.graph, None
+    if nodes is not None:
+        id_ = nodes.require(given.id or usual.id or "id", "the ids; --id names another column")
+    options = replace(
+        options, roles=replace(given, id=id_, graph=graph, weight=given.weight or usual.weight)
+    )
+    edges, roles = read_edges(sources["edges"], "edges", nodes, options, usual)
+    return nodes, edges, roles
+
+
+def _known_labels(network: Network, table: Table, encoding: Encoding, report: Report) -> np.ndarray:
+    """[nodes or edge rows, targets]: those in the table, else those from training."""
+    y = np.full((len(table), len(encoding.targets)), np.nan)
+    for place, target in enumerate(encoding.targets):
+        if column := table.find(target.name):
+            y[:, place] = np.where(table.sound, target.read(table, column), np.nan)
+    if encoding.level == NODE:
+        y = Units(table, network.node_of_row, network.size).agreed(y)
+    origin = f"from {table.name}"
+    if np.isnan(y).all() and encoding.memory:
+        recalled = _label_memory.recall(encoding.memory, network)
+        y, origin = (y, origin) if recalled is None else (recalled, "from training")
+    if count := int((~np.isnan(y)).any(1).sum()):
+        report.say("labels", f"{counted(count, 'known label')} {origin}; none predicts itself")
+    else:
+        name = encoding.targets[0].name
+        report.say("warning", f"the run predicts from known labels, but no row has a {name}")
+    return y
+
+
+def _label_views(
+    network: Network,
+    scene: Scene,
+    level: str,
+    y: np.ndarray | None,
+    edge_x: np.ndarray,
+    sound: np.ndarray,
+) -> Iterator[tuple[View, np.ndarray]]:
+    unit_of_row = np.arange(len(sound)) if level == EDGE else network.node_of_row
+    labelled = np.zeros(len(sound) if level == EDGE else network.size, dtype=bool)
+    if y is not None:
+        labelled = ~np.isnan(y).all(1)
+    fold = np.where(labelled, fold_of_units(network, level, _FOLDS), _FOLDS)
+    for number in np.unique(fold[unit_of_row[sound]]):
+        rows, known = sound & (fold[unit_of_row] == number), labelled & (fold != number)
+        if level == EDGE:
+            labels = None if y is None else (network.ends[:, known], y[known])
+            yield scene.of_pairs(network.ends[:, rows], edge_x[rows], labels), rows
+        else:
+            inputs = None if y is None else np.where(known[:, None], y, np.nan)
+            yield scene.of_nodes(unit_of_row[rows], inputs), rows
+
+
+def _link_views(
+    network: Network,
+    scene: Scene,
+    x: np.ndarray,
+    encoding: Encoding,
+    ends: np.ndarray,
+    sound: np.ndarray,
+) -> Iterator[tuple[View, np.ndarray]]:
+    """A pair that is an edge already is scored without that edge."""
+    links, link_of_row = network.pairs
+    keys, wanted = np.append(network.pair_keys(links), -1), network.pair_keys(ends)
+    place = np.searchsorted(keys[:-1], wanted)
+    of_links = np.append(fold_of_units(network, LINK, _FOLDS), _FOLDS)
+    fold = np.where(keys[place] == wanted, of_links[place], _FOLDS)
+    for number in np.unique(fold[sound]):
+        rows, shown = sound & (fold == number), of_links[link_of_row] != number
+        seen = scene if number == _FOLDS else Scene(Subgraph(network, None, shown), x, encoding)
+        yield seen.of_pairs(ends[:, rows]), rows

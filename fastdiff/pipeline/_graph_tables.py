@@ -1,0 +1,66 @@
+"""Reading the nodes and edges tables, for training and for prediction alike."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastdiff.data.tables._network import ABSENT, Network
+from fastdiff.data.tables._read import Source, read_table
+from fastdiff.data.tables._roles import EDGE_NAMES, ID_NAMES, Roles, find_ends
+from fastdiff.data.tables._spelling import counted, listing
+from fastdiff.data.tables._table import Table
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._report import Report
+
+
+def read_nodes(source: Source | None, options: Options, names: list[str]) -> Table | None:
+    if source is None:
+        return None
+    return read_table(
+        source, "nodes", [*options.expected_names, *names, *ID_NAMES], options.dialect
+    )
+
+
+def read_edges(
+    source: Source, role: str, nodes: Table | None, options: Options, usual: Roles
+) -> tuple[Table, Roles]:
+    """The ends are the columns that the options name, else the `usual` ones, else the obvious."""
+    names = [*options.expected_names, *filter(None, [usual.source, usual.dest]), *EDGE_NAMES]
+    edges, given = read_table(source, role, names, options.dialect), options.roles
+    if usual.source and usual.dest and edges.find(usual.source) and edges.find(usual.dest):
+        given = replace(given, source=given.source or usual.source, dest=given.dest or usual.dest)
+    return find_ends(edges, nodes, given, options.expected_names)
+
+
+def tell_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles) -> None:
+    report.table("nodes", nodes, id=roles.id, graph=roles.graph)
+    report.table("edges", edges, source=roles.source, dest=roles.dest, weight=roles.weight)
+
+
+def tell_network(report: Report, network: Network) -> None:
+    pairs, nodes, edges = network.pairs[0], network.nodes, network.edges
+    kind = "directed edge" if network.directed else "undirected edge"
+    isolated = network.size - np.count_nonzero(np.bincount(pairs.ravel()))
+    facts = [counted(network.size, "node"), counted(pairs.shape[1], kind), f"{isolated:,} isolated"]
+    if network.batch is not None:
+        facts.insert(0, counted(len(np.unique(network.batch)), "graph"))
+    if repeats := int(network.usable.sum()) - pairs.shape[1]:
+        facts.append(f"{counted(repeats, 'repeated edge')} merged")
+    report.say("graph", ", ".join(facts))
+    if nodes is None:
+        return
+
+    rows = np.bincount(network.node_of_row[network.node_of_row != ABSENT], minlength=network.size)
+    dangling = counted(int(network.dangling.sum()), "dangling edge")
+    if unlisted := int((rows == 0).sum()):
+        count = int((rows == 0)[network.ends[:, network.usable]].any(0).sum())
+        dangling = f"{counted(count, 'dangling edge')} kept, adding {counted(unlisted, 'node')}"
+    elif network.dangling.any():
+        first = int(network.dangling.argmax())
+        end = network.roles.source if network.ends[0, first] == ABSENT else network.roles.dest
+        name = edges.frame[end].iloc[first]
+        dangling += f" dropped, such as {edges.place(first)} ({str(name)!r} is no node)"
+    duplicates = counted(int((rows > 1).sum()), "duplicate id")
+    if (rows > 1).any():
+        duplicates += f" ({listing(network.names[rows > 1], 5)}), whose rows are averaged"
+    report.say("checks", f"{dangling}; {duplicates}")

@@ -1,0 +1,134 @@
+"""What training, validation and testing each see of a network."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fastdiff.data._links import non_edges
+from fastdiff.data.tables._features import Encoder, Values
+from fastdiff.data.tables._network import Network
+from fastdiff.data.tables._splits import PARTS, TEST, TRAIN, UNUSED
+from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
+from fastdiff.pipeline._known_labels import FOLDS, folds
+from fastdiff.pipeline._problem import View
+from fastdiff.pipeline._scene import Scene, Subgraph
+from fastdiff.pipeline._splitting import Units
+from fastdiff.pipeline._times import Times
+
+_MOST_LINKS = 50_000  # scored in one view
+
+
+def node_features(network: Network, encoder: Encoder, values: Values) -> np.ndarray:
+    """[nodes, width]. The rows of one id are averaged."""
+    if network.nodes is None or not encoder.columns:
+        return np.zeros((network.size, 0), dtype=np.float32)
+    of_rows = encoder.encode(values, len(network.nodes))
+    return Units(network.nodes, network.node_of_row, network.size).reduce(of_rows, "mean")
+
+
+def fold_of_units(network: Network, level: str, number: int = FOLDS) -> np.ndarray:
+    """For each node, edge row or link. The rows of one edge share their fold."""
+    if level == NODE:
+        return folds(network.size, number)
+    pairs, pair_of_row = network.pairs
+    of_pairs = folds(pairs.shape[1], number)
+    return of_pairs if level == LINK else np.append(of_pairs, 0)[pair_of_row]
+
+
+class Stages:
+    """`parts` and `y` describe nodes, edge rows or distinct edges, as `level` says."""
+
+    def __init__(
+        self,
+        network: Network,
+        level: str,
+        parts: np.ndarray,
+        y: np.ndarray,
+        times: Times | None,
+        cuts: list[float],
+        by_graph: bool,
+    ) -> None:
+        self._network, self._level, self._parts, self._y = network, level, parts, y
+        self._masks: list[tuple[np.ndarray | None, np.ndarray | None]] = [(None, None)] * len(PARTS)
+        if times:
+            self._masks[:TEST] = [(times.of_nodes <= cut, times.of_edges <= cut) for cut in cuts]
+        elif by_graph and network.batch is not None:
+            graphs = network.batch if level == NODE else network.batch[network.ends[0]]
+            own = [np.isin(network.batch, graphs[parts == part]) for part in range(len(PARTS))]
+            self._masks = [(nodes, None) for nodes in own]
+
+        if level == LINK:  # a stage predicts its edges from those of the stages before it
+            known = [self._up_to(max(part - 1, TRAIN)) for part in range(len(PARTS))]
+            self.subgraphs = [self._linked(part, links) for part, links in enumerate(known)]
+        elif times or by_graph:
+            self.subgraphs = [Subgraph(network, *masks) for masks in self._masks]
+        else:
+            self.subgraphs = [Subgraph(network)] * len(PARTS)
+
+    @property
+    def ends_of_training_edges(self) -> np.ndarray:
+        ends = self._network.pairs[0] if self._level == LINK else self._network.ends
+        return np.bincount(ends[:, self._parts == TRAIN].ravel(), minlength=self._network.size) > 0
+
+    def views(
+        self, encoding: Encoding, x: np.ndarray, edge_x: np.ndarray, seed: int
+    ) -> dict[str, list[View]]:
+        """Where labels or links are inputs, training has a view per fold, with that fold hidden."""
+        trained, generator = self._parts == TRAIN, torch.Generator().manual_seed(seed)
+        views: dict[str, list[View]] = {}
+        scene = None
+        for part, (name, graph) in enumerate(zip(PARTS, self.subgraphs, strict=True)):
+            if scene is None or scene.graph is not graph:
+                scene = Scene(graph, x, encoding)
+            groups = [self._parts == part]
+            if part == TRAIN and (encoding.uses_labels or self._level == LINK):
+                fold = fold_of_units(self._network, self._level)
+                groups = [trained & (fold == number) for number in np.unique(fold[trained])]
+            views[name] = []
+            for scored in groups:
+                known = trained & ~scored if encoding.uses_labels else None
+                if self._level != LINK:
+                    view = self._labelled(scene, scored, known, edge_x)
+                elif part == TRAIN:
+                    rest = Scene(self._linked(part, trained & ~scored), x, encoding)
+                    view = self._links(rest, scored, part, generator)
+                else:
+                    view = self._links(scene, scored, part, generator)
+                views[name].append(view)
+        return views
+
+    def _labelled(
+        self, scene: Scene, scored: np.ndarray, known: np.ndarray | None, edge_x: np.ndarray
+    ) -> View:
+        y, ends = self._y, self._network.ends
+        if self._level == EDGE:
+            labels = None if known is None else (ends[:, known], y[known])
+            view = scene.of_pairs(ends[:, scored], edge_x[scored], labels)
+        else:
+            view = scene.of_nodes(
+                scored, None if known is None else np.where(known[:, None], y, np.nan)
+            )
+        return replace(view, y=y[scored])
+
+    def _links(self, scene: Scene, scored: np.ndarray, part: int, random: torch.Generator) -> View:
+        graph, links = scene.graph, self._network.pairs[0]
+        order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
+        positives = links[:, np.flatnonzero(scored)[order]]
+        real = torch.from_numpy(graph.place[links[:, self._up_to(part)]])
+        options = {"directed": graph.directed, "batch": graph.batch}
+        drawn = non_edges(real, graph.size, len(order), random, **options)  # type: ignore[arg-type]
+        if not drawn.numel():
+            raise ValueError("every pair of nodes is an edge, so there is no link to predict")
+        pairs = np.concatenate([positives, np.flatnonzero(graph.nodes)[drawn.numpy()]], axis=1)
+        y = np.arange(pairs.shape[1]) < len(order)
+        return replace(scene.of_pairs(pairs), y=y[:, None].astype(float))
+
+    def _up_to(self, part: int) -> np.ndarray:
+        return (self._parts != UNUSED) & (self._parts <= part)
+
+    def _linked(self, part: int, links: np.ndarray) -> Subgraph:
+        rows = np.append(links, False)[self._network.pairs[1]]
+        if (earlier := self._masks[max(part - 1, TRAIN)][1]) is not None:
+            rows = rows & earlier  # a later repeat of an edge would add to its weight
+        return Subgraph(self._network, self._masks[part][0], rows)

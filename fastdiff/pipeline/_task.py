@@ -1,0 +1,104 @@
+"""Views on a device, and the trainer's task made of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastdiff.pipeline._encoding import EDGE, LINK, MOLECULE, NODE, Encoding
+from fastdiff.pipeline._heads import Heads
+from fastdiff.pipeline._problem import Problem, View
+from fastdiff.training._batches import Batch, Examples, Graphs
+from fastdiff.training._task import Scores
+
+BLIND_MODEL = "mlp"  # sees nothing that comes from the edges
+DECODER_LEVELS = {NODE: "node", EDGE: "edge", LINK: "edge", MOLECULE: "graph"}
+
+
+class Prepared:
+    """A view on a device."""
+
+    def __init__(self, view: View, graphs: Graphs) -> None:
+        device = graphs.x.device
+        self.examples = Examples(graphs, view.index)
+        self.extras = None if view.extras is None else view.extras.to(device)
+        if view.y is not None:
+            wide = torch.float32 if device.type == "mps" else torch.float64
+            self.y = torch.from_numpy(view.y).to(device, wide)
+
+    def predict(self, model: Any) -> Tensor:
+        return model(self.examples.predict(model.network), self.extras)
+
+
+def prepare(
+    views: Iterable[View], model: str, encoding: Encoding, device: torch.device
+) -> Iterator[Prepared]:
+    """Consecutive views of one graph share its preparation."""
+    data = None
+    for view in views:
+        is_blind = model == BLIND_MODEL and encoding.level != MOLECULE
+        if view.data is not data:
+            data = seen = view.data
+            if is_blind:
+                seen = Data(**data.to_dict() | {"x": _first(data.x, encoding.node_features.width)})
+            graphs = Graphs(seen, "source_to_target", device)
+        if is_blind and view.extras is not None:
+            view = replace(view, extras=_first(view.extras, encoding.edge_features.width))
+        yield Prepared(view, graphs)
+
+
+class TableTask:
+    """The epoch is selected by the validation loss, which keeps the probabilities meaningful."""
+
+    metric, higher_is_better = "loss", False
+
+    def __init__(self, problem: Problem, model: str, device: torch.device) -> None:
+        encoding, first = problem.encoding, problem.views["train"][0]
+        self._heads = Heads(encoding.targets)
+        every = (view for views in problem.views.values() for view in views)
+        prepared = prepare(every, model, encoding, device)
+        self._views = {name: [next(prepared) for _ in v] for name, v in problem.views.items()}
+        self.in_channels, self.out_channels = first.data.x.size(1), self._heads.width
+        self.dimensions: dict[str, Any] = {
+            "in_channels": self.in_channels,
+            "out_channels": self.out_channels,
+            "level": DECODER_LEVELS[encoding.level],
+            "edge_channels": first.data.num_edge_features,
+            "extra_channels": 0 if first.extras is None else first.extras.size(1),
+            "corrects": encoding.level == NODE and encoding.uses_labels and model != BLIND_MODEL,
+        }
+
+    def batches(
+        self, batch_size: int = 0, split: str = "train"
+    ) -> Iterator[tuple[Prepared, Batch]]:
+        for view in self._views[split]:
+            for batch in view.examples.batches(batch_size):
+                yield view, batch
+
+    def loss(self, model: Any, batch: tuple[Prepared, Batch]) -> Tensor:
+        view, inputs = batch
+        rows = slice(None) if inputs.rows is None else inputs.rows
+        extras = None if view.extras is None else view.extras[rows]
+        return self._heads.loss(model(inputs.predict(model.network), extras), view.y[rows])
+
+    def validate(self, model: Any) -> tuple[float, float]:
+        (view,) = self._views["valid"]
+        loss = float(self._heads.loss(view.predict(model), view.y))
+        return loss, loss
+
+    def evaluate(self, model: Any) -> Scores:
+        return {
+            name: self._heads.scores(
+                torch.cat([view.predict(model) for view in views]),
+                torch.cat([view.y for view in views]),
+            )
+            for name, views in self._views.items()
+        }
+
+
+def _first(columns: Tensor, count: int) -> Tensor:
+    """With zeros in place of all but the first `count`."""
+    return columns * (torch.arange(columns.size(1)) < count)

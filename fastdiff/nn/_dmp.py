@@ -93,11 +93,11 @@ class LearnedDMP(torch.nn.Module):
         restart, move = self.dt * alpha, self.dt * beta
         walk = torch.stack([restart, 1 - restart - move, move * (1 - gamma), move * gamma], 1)
         start = x
-        for weights in walk:  # the paper's Eq. 17: restart, stay, one hop, two hops
+        for back, stay, one, two in walk:  # the paper's Eq. 17: restart, stay, one hop, two hops
             near = spmm(x, graph, "sym", self_loops=True)
             if self.flux == "paper":
                 far = spmm(near, graph, "sym", self_loops=True)
             else:
                 far = dmp(x, graph, 0, 1, 1, steps=1, flux=self.flux)  # Â (X + G)
-            x = torch.tensordot(weights, torch.stack([start, x, near, far]), 1)
+            x = (back * start).addcmul(stay, x).addcmul(one, near).addcmul(two, far)
         return x

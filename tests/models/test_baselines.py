@@ -329,6 +329,23 @@ def test_sparse_float32_features_give_the_same_result(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_autocast_stays_close_to_float32(name):
+    model, x = build(name).float().eval(), torch.randn(BATCH.num_nodes, 5)
+    graph = BATCH.graph(weight=BATCH.weights())
+    with torch.autocast("cpu", torch.bfloat16):
+        out = model(x, graph)
+    assert (out - model(x, graph)).norm() < 0.05 * out.norm()
+
+
+@pytest.mark.parametrize("method", ["series", "dopri5"])
+def test_a_diverged_grand_says_so(method):
+    model = build("grand", method=method)
+    model.rate_logit.data.fill_(math.nan)
+    with pytest.raises(FloatingPointError, match="GRAND"):
+        model(randn(BATCH.num_nodes, 5), BATCH.graph())
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_graph_scores_the_same_alone_and_in_a_batch(name):
     alone, model, x = graphs.directed(20, 50), build(name).eval(), randn(50, 5)
     together = graphs.batched(alone, graphs.ring(30))

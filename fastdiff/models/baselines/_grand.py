@@ -66,7 +66,7 @@ class GRAND(Baseline):
 
     def _decode(self, start: Tensor, graph: Graph, rate: Tensor, source: Tensor) -> Tensor:
         """The prediction from dZ/dt = rate (P - I) Z + source."""
-        solve = self._sum_series if self.method == "series" else self._integrate
+        solve = self._sum_series if self.method == "series" or not len(start) else self._integrate
         return self.decoder(self.activation(solve(start, graph, rate, source)))
 
     def _attention(self, z: Tensor, graph: Graph) -> Operator:
@@ -102,10 +102,12 @@ class GRAND(Baseline):
 
         times = rate.new_tensor([0, self.time])
         options = {"step_size": self.step_size} if self.method in _FIXED_STEP else None
-        path = odeint(
-            velocity, start, times, rtol=1e-4, atol=1e-6, method=self.method, options=options
-        )
-        return path[-1]
+        try:
+            return odeint(
+                velocity, start, times, rtol=1e-4, atol=1e-6, method=self.method, options=options
+            )[-1]
+        except AssertionError as error:  # how torchdiffeq reports a step that underflows
+            raise FloatingPointError(f"{self._name}: {self.method} failed: {error}") from None
 
 
 class GRANDPlusPlus(GRAND):

@@ -103,6 +103,7 @@ CASES: dict[str, Callable[[Problem], Tensor]] = {
     "dmp": partial(_dmp, "paper"),
     "dmp, g3": partial(_dmp, "g3"),
     "dmp, g4": partial(_dmp, "g4"),
+    "dmp, steady state": lambda p: ops.dmp(p.rows(), p.graph, 0.8, 0.2, 0.3, steps=None),
     "linear_attention": lambda p: ops.linear_attention(*p.attention()),
     "advective_series": lambda p: ops.advective_series(*p.attention(), beta=0.5, order=2),
     "edge features": _edge_features,

@@ -12,7 +12,10 @@ WIDTH = 16
 LAYERS = {
     "series-1": lambda: ADiTConv(WIDTH, heads=2, order=1),
     "series-3": lambda: ADiTConv(WIDTH, heads=2, order=3),
+    "series-two-hop": lambda: ADiTConv(WIDTH, order=2, gamma=0.3),
+    "series-molecule": lambda: ADiTConv(WIDTH, order=2, form="molecule"),
     "dmp": lambda: DMP(steps=2),
+    "dmp-steady": lambda: DMP(0.8, 0.2, steps=None),
     "dmp-g3": lambda: DMP(steps=2, flux="g3"),
     "dmp-g4": lambda: DMP(steps=2, flux="g4"),
     "adit": lambda: ADiT(WIDTH, 8, 3, order=2, residual=True, batch_norm=True),

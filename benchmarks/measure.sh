@@ -24,7 +24,7 @@ for part in "${parts[@]}"; do
     inverse) arxiv main inverse-5000,inverse,molecules-inverse ;;
     training) arxiv main training-step,hidnet-training ;;
     ops)
-      arxiv ops ops
+      bench ops --dataset arxiv --case ops --seconds 1
       bench ops --dataset arxiv --case dmp-50 --baseline none
       ;;
     widths) bench widths --dataset arxiv --case widths --seconds 0.5 --no-memory ;;

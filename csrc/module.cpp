@@ -80,10 +80,11 @@ void bind_low_rank(py::module_& module) {
   });
   module.def("pullback", [](const Target& on, Object parts, Object summary, Object ptr, Object z,
                             Object grad) { launch(on, pullback(parts, summary, ptr, z, grad)); });
-  module.def("row_norms", [](const Target& on, Object x, Object projection, Object out) {
-    const int64_t width = projection.is_none() ? 0 : size(projection, 2);
-    launch(on, RowNormsArgs{matrix(x), stack(projection), width, pointer(out)});
-  });
+  module.def(
+      "row_norms", [](const Target& on, Object x, Object projection, Object out, bool triangular) {
+        const int64_t width = projection.is_none() ? 0 : size(projection, 2);
+        launch(on, RowNormsArgs{matrix(x), stack(projection), width, pointer(out), triangular});
+      });
   module.def("row_dots", [](const Target& on, Object x, Object vectors, Object ptr, Object out) {
     launch(on, RowDotsArgs{matrix(x), pointer(vectors), segments(ptr), pointer(out)});
   });

@@ -156,6 +156,7 @@ struct RowNormsArgs {
   Stack projection;  // [1, x.cols + 1, width]
   int64_t width;
   void* out;
+  bool triangular;  // whether the projection is zero above its diagonal, which a kernel may use
 };
 
 // out_v = x_v . vectors[graph of v]

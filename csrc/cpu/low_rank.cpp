@@ -40,8 +40,8 @@ RowTerms<A> terms_of(const Factor& factor) {
           factor.extras};
 }
 
-// Calls consume(product, begin) for each tile of the rows, to run [scale base, extra] right[graph].
-// The product is aimed at scratch memory, which has `cols` columns.
+// Calls consume(product, graph, begin) for each tile of the rows, to run [scale base, extra]
+// right[graph]. The product is aimed at scratch memory, which has `cols` columns.
 template <class T, class Consume>
 void for_each_tile(const Matrix& base, const RowTerms<Acc<T>>& terms, const Stack& right,
                    int64_t cols, const Segments& segments, const Launch& launch, Consume consume) {
@@ -64,7 +64,7 @@ void for_each_tile(const Matrix& base, const RowTerms<Acc<T>>& terms, const Stac
                               terms.extra_stride};
         consume({smaller(kRowsPerTile, stop - begin), cols, base.cols, row_of<T>(base, begin),
                  base.stride, false, b, c, padded<A>(cols), false, 0, own},
-                begin);
+                graph, begin);
       }
     };
     for (int64_t task; tasks.take(task);) {
@@ -88,7 +88,7 @@ void expand(const ExpandArgs& args, const Launch& launch) {
   const Matrix &base = args.factor.base, &out = args.out;
   const bool in_place = out.cols % kLanes<T> == 0;
   for_each_tile<T>(base, terms_of<A>(args.factor), args.summary, out.cols, args.segments, launch,
-                   [&](TileProduct<A> tile, int64_t begin) {
+                   [&](TileProduct<A> tile, int64_t, int64_t begin) {
                      if (in_place) {
                        tile.c = row_of<T>(out, begin);
                        tile.c_stride = out.stride;
@@ -109,17 +109,26 @@ void pullback(const PullbackArgs& args, const Launch& launch) {
   const Stack& summary = args.summary;
   const Stack transposed{summary.data, summary.graph_stride, summary.col_stride,
                          summary.row_stride};
-  const int64_t cols = factor.base.cols;
-  const auto finish = [&](int64_t row, const A* result) {
-    static_cast<A*>(args.grad_scale)[row] += dot(row_of<T>(factor.base, row), result, cols);
-    add_scaled(row_of<T>(args.grad_base, row), scale_of<T>(factor, row), result, cols);
-    A* grad_extra = static_cast<A*>(args.grad_extra) + row * factor.extras;
-    for (int64_t e = 0; e < factor.extras; ++e) grad_extra[e] += result[cols + e];
+  const int64_t cols = factor.base.cols, width = args.z.cols;
+  const auto consume = [&](const TileProduct<A>& tile, int64_t graph, int64_t begin) {
+    // The few extra columns would waste most of a vector in the tile, so they are dot products.
+    const A* rows = static_cast<const A*>(summary.data) + graph * summary.graph_stride;
+    A* extras = scratch<A>(0, factor.extras * width);
+    for (int64_t e = 0; e < factor.extras; ++e) {
+      const A* row = rows + (cols + e) * summary.row_stride;
+      for (int64_t i = 0; i < width; ++i) extras[e * width + i] = row[i * summary.col_stride];
+    }
+    const auto finish = [&](int64_t row, const A* result) {
+      static_cast<A*>(args.grad_scale)[row] += dot(row_of<T>(factor.base, row), result, cols);
+      add_scaled(row_of<T>(args.grad_base, row), scale_of<T>(factor, row), result, cols);
+      A* grad_extra = static_cast<A*>(args.grad_extra) + row * factor.extras;
+      for (int64_t e = 0; e < factor.extras; ++e) {
+        grad_extra[e] += dot(row_of<T>(args.z, row), extras + e * width, width);
+      }
+    };
+    finish_rows<T>(tile, begin, {args.z, factor.base, args.grad_base}, finish);
   };
-  for_each_tile<T>(args.z, {}, transposed, width_of(factor), args.segments, launch,
-                   [&](const TileProduct<A>& tile, int64_t begin) {
-                     finish_rows<T>(tile, begin, {args.z, factor.base, args.grad_base}, finish);
-                   });
+  for_each_tile<T>(args.z, {}, transposed, cols, args.segments, launch, consume);
 }
 
 template <class T>
@@ -141,7 +150,8 @@ void row_norms(const RowNormsArgs& args, const Launch& launch) {
     out[row] = std::sqrt(dot(result, result, args.width));
   };
   for_each_tile<T>(x, {nullptr, &one, 1, 0}, projection, args.width, {whole, 1}, launch,
-                   [&](const TileProduct<A>& tile, int64_t begin) {
+                   [&](TileProduct<A> tile, int64_t, int64_t begin) {
+                     tile.triangular = args.triangular;
                      finish_rows<T>(tile, begin, {x, {}, {}}, finish);
                    });
 }

@@ -8,13 +8,16 @@ constexpr int64_t kBlockDepth = 288, kBlockCols = 192;
 // The rows of a panel that are transposed at a time, sized for the first-level cache.
 constexpr int64_t kTurnedRows = 64;
 
-// The part of `product` that starts at row i, column j and depth p.
+// The part of `product` that starts at row i, column j and depth p, and stays within one panel.
 template <class A, int Rows, int Vectors, bool Transposed>
 __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& product, int64_t i,
                                                       int64_t j, int64_t p, int64_t depth) {
   constexpr int L = kLanes<A>;
   const RowTerms<A>& terms = product.terms;
-  const A* b = product.b + j * (product.depth + terms.extras) + p * kPanelWidth<A>;
+  const int64_t inset = j % kPanelWidth<A>;
+  const int64_t zeros = product.triangular ? smaller(depth, larger(0, j - p)) : 0;
+  const A* b = product.b + (j - inset) * (product.depth + terms.extras) +
+               (p + zeros) * kPanelWidth<A> + inset;
   Vec<A> sums[Rows][Vectors];
   const auto each = [&](auto body) {
 #pragma GCC unroll 8
@@ -31,9 +34,10 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
   };
   each([](Vec<A>& sum, int, int) { sum = Vec<A>{}; });
   if constexpr (Transposed) {
-    add_products(product.a + p * product.a_stride + i, 1, product.a_stride, depth);
+    add_products(product.a + (p + zeros) * product.a_stride + i, 1, product.a_stride,
+                 depth - zeros);
   } else {
-    add_products(product.a + i * product.a_stride + p, product.a_stride, 1, depth);
+    add_products(product.a + i * product.a_stride + p + zeros, product.a_stride, 1, depth - zeros);
     if (terms.scale) each([&](Vec<A>& sum, int row, int) { sum *= terms.scale[i + row]; });
     for (int64_t e = 0; p + depth == product.depth && e < terms.extras; ++e) {
       add_products(terms.extra + i * terms.extra_stride + e, terms.extra_stride, 1, 1);
@@ -72,10 +76,11 @@ class Prefetcher {
 template <class T, bool Transposed>
 void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcoming) {
   using A = Acc<T>;
-  constexpr int64_t kWidth = kPanelWidth<A>;
+  constexpr int L = kLanes<A>;
+  const int64_t width = product.triangular ? 2 * L : kPanelWidth<A>;  // narrow ones skip more zeros
   const int64_t depth_blocks = product.depth ? ceil_div(product.depth, kBlockDepth) : 1;
   Prefetcher<T> prefetcher(
-      upcoming, depth_blocks * ceil_div(product.rows, kTileRows) * ceil_div(product.cols, kWidth));
+      upcoming, depth_blocks * ceil_div(product.rows, kTileRows) * ceil_div(product.cols, width));
   for (int64_t first_col = 0; first_col < product.cols; first_col += kBlockCols) {
     const int64_t end_col = smaller(product.cols, first_col + kBlockCols);
     for (int64_t block = 0; block < depth_blocks; ++block) {
@@ -83,11 +88,13 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
       const int64_t depth = product.depth * (block + 1) / depth_blocks - p;
       for (int64_t i = 0; i < product.rows; i += kTileRows) {
         const int64_t rows = smaller(kTileRows, product.rows - i);
-        for (int64_t j = first_col; j < end_col; j += kWidth) {
+        const int64_t first_needed = i + rows <= product.symmetric_rows ? i / L * L : 0;
+        for (int64_t left = first_col; left < end_col; left += width) {
           prefetcher.step();
-          if (i >= j + kWidth && i + rows <= product.symmetric_rows) continue;
+          const int64_t j = larger(left, first_needed), right = smaller(end_col, left + width);
+          if (j >= right) continue;
           with_count<kTileRows>(rows, [&](auto tile_rows) {
-            with_count<kTileVectors>(ceil_div(end_col - j, kLanes<A>), [&](auto vectors) {
+            with_count<kTileVectors>(ceil_div(right - j, L), [&](auto vectors) {
               register_tile<A, decltype(tile_rows)::value, decltype(vectors)::value, Transposed>(
                   product, i, j, p, depth);
             });

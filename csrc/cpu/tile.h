@@ -50,6 +50,7 @@ struct TileProduct {
   // The caller will mirror the first symmetric_rows rows, so their lower triangle may be skipped.
   int64_t symmetric_rows = 0;
   RowTerms<A> terms = {};
+  bool triangular = false;  // whether b is zero above its diagonal
 };
 
 template <class T>

@@ -67,6 +67,13 @@ def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
     check(ADiTConv(32, heads=2), graphs.undirected(500, 900), backend, dtype, x)
 
 
+@pytest.mark.parametrize("channels", [17, 70, 300])
+def test_the_triangular_projections_of_large_graphs(backend, dtype, monkeypatch, channels):
+    monkeypatch.setattr("fastdiff.ops._kernels.low_rank._MIN_TRIANGULAR_ROWS", 1)
+    monkeypatch.setattr("fastdiff.nn._adit_conv.prefers_blocks", lambda *_: False)
+    check(ADiTConv(channels), CASES["directed"], backend, dtype)
+
+
 def test_zero_queries_attend_uniformly(backend):
     conv, case = ADiTConv(16, beta=0).to(backend), CASES["directed"]
     for parameter in conv.lin_query.parameters():

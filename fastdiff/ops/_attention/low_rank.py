@@ -125,6 +125,7 @@ class LowRankGradient:
             for base in (grad_q, grad_k)
         )
         self._mixing = None if attention.mixing is None else torch.zeros_like(attention.mixing)
+        self._deferred: Tensor | None = None  # the keys' base is yet to get K'.extra times this
 
     def add_factored(self, left: Tensor, summary: Tensor, right: Tensor, small: Tensor) -> None:
         """Adds left right^T to the gradient of C, given T K'^T right and T^T Q'^T left."""
@@ -149,9 +150,26 @@ class LowRankGradient:
         if then is not None:
             grad_then = summary.flatten(0, 1).T @ small.flatten(0, 1)
             small = small @ then.T
-        self.add_factored(grad, _times(attention.mixing, folded), z, small)
-        expand(attention.key, small, self._ptr, out=grad_z, accumulate=True, onto=onto)
+        pullback(attention.query, _times(attention.mixing, folded), grad, self._ptr, self._query)
+        if z is attention.keys.base and grad_z is self._key.base and onto is None:
+            self._add_quadratic(small)
+        else:
+            pullback(attention.key, small, z, self._ptr, self._key)
+            expand(attention.key, small, self._ptr, out=grad_z, accumulate=True, onto=onto)
         return grad_then
+
+    def _add_quadratic(self, small: Tensor) -> None:
+        """Where x is both the keys' base and the values, its two gradients r x S^T and r x S are
+        one product with S + S^T. That gives r twice its gradient x S x^T."""
+        key, grad = self._attention.key, self._key
+        assert grad.scale is not None and self._deferred is None
+        square, self._deferred = small.tensor_split([key.base.shape[1]], 1)
+        both, twice = (
+            torch.cat([square + square.mT, self._deferred], 1),
+            torch.zeros_like(grad.scale),
+        )
+        pullback(key, both, key.base, self._ptr, grad._replace(scale=twice))
+        grad.scale.add_(twice, alpha=0.5)
 
     def _unmix(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Goes back through T summary."""
@@ -179,10 +197,15 @@ class LowRankGradient:
         log_key += keys.dots(grad_key_sums, segments)
 
         mixed_sums = _times(attention.mixing, attention.key_sums)
-        to_query = self._finish_side(queries, log_query, along_keys, mixed_sums, self._query.base)
-        to_key = self._finish_side(
-            keys, log_key, keys.lengths.inverse, grad_key_sums, self._key.base
-        )
+        width = keys.base.shape[1]
+        along_queries = along_keys[:, None], mixed_sums[:, :width].mT
+        to_query = self._finish_side(queries, log_query, *along_queries, self._query.base)
+        along, vectors = keys.lengths.inverse[:, None], grad_key_sums[:, :width].mT
+        if self._deferred is not None:
+            assert attention.key.extra is not None
+            along = torch.cat([along, attention.key.extra], 1)
+            vectors = torch.cat([vectors, self._deferred], 1)
+        to_key = self._finish_side(keys, log_key, along, vectors, self._key.base)
         if self._mixing is None:
             return None
         assert to_query is not None and to_key is not None
@@ -193,19 +216,20 @@ class LowRankGradient:
     def _finish_side(
         self, side: Side, grad_log: Tensor, along: Tensor, vectors: Tensor, grad_base: Tensor
     ) -> Tensor | None:
-        """Adds the lengths' gradient and `along` vectors^T. Returns the former for a projection."""
-        base, projection, width = side.base, side.projection, side.base.shape[1]
-        slope, vectors = side.lengths.slope(grad_log), vectors[:, :width].mT
+        """Adds the lengths' gradient, and `along` [N, e] times `vectors` [G, e, d]. Returns the
+        former for a projection."""
+        base, projection, slope = side.base, side.projection, side.lengths.slope(grad_log)
         if projection is None:
             grad_base.addcmul_(base, slope[:, None])
-            rank_one = Factor(base[:, :0], None, along[:, None])
-            expand(rank_one, vectors, self._ptr, out=grad_base, accumulate=True)
+            thin = Factor(base[:, :0], None, along)
+            expand(thin, vectors, self._ptr, out=grad_base, accumulate=True)
             return None
         # The projected row gets slope [x, 1] P, so x gets slope [x, 1] P P^T, and P gets G P, where
         # G = [x, 1]^T slope [x, 1].
         square = (projection @ projection[:-1].T).expand(len(vectors), -1, -1)
         summary = torch.cat([square, vectors], 1)
-        expand(side.factor(slope, along), summary, self._ptr, out=grad_base, accumulate=True)
+        factor = Factor(base, slope, torch.cat([slope[:, None], along], 1))
+        expand(factor, summary, self._ptr, out=grad_base, accumulate=True)
         gram = summarize(Factor(base, slope, slope[:, None]), base)[0]
         last_column = torch.cat([gram[-1], slope.sum(0, keepdim=True)])
         return torch.cat([gram, last_column[:, None]], 1) @ projection

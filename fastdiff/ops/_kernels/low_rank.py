@@ -12,6 +12,8 @@ from fastdiff.ops._kernels.spmm import SparseTerm
 # A summary is summed in at most this many chunks: enough for many cores, few enough to add up.
 _MAX_CHUNKS = 128
 _MIN_CHUNK_ROWS = 384
+# From here on, making a projection triangular costs less than it saves.
+_MIN_TRIANGULAR_ROWS = 32768
 
 
 class Factor(NamedTuple):
@@ -83,8 +85,13 @@ def row_norms(x: Tensor, projection: Tensor | None = None) -> Tensor:
     if projection is not None and cuda.is_large(x):
         x, projection = cuda.project(x, projection), None
     out = _native.empty(x, x.shape[:1], _native.accumulator(x.dtype))
+    triangular = False
+    if projection is not None and len(x) >= _MIN_TRIANGULAR_ROWS and not _native.is_cuda(x):
+        # With P = L Q, the rows' lengths are those under L, which is half zeros.
+        upper = torch.linalg.qr(projection.T.double(), mode="r").R
+        projection, triangular = upper.T.to(projection.dtype), True
     stack = None if projection is None else projection[None]
-    _native.extension.row_norms(_native.target(x), x, stack, out)
+    _native.extension.row_norms(_native.target(x), x, stack, out, triangular)
     return out
 
 

@@ -71,9 +71,10 @@ def run_program(operator: Operator, transposed: bool, x: Tensor, program: Progra
     panels = -(-x.shape[1] * x.itemsize // _PANEL_BYTES)
     width = -(-x.shape[1] // panels)
     width = min(x.shape[1], -(-width // 16) * 16)  # whole cache lines
-    space = _native.empty(x, (buffers, len(x) * width))
+    spare = [out] if width == x.shape[1] else []  # it is free until the last move
+    space = _native.empty(x, (buffers - len(spare), len(x) * width))
     for source, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
-        local = list(space[:, : source.numel()].unflatten(1, source.shape))
+        local = [*spare, *space[:, : source.numel()].unflatten(1, source.shape)]
         move_rows(order, source, local[INPUT])
         _run_sweeps(sparse, local, program)
         move_rows(order, local[OUTPUT], target, back=True)

@@ -16,7 +16,9 @@ def _column(help: str, default: str | bool = False, panel: str = _COLUMNS) -> An
     return _option(panel, help, default, "COLUMN")
 
 
-Text, Texts, File = str | None, list[str] | None, Path | None
+Text = str | None
+Texts = list[str] | None
+File = Path | None
 
 Nodes = Annotated[File, _option(_FILES, "A row per node: CSV, TSV, gzip, Parquet or xlsx.")]
 Edges = Annotated[File, _option(_FILES, "A row per edge.")]

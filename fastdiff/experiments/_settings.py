@@ -39,7 +39,7 @@ class Settings:
 
     def build_model(self, in_channels: int, out_channels: int, **dimensions: Any) -> Module:
         """The model for a task with these `dimensions`."""
-        channels = {"in_channels": in_channels, "out_channels": out_channels}
+        channels: dict[str, Any] = {"in_channels": in_channels, "out_channels": out_channels}
         return assemble(self.model, **channels | dimensions, **self.arguments)
 
     @property

@@ -52,7 +52,7 @@ def tell_drift(report: Report, encoder: Encoder, values: Values, profile: Profil
             continue
         moved = float(abs(np.subtract(new["shares"], old["shares"])).sum() / 2)
         if new["shares"][0] > old["shares"][0]:
-            unseen = listing(map(repr, cells[column.codes(cells) < 0].drop_duplicates()), 3)
+            unseen = listing(map(repr, dict.fromkeys(cells[column.codes(cells) < 0])), 3)
             share = f"{new['shares'][0]:.1%} of rows"
             changes.append((1 + moved, f"{column.name}: unseen categories in {share} ({unseen})"))
         elif moved > _NOTABLE_SHARE:

@@ -37,7 +37,7 @@ class Encoding:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        parts = {
+        parts: dict[str, Any] = {
             "targets": [Target(**target) for target in content["targets"]],
             "roles": Roles(**content["roles"]),
             "node_features": Encoder.from_json(content["node_features"]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from fastdiff.models._registry import MODELS
 from fastdiff.pipeline._comparison import BASELINES, compare, print_comparison
 from fastdiff.pipeline._curves import draw_curves
 from fastdiff.pipeline._encoding import MOLECULE, NODE, Encoding
+from fastdiff.pipeline._fallback import unless_beaten
 from fastdiff.pipeline._graph_problem import graph_problem
 from fastdiff.pipeline._model import Predictor
 from fastdiff.pipeline._molecules import molecule_problem
@@ -160,19 +162,19 @@ def _train(
     values = " ".join(f"{key}={value}" for key, value in own.values.items())
     report.say("model", f"{own.model} on {device} ({backend}): {values}")
     results: dict[str, list[Result]] = {}
+    arguments = {}
     for settings in lineup:
-        task = TableTask(problem, settings.model, device)
-        arguments = task.dimensions | settings.arguments
-        if settings is own:
-            own_arguments = arguments
-
-        def build(name: str = settings.model, arguments: Any = arguments) -> Predictor:
-            return Predictor(name, **arguments).to(device)
-
-        saved = checkpoint.of(settings.model)
-        results[settings.model] = [
-            train_with_bar(build, task, settings, seed, saved, quiet=report.quiet) for seed in seeds
-        ]
+        name, task = settings.model, TableTask(problem, settings.model, device)
+        arguments[name] = task.dimensions | settings.arguments
+        build, saved = partial(_build, name, arguments[name], device), checkpoint.of(name)
+        results[name] = []
+        for seed in seeds:
+            result = train_with_bar(build, task, settings, seed, saved, quiet=report.quiet)
+            may_fall_back = settings is own and task.dimensions["corrects"]
+            if may_fall_back and (plain := unless_beaten(build(), task, result)):
+                result, reason = plain, f"{name} is not clearly better on validation"
+                report.say("model", f"seed {seed} predicts by label propagation, as {reason}")
+            results[name].append(result)
 
     scores = compare(problem, results)
     heading = {
@@ -183,7 +185,7 @@ def _train(
         "selection_metric": TableTask.metric,
     }
     run = heading | {
-        "model_arguments": own_arguments,
+        "model_arguments": arguments[own.model],
         "schedule": asdict(own.schedule),
         "summary": report.lines,
         "versions": {"fastdiff": fastdiff.__version__, "torch": str(torch.__version__)},
@@ -197,3 +199,7 @@ def _train(
     folder.save(run, heading | {"baselines": others}, results[own.model], attachments)
     if not report.quiet:
         print_comparison(scores)
+
+
+def _build(name: str, arguments: dict[str, Any], device: torch.device) -> Predictor:
+    return Predictor(name, **arguments).to(device)

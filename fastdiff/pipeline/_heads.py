@@ -37,7 +37,10 @@ class Heads:
         return per_target.repeat_interleave(torch.tensor(self.widths, device=per_target.device), 1)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        """The mean over known labels of the cross-entropy, or of the scaled squared error."""
+        return self.losses(output, y).sum() / (~y.isnan()).sum().clamp(min=1)
+
+    def losses(self, output: Tensor, y: Tensor) -> Tensor:
+        """[P, targets]: the cross-entropy or the scaled squared error, and 0 without a label."""
         wanted, known = self.dense(y)
         losses = [
             -(part.log_softmax(1) * goal).sum(1) if target.classes else (part - goal)[:, 0] ** 2
@@ -45,7 +48,7 @@ class Heads:
                 self._parts(output), wanted.split(self.widths, 1), strict=True
             )
         ]
-        return torch.stack(losses, 1).where(known, 0).sum() / known.sum().clamp(min=1)
+        return torch.stack(losses, 1).where(known, 0)
 
     def scores(self, output: Tensor, y: Tensor) -> dict[str, float]:
         """Each metric's mean over the targets that have it, and with several targets each one's."""

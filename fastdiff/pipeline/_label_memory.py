@@ -19,7 +19,7 @@ def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray
     names = np.append(network.names.to_numpy(dtype=object), "")
     return {
         "ids": names[:-1][nodes].tolist(),
-        "labels": np.where(np.isnan(y[nodes]), None, y[nodes]).tolist(),
+        "labels": np.where(np.isnan(y[nodes]), np.array(None), y[nodes]).tolist(),
         "neighbours": names[neighbour[nodes]].tolist(),
     }
 

@@ -42,7 +42,7 @@ class Options:
         own = {field.name for field in fields(cls)} - {"dialect", "roles", "given"}
         if unknown := set(keywords) - set(allowed or own | _DIALECT | _ROLES):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        values = {
+        values: dict[str, Any] = {
             key: _names(value) if key in _LISTS else value
             for key, value in keywords.items()
             if value is not None and value is not False
@@ -88,6 +88,6 @@ class Options:
         return list(dict.fromkeys(filter(None, [self.split, *implied])))
 
 
-def _names(value: object) -> tuple[str, ...]:
+def _names(value: Any) -> tuple[str, ...]:
     is_many = isinstance(value, Iterable) and not isinstance(value, str)
-    return tuple(map(str, value if is_many else [value]))  # type: ignore[arg-type]
+    return tuple(map(str, value if is_many else [value]))

@@ -57,11 +57,12 @@ class TableTask:
 
     def __init__(self, problem: Problem, model: str, device: torch.device) -> None:
         encoding, first = problem.encoding, problem.views["train"][0]
-        self._heads = Heads(encoding.targets)
+        self.heads = Heads(encoding.targets)
         every = (view for views in problem.views.values() for view in views)
         prepared = prepare(every, model, encoding, device)
         self._views = {name: [next(prepared) for _ in v] for name, v in problem.views.items()}
-        self.in_channels, self.out_channels = first.data.x.size(1), self._heads.width
+        (self.validation,) = self._views["valid"]
+        self.in_channels, self.out_channels = first.data.x.size(1), self.heads.width
         self.dimensions: dict[str, Any] = {
             "in_channels": self.in_channels,
             "out_channels": self.out_channels,
@@ -82,16 +83,16 @@ class TableTask:
         view, inputs = batch
         rows = slice(None) if inputs.rows is None else inputs.rows
         extras = None if view.extras is None else view.extras[rows]
-        return self._heads.loss(model(inputs.predict(model.network), extras), view.y[rows])
+        return self.heads.loss(model(inputs.predict(model.network), extras), view.y[rows])
 
     def validate(self, model: Any) -> tuple[float, float]:
-        (view,) = self._views["valid"]
-        loss = float(self._heads.loss(view.predict(model), view.y))
+        view = self.validation
+        loss = float(self.heads.loss(view.predict(model), view.y))
         return loss, loss
 
     def evaluate(self, model: Any) -> Scores:
         return {
-            name: self._heads.scores(
+            name: self.heads.scores(
                 torch.cat([view.predict(model) for view in views]),
                 torch.cat([view.y for view in views]),
             )

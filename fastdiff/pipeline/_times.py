@@ -21,6 +21,7 @@ def find_time_columns(
         return None, None
     name = options.time_column
     of_nodes = nodes.find(name) if nodes is not None and name else None
+    of_edges: str | None
     if options.edge_time_column:
         of_edges = edges.require(options.edge_time_column, "--edge-time-column")
     else:
@@ -39,8 +40,12 @@ class Times:
     is_date: bool
 
     @classmethod
-    def read(cls, network: Network, node_column: str | None, edge_column: str | None) -> "Times":
+    def read(
+        cls, network: Network, node_column: str | None, edge_column: str | None
+    ) -> "Times | None":
         """A node without a time of its own comes with its first edge; no edge before its ends."""
+        if not (node_column or edge_column):
+            return None
         ends, usable = network.ends, network.usable
         of_nodes, of_edges = np.full(network.size, np.nan), np.full(len(usable), -np.inf)
         kinds = set()

@@ -93,7 +93,8 @@ class Checkpoint:
             self._snapshots[name].groups.setdefault(group, {})[rest] = tensor
 
     def _serialized(self) -> bytes:
-        seeds, tensors = {}, {}
+        seeds: dict[str, Any] = {}
+        tensors: Tensors = {}
         for name, snapshot in self._snapshots.items():
             history = [astuple(epoch) for epoch in snapshot.history]
             seeds[name] = {"history": history, "seconds": snapshot.seconds}

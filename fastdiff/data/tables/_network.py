@@ -30,11 +30,12 @@ class Network:
         self.nodes, self.edges, self.roles, self.directed = nodes, edges, roles, directed
         listed = _Cells(nodes, roles.id) if nodes is not None else None
         ends = [_Cells(edges, roles.source), _Cells(edges, roles.dest)]
-        # 7.0 is 7, unless the nodes table has both.
-        self._merge = not listed or whole_numbers(listed.texts).nunique() == listed.texts.nunique()
+        # 7.0 and a full-width 7 are 7, unless the nodes table has both.
+        self._merge = not listed or _plain(listed.texts).nunique() == listed.texts.nunique()
         sources = ([listed] if listed else []) + (ends if keep_unlisted or not listed else [])
         self._ids = natural_order(pd.concat([self._spelled(cells) for cells in sources]))
-        self._graphs = self._graph_of_id = None
+        self._graphs: pd.Index | None = None
+        self._graph_of_id: np.ndarray | None = None
         if roles.graph:
             self._find_graphs(roles.graph, listed)
 
@@ -106,7 +107,7 @@ class Network:
             table.reject(crosses, f"joins two graphs of {self.roles.graph}")
 
     def _spelled(self, cells: "_Cells") -> pd.Series:
-        return whole_numbers(cells.texts) if self._merge else cells.texts
+        return _plain(cells.texts) if self._merge else cells.texts
 
     def _codes(self, cells: "_Cells", among: pd.Index) -> np.ndarray:
         return np.where(cells.blank, ABSENT, among.get_indexer(self._spelled(cells))[cells.codes])
@@ -165,6 +166,10 @@ class _Cells:
         self.texts = normalized(as_text(pd.Series(distinct)), "NFC")
         self.blank = (self.texts == "").to_numpy()[self.codes]
         table.reject(self.blank, f"{column} is blank")
+
+
+def _plain(ids: pd.Series) -> pd.Series:
+    return whole_numbers(normalized(ids, "NFKC"))
 
 
 def _reject_totals(nodes: Table, listed: _Cells, ends: list[_Cells]) -> None:

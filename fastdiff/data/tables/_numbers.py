@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 12% or $5."""
+"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 12%, $5 or (5)."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,9 @@ class Numbers(NamedTuple):
 
     @property
     def mostly_valid(self) -> bool:
-        return int(np.isfinite(self.values).sum()) > int(self.invalid.sum())
+        """Fractions count tenfold: few categories are named 2.37."""
+        valid = self.values[~np.isnan(self.values)]
+        return bool(len(valid) + 9 * (valid % 1 != 0).sum() > self.invalid.sum())
 
 
 def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
@@ -92,6 +94,9 @@ def _shown_mark(point: np.ndarray, comma: np.ndarray) -> str | None:
 
 def _tidied(texts: pd.Series) -> pd.Series:
     texts = normalized(texts, "NFKC").str.lower().str.replace("\u2212", "-", regex=False)
+    texts = texts.str.replace(
+        r"^\((.+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True
+    )  # accountants' signs
     return texts.str.replace(r"^(-?)[$€£¥] ?| ?[$€£¥]$", r"\1", regex=True)
 
 

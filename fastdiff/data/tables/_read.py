@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,12 @@ from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table, as_text
 from fastdiff.data.tables._workbook import read_sheet
 
-Source = str | PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 _SAMPLE_CHARACTERS = 1 << 21
 _CHUNK_CELLS = 1 << 21
 _FOREIGN = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".json", ".jsonl", ".sdf")
+_FENCE = "```"  # ends a table that was copied from Markdown
 _TOO_WIDE = (
     "has more cells than the header; put quotes around a cell that holds the separator, "
     "or pass --separator"
@@ -172,8 +173,9 @@ def _from_grid(
 ) -> Table:
     """The first row is the header. Blank rows, and blank columns without a name, are dropped."""
     filled = np.column_stack([as_text(cells) != "" for _, cells in grid.items()])
-    rows, columns = filled.any(1), filled.any(0)
+    rows, columns = np.asarray(filled.any(1)), np.asarray(filled.any(0))
     rows[0] = False
+    rows[grid.iloc[:, 0] == _FENCE] = False
     header, first = list(grid.iloc[0, columns]), int(lines[0])
     frame = grid.iloc[1:, columns] if rows[1:].all() else grid.iloc[rows, columns]
     table = Table(name, header, frame, lines[rows], dialect, header_line=first, separator=separator)

@@ -10,7 +10,7 @@ import pandas as pd
 from fastdiff.data.tables._spelling import is_id_name, listing, name_key, whole_numbers
 from fastdiff.data.tables._table import Table, as_text
 
-ID_NAMES = ("id", "node id", "nodeid", "node", "name")
+ID_NAMES = ("id", "node id", "node", "name")
 END_NAMES = (
     ("source", "dest"),
     ("source", "destination"),
@@ -53,6 +53,9 @@ def find_ends(
             ends = given.source or edges.columns[0], given.dest or edges.columns[1]
         elif given.source and given.dest:
             ends = given.source, given.dest
+        elif named := given.source or given.dest:
+            have, lack = ("--source", "--dest") if given.source else ("--dest", "--source")
+            raise ValueError(f"with {have} {edges.require(named, have)}, also pass {lack}")
         else:
             ends = _by_content(edges, ids, given, taken)
     source, dest = edges.require(ends[0], "--source"), edges.require(ends[1], "--dest")
@@ -123,7 +126,7 @@ def _by_content(
     columns = [column for column in edges.columns if column not in others and edges.header[column]]
     if ids is not None and len(columns) > 2:
         columns = [column for column in columns if _sample(edges, column).isin(ids).mean() > 0.5]
-    if given.source or given.dest or len(columns) != 2:
+    if len(columns) != 2:
         raise ValueError(
             f"{edges.name} has the columns {listing(edges.columns)}; name the two columns of node "
             "ids source and dest, or pass --source and --dest"

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 # Spreadsheets, pandas and NumPy write 7 as 7.0 or 7.000e+00, sometimes in one column only.
-_WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.0+|-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]"
+# 7.000 is left alone: it may be seven thousand.
+_WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.(?:00?|0000+)|-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]"
 
 
 def name_key(name: str) -> str:

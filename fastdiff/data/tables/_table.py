@@ -145,11 +145,11 @@ class Table:
         columns: dict[str, list[str]] = {}
         for place, (column, given) in enumerate(self.header.items(), start=1):
             for key in [name_key(given)] if given else [f"column {place}", str(place)]:
-                columns.setdefault(key, []).append(column)
+                columns.setdefault(key.replace(" ", ""), []).append(column)
         return columns
 
     def _named(self, name: str) -> list[str]:
-        alike = self._by_key.get(name_key(name), [])
+        alike = self._by_key.get(name_key(name).replace(" ", ""), [])
         return [column for column in alike if self.header[column] == name.strip()] or alike
 
 

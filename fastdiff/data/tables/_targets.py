@@ -78,6 +78,8 @@ def _of_numbers(column: str, numbers: Numbers, task: str | None) -> Target:
     distinct = np.unique(known)
     if task is None:
         is_few = len(distinct) <= max(2, min(_MOST_NUMBERED_CLASSES, len(known) // 3))
+        # Codes lie close together, unlike doses of 10, 50 and 250.
+        is_few &= len(distinct) <= 2 or np.ptp(distinct) < 2 * len(distinct)
         is_named = re.search("class|label|categ|community|cluster|type", column.lower())
         repeats = len(distinct) <= min(MAX_CLASSES, len(known) // 5)
         if (distinct % 1 == 0).all() and (is_few or (is_named and repeats)):

@@ -1,0 +1,141 @@
+"""What each column of a graph's training tables is for."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastdiff.data.tables._features import Values
+from fastdiff.data.tables._network import ABSENT, Network
+from fastdiff.data.tables._read import Source
+from fastdiff.data.tables._roles import WEIGHT_NAMES, Roles, find_id
+from fastdiff.data.tables._spelling import counted, listing
+from fastdiff.data.tables._table import Table
+from fastdiff.data.tables._targets import Target, find_target
+from fastdiff.pipeline._columns import Choice, tell_targets
+from fastdiff.pipeline._encoding import EDGE, LINK, NODE
+from fastdiff.pipeline._graph_tables import read_edges, read_nodes, tell_tables
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._report import Report
+from fastdiff.pipeline._splitting import Plan, Units
+from fastdiff.pipeline._times import Times, find_time_columns
+
+_LINK = Target("link", ["0", "1"], numbered=True)
+
+
+@dataclass
+class Columns:
+    """Of one table: those with a role, the features, and why each other one is left out."""
+
+    taken: list[str | None]
+    values: Values = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+class TrainingTables:
+    """Reads every column that training needs. Invalid rows stop it here, or are skipped."""
+
+    def __init__(
+        self, nodes_source: Source | None, edges_source: Source, options: Options, report: Report
+    ) -> None:
+        nodes = read_nodes(nodes_source, options, [])
+        edges, roles = read_edges(edges_source, "edges", nodes, options, Roles())
+        tables = [edges] if nodes is None else [nodes, edges]
+        for table in tables:
+            table.require_rows()
+        choice, self.level = Choice(options, tables), _find_level(nodes, edges, roles, options)
+        node_time, edge_time = find_time_columns(options, nodes, edges)
+        self.of_nodes = Columns([node_time])
+        self.of_edges = Columns(
+            [roles.source, roles.dest, edges.find(roles.graph or ""), edge_time]
+        )
+        labelled, own = (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
+
+        self.plan = Plan.read(options, labelled)
+        own.taken.append(self.plan.column)
+        roles = self._find_id(nodes, edges, roles, options)
+        names = [] if self.level == LINK else choice.targets(labelled, own.taken)
+        own.taken += names
+        roles = replace(roles, weight=self._find_weight(edges, roles, choice))
+        tell_tables(report, nodes, edges, roles)
+
+        self.targets = [find_target(labelled, name, options.task) for name in names] or [_LINK]
+        self._read_features(nodes, edges, roles, choice)
+        self.network = Network(nodes, edges, roles, options.directed, not self.of_nodes.values)
+        self.times = Times.read(self.network, node_time, edge_time)
+        report.problems([nodes, edges], stop=not options.skip_invalid)
+
+        self.units = self._units(labelled)
+        if self.times:
+            times = self.times.of_nodes
+            if self.level != NODE:
+                times = self.units.reduce(self.times.of_edges, "min")
+            columns = listing(dict.fromkeys(filter(None, [node_time, edge_time])))
+            self.plan = Plan("time", columns, times, self.times.is_date)
+
+    def labels(self, report: Report) -> np.ndarray:
+        """[units, targets]"""
+        if self.level == LINK:
+            report.say("target", "links: the edges against as many pairs that are none")
+            return np.ones((self.units.count, 1))
+        table = self.units.table
+        of_rows = np.column_stack([target.read(table, target.name) for target in self.targets])
+        of_rows[~table.sound] = np.nan
+        y = self.units.agreed(of_rows)
+        disputed = np.isnan(y) & ~np.isnan(self.units.reduce(of_rows, "min"))
+        if count := int(disputed.any(1).sum()):
+            report.say("checks", f"{counted(count, 'id')} with differing labels left unlabelled")
+        tell_targets(report, f"{self.level}s", self.targets, y)
+        return y
+
+    def _find_id(self, nodes: Table | None, edges: Table, roles: Roles, options: Options) -> Roles:
+        """The roles with the columns of ids and of graphs."""
+        first = edges if nodes is None else nodes
+        roles = replace(roles, graph=roles.graph and first.require(roles.graph, "--graph"))
+        if nodes is None:
+            options.refuse(["id"], "needs --nodes")
+            return roles
+        others = [roles.graph, *self.of_nodes.taken, *map(nodes.find, options.target)]
+        name = roles.id or find_id(nodes, edges, roles, list(filter(None, others)))
+        roles = replace(roles, id=nodes.require(name, "--id"))
+        self.of_nodes.taken += [roles.id, roles.graph]
+        return roles
+
+    def _find_weight(self, edges: Table, roles: Roles, choice: Choice) -> str | None:
+        taken = self.of_edges.taken
+        if roles.weight is None:
+            column = edges.find(*WEIGHT_NAMES)
+            return None if column in (*taken, *choice.named("ignore", edges)) else column
+        if (column := edges.require(roles.weight, "--weight")) in taken:
+            raise ValueError(f"--weight {column} has another role in {edges.name}")
+        return column
+
+    def _read_features(
+        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice
+    ) -> None:
+        of_nodes, of_edges = self.of_nodes, self.of_edges
+        if nodes is not None:
+            of_nodes.values, of_nodes.left_out = choice.features(nodes, of_nodes.taken)
+        if self.level == EDGE:
+            of_edges.values, of_edges.left_out = choice.features(edges, of_edges.taken)
+        else:
+            unused = [name for name in edges.columns if name not in (*of_edges.taken, roles.weight)]
+            of_edges.left_out = dict.fromkeys(unused, "of the edges; see --weight")
+
+    def _units(self, table: Table) -> Units:
+        network = self.network
+        if self.level == NODE:
+            return Units(table, network.node_of_row, network.size)
+        if self.level == LINK:
+            return Units(table, network.pairs[1], network.pairs[0].shape[1])
+        return Units(table, np.where(network.usable, np.arange(len(table)), ABSENT), len(table))
+
+
+def _find_level(nodes: Table | None, edges: Table, roles: Roles, options: Options) -> str:
+    if options.task == "link":
+        options.refuse(["target"], "does not go with --task link, which predicts the edges")
+        return LINK
+    if nodes is None:
+        return EDGE
+    if not options.target or nodes.matching(options.target[0]):
+        return NODE
+    return EDGE if set(edges.matching(options.target[0])) - {roles.source, roles.dest} else NODE

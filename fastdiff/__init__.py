@@ -1,19 +1,19 @@
 """Graph diffusion models for PyTorch on fused kernels.
 
-The public names are `Graph`, `fit`, `load`, `Run` and those in `__all__` of `ops`, `nn` and
-`models`. They load on first use, so that `import fastdiff` does not import torch.
+The public names are `Graph`, `fit`, `load`, `Run` and those in `__all__` of `ops`, `nn`, `models`
+and `transforms`. They load on first use, so that `import fastdiff` does not import torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastdiff import models, nn, ops
+    from fastdiff import models, nn, ops, transforms
     from fastdiff.graph import Graph
     from fastdiff.pipeline import Run, fit, load
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "Run", "fit", "load", "models", "nn", "ops"]
+__all__ = ["Graph", "Run", "fit", "load", "models", "nn", "ops", "transforms"]
 _HOMES = {"Graph": "graph", "Run": "pipeline", "fit": "pipeline", "load": "pipeline"}
 
 

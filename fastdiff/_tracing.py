@@ -1,4 +1,4 @@
-"""Keeping `torch.compile` out of code that hands pointers to the kernels."""
+"""Keeping `torch.compile` and `torch.export` out of code that hands pointers to the kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+is_tracing = torch.compiler.is_compiling
 
 
 def untraced(function: Function) -> Function:

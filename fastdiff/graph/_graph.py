@@ -1,18 +1,23 @@
 """The public `Graph`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
+from fastdiff._tracing import is_tracing, untraced
 from fastdiff.graph import _validation as validation
 from fastdiff.graph._caching import cacheable, cached
 from fastdiff.graph._locality import Locality
 from fastdiff.graph._operator import Operator, normalize
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
+from fastdiff.graph._tensors import Tensors, checked_copies, unpack
+
+# Traced code passes a graph on as its tensors. The address of its edges leads back to its caches.
+_BY_ADDRESS: "WeakValueDictionary[int, Graph]" = WeakValueDictionary()
 
 
 class Grouped(NamedTuple):
@@ -30,7 +35,9 @@ class Graph:
     duplicate edges add up, and a zero degree normalizes to zero.
 
     Args:
-        edge_index: [2, E] integers, sources above targets. It is copied.
+        edge_index: [2, E] integers, sources above targets. It is copied. In its place may stand
+            PyG's `Data`, `Batch` or `EdgeIndex`; a torch sparse tensor or `SparseTensor`, whose
+            entry (v, u) is the edge u -> v as in PyG; or a SciPy matrix, where that is (u, v).
         num_nodes: Defaults to the length of `batch`, else to the largest index plus one.
         edge_weight: [E], finite and not negative. It is copied, unless it requires a gradient:
             then every op reads its current value.
@@ -39,53 +46,100 @@ class Graph:
             edges, so this differs from flipping `edge_index`.
     """
 
-    @untraced
     def __init__(
         self,
-        edge_index: Tensor,
+        edge_index: Any,
         num_nodes: int | None = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
         flow: str = "source_to_target",
     ) -> None:
         validation.check_choice("Graph", "flow", flow, validation.FLOWS)
-        self._flow = flow
-        self._num_nodes = validation.check_edges(edge_index, num_nodes, batch)
+        self._flow, self._is_checked = flow, False
+        edge_index, num_nodes, edge_weight, batch = unpack(
+            edge_index, num_nodes, edge_weight, batch
+        )
+        if is_tracing() and num_nodes is not None:  # values are checked when an op runs
+            nodes = edge_index.new_empty((num_nodes, 0))
+            self._tensors = Tensors(edge_index, nodes, edge_weight, batch)
+        else:
+            self._adopt(edge_index, num_nodes, edge_weight, batch)
+
+    @untraced
+    def _adopt(self, *arguments: Any) -> None:
+        self._tensors = tensors = checked_copies(*arguments)
         self._operators: dict[tuple[object, ...], Operator] = {}
-        with cacheable():
-            self._edge_index = _native.empty(edge_index, edge_index.shape, torch.int32)
-            self._edge_index.copy_(edge_index)
-            if batch is not None:
-                validation.check_batch(batch, self._num_nodes, self._edge_index)
-            self._batch = None if batch is None else batch.to(torch.int64, copy=True)
-            if edge_weight is not None:
-                validation.check_weights(edge_weight, self._edge_index)
-            self._live_weights = edge_weight is not None and edge_weight.requires_grad
-            if edge_weight is not None and not self._live_weights:
-                edge_weight = edge_weight.clone()
-            self._edge_weight = edge_weight
+        self._is_live = tensors.edge_weight is not None and tensors.edge_weight.requires_grad
+        self._mask: Tensor | None = None
+        self._is_checked = True
+        _BY_ADDRESS[tensors.edge_index.data_ptr()] = self
+
+    @property
+    def _checked(self) -> Tensors:
+        """The tensors for eager code, which a graph made while tracing has yet to check."""
+        if not self._is_checked:
+            edge_index, nodes, edge_weight, batch = self._tensors
+            self._adopt(edge_index, nodes.shape[0], edge_weight, batch)
+        return self._tensors
+
+    @property
+    def _live_weights(self) -> bool:
+        """Whether the weights may change, or carry a gradient, so that no values are cached."""
+        return self._checked is not None and self._is_live
+
+    @staticmethod
+    def _of(tensors: Tensors, flow: str) -> "Graph":
+        """The graph that these tensors came from if it is alive, else a new one."""
+        edge_index, nodes, weight, batch = tensors
+        known = _BY_ADDRESS.get(edge_index.data_ptr())
+        if known is None or known._flow != flow or not tensors.share_memory_with(known._tensors):
+            return Graph(edge_index, len(nodes), weight, batch, flow)
+        return known if weight is None or not weight.requires_grad else known._live(weight, None)
+
+    def _live(self, edge_weight: Tensor | None, mask: Tensor | None) -> "Graph":
+        """These edges, and their layouts so far, with values that are read anew by every op."""
+        tensors, twin = self._checked, object.__new__(Graph)
+        vars(twin).update(vars(self), _tensors=tensors._replace(edge_weight=edge_weight))
+        vars(twin).pop("_grouped", None)
+        twin._operators, twin._is_live, twin._mask = {}, True, mask
+        return twin
+
+    @untraced
+    def _masked(self, mask: Tensor) -> "Graph":
+        """With each edge's normalized weight scaled by `mask`, [E] from 0 to 1."""
+        validation.check_vector("the edge mask", mask, self.num_edges, "edge", self._edge_index)
+        return self._live(self._checked.edge_weight, mask)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._is_checked:
+            _BY_ADDRESS[self._edge_index.data_ptr()] = self
+
+    @property
+    def _edge_index(self) -> Tensor:
+        return self._checked.edge_index
 
     @property
     def num_nodes(self) -> int:
-        return self._num_nodes
+        return self._tensors.nodes.shape[0]
 
     @property
     def num_edges(self) -> int:
-        return self._edge_index.shape[1]
+        return self._tensors.edge_index.shape[1]
 
     @property
     def device(self) -> torch.device:
-        return self._edge_index.device
+        return self._tensors.edge_index.device
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
     def to(self, device: torch.device | str | int) -> "Graph":
         """This graph on `device`, where it prepares anew."""
-        edge_index = self._edge_index.to(device)
-        if edge_index is self._edge_index:
+        edge_index = self._tensors.edge_index.to(device)
+        if edge_index is self._tensors.edge_index:
             return self
-        weight, batch = (t if t is None else t.to(device) for t in (self._edge_weight, self._batch))
+        weight, batch = (t if t is None else t.to(device) for t in self._tensors[2:])
         return Graph(edge_index, self.num_nodes, weight, batch, self._flow)
 
     @untraced
@@ -115,8 +169,9 @@ class Graph:
     def _operator(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         """The normalized adjacency, for features of type `dtype`."""
         key = (norm, bool(self_loops), _native.accumulator(dtype))
-        if self._live_weights and self._edge_weight is not None:
-            validation.check_weights(self._edge_weight, self._edge_index)
+        if self._live_weights:
+            if self._tensors.edge_weight is not None:
+                validation.check_weights(self._tensors.edge_weight, self._edge_index)
             return self._normalized(*key)
         if key not in self._operators:
             with cacheable():
@@ -124,17 +179,23 @@ class Graph:
         return self._operators[key]
 
     def _normalized(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
-        pattern = self._pattern(self_loops)
-        if self._edge_weight is None:
+        pattern, given = self._pattern(self_loops), self._tensors.edge_weight
+
+        def with_loops(per_edge: Tensor) -> Tensor:
+            loops = pattern.rows.numel() - self.num_edges
+            return torch.nn.functional.pad(per_edge, (0, loops), value=1)
+
+        if given is None:
             weights = torch.ones(pattern.rows.shape, dtype=dtype, device=self.device)
         else:
             # Sums and powers of float32 weights can leave its range. Apple GPUs have no float64.
-            wide = dtype if self.device.type == "mps" else torch.float64
-            loops = pattern.rows.numel() - self.num_edges
-            weights = torch.nn.functional.pad(self._edge_weight.to(wide), (0, loops), value=1)
+            weights = with_loops(given.to(dtype if self.device.type == "mps" else torch.float64))
         targets = pattern.rows if self._flow == "source_to_target" else pattern.columns
-        raw = None if self._edge_weight is None else weights.detach().to(dtype)
-        return Operator(pattern, normalize(pattern, weights, targets, norm).to(dtype), norm, raw)
+        values = normalize(pattern, weights, targets, norm)
+        if self._mask is not None:
+            values, weights = (t * with_loops(self._mask) for t in (values, weights))
+        raw = None if given is None and self._mask is None else weights.detach().to(dtype)
+        return Operator(pattern, values.to(dtype), norm, raw)
 
     def _edge_operator(self, norm: str | None, dtype: torch.dtype) -> Operator:
         """The N x E matrix that sums each node's edge features under the normalized weights."""
@@ -170,33 +231,20 @@ class Graph:
     @cached
     def _segments(self) -> Segments:
         """The graphs of a sorted batch; an unsorted one goes through `_grouped`."""
-        if self._batch is None or not self.num_nodes:
+        batch = self._checked.batch
+        if batch is None or not self.num_nodes:
             return Segments([self.num_nodes], self.device)
-        sizes = self._batch.unique_consecutive(return_counts=True)[1]
+        sizes = batch.unique_consecutive(return_counts=True)[1]
         return Segments(sizes.tolist(), self.device)
 
     @cached
     def _grouped(self) -> Grouped | None:
-        if self._batch is None or (self._batch.diff() >= 0).all():
+        edge_index, _, edge_weight, batch = self._checked
+        if batch is None or (batch.diff() >= 0).all():
             return None
-        batch, nodes = self._batch.sort(stable=True)
+        batch, nodes = batch.sort(stable=True)
         places = nodes.argsort()
-        graph = Graph(places[self._edge_index], None, None, batch, self._flow)
-        graph._edge_weight, graph._live_weights = self._edge_weight, self._live_weights
+        graph = Graph(places[edge_index], None, None, batch, self._flow)
+        graph._tensors = graph._tensors._replace(edge_weight=edge_weight)
+        graph._is_live, graph._mask = self._is_live, self._mask
         return Grouped(graph, nodes, places)
-
-
-def as_graph(
-    graph: Graph | Tensor,
-    num_nodes: int,
-    edge_weight: Tensor | None = None,
-    batch: Tensor | None = None,
-) -> Graph:
-    """What a layer makes of its arguments: a `Graph` as it is, or PyG's tensors as a new one."""
-    if not isinstance(graph, Graph):
-        return Graph(graph, num_nodes, edge_weight, batch)
-    if edge_weight is not None or batch is not None:
-        raise ValueError(
-            "edge_weight and batch cannot be passed beside a Graph: give them to Graph(...) itself"
-        )
-    return graph

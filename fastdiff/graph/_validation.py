@@ -41,7 +41,19 @@ def _check_indices(name: str, indices: Tensor) -> None:
         raise TypeError(f"Graph: {name} must hold integers (int64 or int32), got {indices.dtype}")
 
 
-def _check_vector(name: str, vector: Tensor, size: int, unit: str, edge_index: Tensor) -> None:
+def check_node_list(where: str, nodes: Tensor, num_nodes: int) -> Tensor:
+    if nodes.dim() > 1 or (nodes.dtype not in _INDEX_TYPES and nodes.numel()):
+        raise TypeError(
+            f"{where}: nodes must list integers, got {nodes.dtype} of shape {list(nodes.shape)}"
+        )
+    nodes = nodes.reshape(-1).long()
+    outside = nodes[(nodes < 0) | (nodes >= num_nodes)]
+    if len(outside):
+        raise ValueError(f"{where}: nodes holds {int(outside[0])}, but the graph has {num_nodes}")
+    return nodes
+
+
+def check_vector(name: str, vector: Tensor, size: int, unit: str, edge_index: Tensor) -> None:
     if vector.shape != (size,):
         raise ValueError(
             f"Graph: {name} must have shape [{size}], one entry per {unit}, "
@@ -85,7 +97,7 @@ def check_edges(edge_index: Tensor, num_nodes: int | None, batch: Tensor | None)
 
 def check_weights(edge_weight: Tensor, edge_index: Tensor) -> None:
     check_tensor("Graph", "edge_weight", edge_weight)
-    _check_vector("edge_weight", edge_weight, edge_index.shape[1], "edge", edge_index)
+    check_vector("edge_weight", edge_weight, edge_index.shape[1], "edge", edge_index)
     if edge_weight.is_complex():
         raise TypeError(f"Graph: edge_weight must be real, got {edge_weight.dtype}")
     weights = edge_weight.detach()
@@ -99,7 +111,7 @@ def check_weights(edge_weight: Tensor, edge_index: Tensor) -> None:
 
 
 def check_batch(batch: Tensor, num_nodes: int, edge_index: Tensor) -> None:
-    _check_vector("batch", batch, num_nodes, "node", edge_index)
+    check_vector("batch", batch, num_nodes, "node", edge_index)
     if num_nodes and batch.min() < 0:
         raise ValueError(f"Graph: batch holds the negative id {int(batch.min())}; ids count from 0")
     source, target = (batch.index_select(0, ends) for ends in edge_index)

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastdiff.graph import Graph, as_graph
+from fastdiff.graph import as_graph
 from fastdiff.graph._validation import check_count
 from fastdiff.nn import ADiTConv
 from fastdiff.nn._activation import Activation
+from fastdiff.nn._graph_layer import edge_features, features_and_graph
 from fastdiff.nn._linear import Linear, check_input
 from fastdiff.ops._checks import check_rate
-from fastdiff.ops._features import Features
 
 
 class ADiT(torch.nn.Module):
@@ -79,15 +79,18 @@ class ADiT(torch.nn.Module):
 
     def forward(
         self,
-        x: Features,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("ADiT", x, edge_index)
         check_input("ADiT", x, self.encoder)
-        graph = as_graph(edge_index, x.shape[0], edge_weight, batch)
+        graph = as_graph(source, x.shape[0], edge_weight, batch)
+        if self.convs[0].lin_edge is not None:
+            edge_attr = edge_features(source, edge_attr)
         z, activations = self.encoder(x), list(self.activations)
         if len(activations) > len(self.convs):
             z = activations.pop(0)(z)

@@ -1,15 +1,17 @@
 """The high-order graph diffusion network."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from fastdiff.graph import Graph
 from fastdiff.graph._validation import check_count
 from fastdiff.nn._activation import Activation
 from fastdiff.nn._dmp import DMP, LearnedDMP
+from fastdiff.nn._graph_layer import features_and_graph
 from fastdiff.nn._linear import Linear, check_input
 from fastdiff.ops._checks import check_rate
-from fastdiff.ops._features import Features, drop_features
+from fastdiff.ops._features import drop_features
 
 
 class HiDNet(torch.nn.Module):
@@ -62,11 +64,12 @@ class HiDNet(torch.nn.Module):
 
     def forward(
         self,
-        x: Features,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("HiDNet", x, edge_index)
         check_input("HiDNet", x, self.lin1)
         hidden = self.activation(self.lin1(drop_features(x, self.input_dropout, self.training)))
-        return self.dmp(self.lin2(hidden), edge_index, edge_weight, batch)
+        return self.dmp(self.lin2(hidden), source, edge_weight, batch)

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
+from fastdiff._tracing import is_tracing
 from fastdiff.nn._plain import is_plain
 from fastdiff.ops._activation import Activate, Statistics
 from fastdiff.ops._checks import check_floats, check_like_x, check_rate, check_width
@@ -26,7 +27,6 @@ class Activation(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.channels}, dropout={self.dropout}"
 
-    @untraced
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         check_floats("Activation", "x", x, "N", str(self.channels))
         check_width("Activation", "x", x.shape[1], self.channels)
@@ -34,6 +34,9 @@ class Activation(torch.nn.Module):
             check_like_x("Activation", "residual", residual, x, weight=True)
             residual = residual.to(x.dtype).expand_as(x)
         dropout, norm = self.dropout if self.training else 0.0, self.norm
+        if is_tracing():  # the compiler fuses these itself
+            z = x if residual is None else x + residual
+            return functional.dropout((z if norm is None else norm(z)).relu(), dropout)
         if norm is not None and not is_plain(norm, torch.nn.BatchNorm1d):  # SyncBatchNorm, say
             x, residual, norm = norm(x if residual is None else x + residual), None, None
         if norm is None:

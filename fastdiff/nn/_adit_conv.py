@@ -1,28 +1,31 @@
 """ADiT's layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
-from fastdiff.graph import Graph, as_graph
-from fastdiff.graph._validation import check_choice, check_count
+from fastdiff._tracing import is_tracing
+from fastdiff.graph import Graph
+from fastdiff.graph._validation import check_choice, check_count, check_node_list
 from fastdiff.nn._adit_forms import FORMS, Variant
+from fastdiff.nn._graph_layer import GraphLayer, edge_features, features_and_graph
 from fastdiff.nn._linear import Linear, check_input, check_weights
 from fastdiff.nn._plain import is_plain
 from fastdiff.ops import advective_solve
 from fastdiff.ops._advective_series import series
-from fastdiff.ops._attention import prefers_blocks
-from fastdiff.ops._batching import gather_edges, in_batch_order
+from fastdiff.ops._batching import gather_edges
 from fastdiff.ops._checks import check_edge_attr, check_nodes, check_norm, check_number
-from fastdiff.ops._series_layer import SeriesLayer
+from fastdiff.ops._series_layer import series_layer, suits_fusion
+from fastdiff.ops._top_attention import top_attention
 
 # Among few channels some query comes close to zero, and the fused op's gradient, which never forms
 # the queries, would lose digits there.
 _MIN_FUSED_CHANNELS = 16
 
 
-class ADiTConv(torch.nn.Module):
+class ADiTConv(GraphLayer):
     """The layer of "Supercharging Graph Transformers with Advective Diffusion".
 
     Each head has an attention matrix C over all nodes of a graph (`fastdiff.ops.linear_attention`,
@@ -108,20 +111,47 @@ class ADiTConv(torch.nn.Module):
             + (f", gamma={self.gamma}" if self.gamma else "")
         )
 
-    @untraced
     def forward(
         self,
-        x: Tensor,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("ADiTConv", x, edge_index)
         check_input("ADiTConv", x, self.lin_query)
-        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        graph = self._graph(x, source, edge_weight, batch)
         check_nodes("ADiTConv", x, graph)
-        return in_batch_order(self._propagate, graph, x, self._source(edge_attr, x, graph))
+        if self.lin_edge is not None:
+            edge_attr = edge_features(source, edge_attr)
+        return self._propagate(graph, x, self._source(edge_attr, x, graph))
+
+    @torch.no_grad()
+    def top_attended(
+        self, x: Tensor, graph: Any, nodes: Tensor, k: int = 10, batch: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The k nodes to which each of `nodes` attends most, and their weights in C_h.
+
+        x is the layer's input, and `graph` and `batch` are as in a call. Both results are
+        [len(nodes), heads, k], strongest first. A graph of fewer than k nodes leaves the rest of a
+        row as node -1 with weight 0. Memory is linear in the number of nodes.
+        """
+        where = "ADiTConv.top_attended"
+        check_input(where, x, self.lin_query)
+        graph = self._graph(x, graph, None, batch)
+        check_nodes(where, x, graph)
+        nodes = check_node_list(where, torch.as_tensor(nodes, device=x.device), len(x))
+        if not self.diffusion:
+            raise ValueError(f"{where}: a layer with diffusion=False has no attention")
+        queries, keys = self._per_head(self.lin_query, x[nodes]), self._per_head(self.lin_key, x)
+        return top_attention(
+            queries, keys, graph._tensors.batch, nodes, check_count(where, "k", k, 1)
+        )
+
+    def _per_head(self, lin: Linear, x: Tensor) -> Tensor:
+        return lin(x).unflatten(1, (self.heads, -1))
 
     def _source(self, edge_attr: Tensor | None, x: Tensor, graph: Graph) -> Tensor | None:
         if self.lin_edge is None:
@@ -138,9 +168,8 @@ class ADiTConv(torch.nn.Module):
 
     def _propagate(self, graph: Graph, x: Tensor, source: Tensor | None) -> Tensor:
         if source is None and self._fuses(graph):
-            adjacency = graph._operator(self.norm, False, x.dtype)
-            return SeriesLayer(adjacency, graph._segments, self.beta)(x, *self._fused_weights(x))
-        q, k = (lin(x).unflatten(1, (self.heads, -1)) for lin in (self.lin_query, self.lin_key))
+            return series_layer(x, *self._fused_weights(x), graph, self.beta, self.norm)
+        q, k = self._per_head(self.lin_query, x), self._per_head(self.lin_key, x)
         x = x.to(q.dtype)  # which autocast may have lowered
         if not self._is_standard:
             z = self._variant(q, k, x, source, graph)
@@ -177,12 +206,11 @@ class ADiTConv(torch.nn.Module):
             and self.solver == "series"
             and self.order > 0
             and self.channels >= _MIN_FUSED_CHANNELS
-            and not graph._live_weights
             and all(is_plain(lin, Linear) and lin.bias is not None for lin in self._maps)
-            and not prefers_blocks(graph._segments, self.channels)
+            and (is_tracing() or suits_fusion(graph, self.channels))
         )
 
-    def _fused_weights(self, x: Tensor) -> list[Tensor]:
+    def _fused_weights(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         heads, channels = self.heads, self.channels
         for lin in self._maps:
             check_weights("ADiTConv", x, lin)
@@ -193,4 +221,4 @@ class ADiTConv(torch.nn.Module):
         to_out = self.lin_out.weight.T.reshape(heads, self.order + 1, channels, channels)
         dtype = _native.accumulator(x.dtype)
         weights = [t.to(dtype) for t in (to_query, to_key, to_out, self.lin_out.bias)]
-        return [*weights[:2], weights[2] / heads, weights[3] / heads]
+        return weights[0], weights[1], weights[2] / heads, weights[3] / heads

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence, Sized
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fastdiff._tracing import untraced
-from fastdiff.graph import Graph, as_graph
+from fastdiff.graph import Graph
 from fastdiff.graph._validation import check_count
+from fastdiff.nn._graph_layer import GraphLayer, features_and_graph
 from fastdiff.ops import dmp, spmm
 from fastdiff.ops._checks import check_floats, check_nodes, check_norm, check_number
 from fastdiff.ops._edge_softmax import attention_matrix, edge_softmax, looped_edges
@@ -18,7 +20,7 @@ from fastdiff.ops._spmm import multiply
 Coefficient = float | Sequence[float] | Tensor | Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-class Diffusion(torch.nn.Module):
+class Diffusion(GraphLayer):
     """Euler steps of Eq. 6 in "A Generalized Neural Diffusion Framework on Graphs".
 
         X <- X + dt (alpha (x - X) + beta (F - I) X)
@@ -70,16 +72,16 @@ class Diffusion(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"dt={self.dt}, steps={self.steps}, norm={self.norm!r}"
 
-    @untraced
     def forward(
         self,
-        x: Tensor,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("Diffusion", x, edge_index)
         check_floats("Diffusion", "x", x, "N", "F")
-        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        graph = self._graph(x, source, edge_weight, batch)
         check_nodes("Diffusion", x, graph)
         fixed = self.diffusivity is None and self.norm == "sym"
         if fixed and isinstance(self.alpha, float) and isinstance(self.beta, float):
@@ -97,6 +99,11 @@ class Diffusion(torch.nn.Module):
     def _spread(self, z: Tensor, graph: Graph) -> Tensor:
         if self.diffusivity is None:
             return spmm(z, graph, self.norm, self_loops=True)
+        return self._attend(z, graph)
+
+    @untraced
+    def _attend(self, z: Tensor, graph: Graph) -> Tensor:
+        assert self.diffusivity is not None
         rows, columns = looped_edges(graph)
         scores = self.diffusivity(z, rows, columns)
         if scores.shape != rows.shape:
@@ -148,7 +155,7 @@ def _checked(name: str, coefficient: Coefficient, steps: int) -> Coefficient:
 def _value(name: str, coefficient: Coefficient, step: int, *state: Tensor) -> Tensor | float:
     if not callable(coefficient):
         return coefficient if isinstance(coefficient, float | int) else coefficient[step]
-    value, nodes = coefficient(*state), len(state[0])
+    value, nodes = coefficient(*state), state[0].shape[0]
     if value.shape != (nodes, 1):
         raise ValueError(
             f"Diffusion: {name} must give one value per node, [{nodes}, 1], got {list(value.shape)}"

@@ -1,16 +1,18 @@
 """HiD-Net's propagation layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from fastdiff.graph import Graph, as_graph
 from fastdiff.graph._validation import check_count
+from fastdiff.nn._graph_layer import GraphLayer, features_and_graph
 from fastdiff.ops import dmp, spmm
 from fastdiff.ops._checks import check_floats
 from fastdiff.ops._dmp import check_settings
 
 
-class DMP(torch.nn.Module):
+class DMP(GraphLayer):
     """Diffusion message passing, from "A Generalized Neural Diffusion Framework on Graphs".
 
         X <- X + dt (alpha (x - X) + beta (Â - I) X + beta gamma Â G)
@@ -45,17 +47,18 @@ class DMP(torch.nn.Module):
 
     def forward(
         self,
-        x: Tensor,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("DMP", x, edge_index)
         check_floats("DMP", "x", x, "N", "F")
-        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        graph = self._graph(x, source, edge_weight, batch)
         return dmp(x, graph, self.alpha, self.beta, self.gamma, self.dt, self.steps, self.flux)
 
 
-class LearnedDMP(torch.nn.Module):
+class LearnedDMP(GraphLayer):
     """`DMP` whose every step has its own learned alpha, beta and gamma. [N, F] -> [N, F]
 
     The parameters are offsets from the given values, so weight decay pulls towards plain `DMP`.
@@ -82,13 +85,14 @@ class LearnedDMP(torch.nn.Module):
 
     def forward(
         self,
-        x: Tensor,
-        edge_index: Graph | Tensor,
+        x: Any,
+        edge_index: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
+        x, source = features_and_graph("LearnedDMP", x, edge_index)
         check_floats("LearnedDMP", "x", x, "N", "F")
-        graph = as_graph(edge_index, len(x), edge_weight, batch)
+        graph = self._graph(x, source, edge_weight, batch)
         alpha, beta, gamma = self.coefficients.T
         restart, move = self.dt * alpha, self.dt * beta
         walk = torch.stack([restart, 1 - restart - move, move * (1 - gamma), move * gamma], 1)

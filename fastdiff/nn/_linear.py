@@ -9,15 +9,16 @@ from fastdiff.ops._features import Features, SparseFeatures
 from fastdiff.ops._linear import linear
 from fastdiff.ops._spmm import multiply
 
+_sparse_product = untraced(multiply)
+
 
 class Linear(torch.nn.Linear):
     """`torch.nn.Linear` for [N, F] node features, dense or sparse."""
 
-    @untraced
     def forward(self, x: Features) -> Tensor:
         check_input("Linear", x, self)
         if self.bias is not None:
-            check_width("Linear", "the bias", self.bias.numel(), len(self.weight))
+            check_width("Linear", "the bias", self.bias.numel(), self.weight.shape[0])
         return affine(x, self.weight, self.bias)
 
 
@@ -25,7 +26,7 @@ def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x weight^T + bias, of checked arguments."""
     if isinstance(x, Tensor):
         return linear(x, weight, bias)
-    out = multiply(x.operator, weight.T.to(x.dtype))
+    out = _sparse_product(x.operator, weight.T.to(x.dtype))
     return out if bias is None else out + bias
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.graph._segments import Segments
@@ -18,11 +17,16 @@ from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.spmm import SparseTerm, edge_dots, product
+from fastdiff.ops._library import registered
 from fastdiff.ops.reference import advective_series as reference
 from fastdiff.ops.reference.spmm import product_with
 
 
-@untraced
+def _shape(q: Tensor, x: Tensor, order: int, **_: Any) -> Sequence[int]:
+    return *q.shape[:2], order + 1, x.shape[1]
+
+
+@registered("advective_series", _shape)
 def advective_series(
     q: Tensor,
     k: Tensor,
@@ -52,6 +56,7 @@ def advective_series(
     return series(q, k, x, source, graph, beta, order, norm)
 
 
+@registered("series_with_source", _shape)
 def series(
     q: Tensor,
     k: Tensor,

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention import prefers_blocks
@@ -19,12 +18,13 @@ from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, c
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.cuda import without_tf32
 from fastdiff.ops._kernels.spmm import edge_dots, run_program
+from fastdiff.ops._library import registered, x_per_head
 from fastdiff.ops._solvers.native import Dense, Iterated, Woodbury, sparse_inverse
 from fastdiff.ops._solvers.system import Stalled, System, first_that_works
 from fastdiff.ops.reference import advective_solve as reference
 
 
-@untraced
+@registered("advective_solve", x_per_head)
 def advective_solve(
     q: Tensor,
     k: Tensor,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from fastdiff.graph import Graph
+from fastdiff.ops._library import registered
 from fastdiff.ops._spmm import multiply
 
 
@@ -17,6 +18,7 @@ def in_batch_order(compute: Callable[..., Tensor], graph: Graph, *rows: Tensor |
     return compute(grouped.graph, *ordered).index_select(0, grouped.places)
 
 
+@registered("gather_edges", lambda edge_attr, nodes, **_: (nodes.shape[0], edge_attr.shape[1]))
 def gather_edges(edge_attr: Tensor, graph: Graph, norm: str | None) -> Tensor:
     """m_u = sum_v A_uv e_uv: [E, F] -> [N, F]"""
     return multiply(graph._edge_operator(norm, edge_attr.dtype), edge_attr)

@@ -61,7 +61,7 @@ def check_nodes(op: str, x: Tensor, graph: Graph) -> None:
             f"{op}: graph must be a fastdiff.Graph, got {type(graph).__name__}; "
             "build one with Graph(edge_index, num_nodes)"
         )
-    if len(x) != graph.num_nodes:
+    if x.shape[0] != graph.num_nodes:
         raise ValueError(f"{op}: x has {len(x)} rows but the graph has {graph.num_nodes} nodes")
     if x.device != graph.device:
         raise ValueError(
@@ -86,7 +86,7 @@ def check_edge_attr(op: str, edge_attr: Tensor, width: int, x: Tensor, graph: Gr
     check_floats(op, "edge_attr", edge_attr, "E", str(width))
     check_like_x(op, "edge_attr", edge_attr, x, weight=True)
     check_width(op, "edge_attr", edge_attr.shape[1], width)
-    if len(edge_attr) != graph.num_edges:
+    if edge_attr.shape[0] != graph.num_edges:
         raise ValueError(
             f"{op}: edge_attr has {len(edge_attr)} rows but the graph has {graph.num_edges} edges"
         )

@@ -9,7 +9,6 @@ from numpy.polynomial import Chebyshev
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator, sum_by_index
 from fastdiff.graph._validation import check_choice, check_count
@@ -19,6 +18,7 @@ from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported
 from fastdiff.ops._kernels import flux as kernels
 from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
 from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
+from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._polynomial import is_symmetric, rounding
 from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, resolve
 from fastdiff.ops._spmm import multiply, recurrence
@@ -28,7 +28,7 @@ from fastdiff.ops.reference.spmm import differences, product_with
 _FLUXES = ("paper", "g3", "g4")
 
 
-@untraced
+@registered("dmp", like_x)
 def dmp(
     x: Tensor,
     graph: Graph,

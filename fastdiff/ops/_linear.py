@@ -7,13 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastdiff import _native
+from fastdiff._tracing import is_tracing
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.low_rank import Factor, expand, summarize, with_ones
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear` of checked [N, F] rows. Off the CPU it is exactly that."""
-    on_cpu = x.is_cpu and not _native.is_cuda(x)
+    """`torch.nn.functional.linear` of checked [N, F] rows. Off the CPU, or traced, it is that."""
+    on_cpu = not is_tracing() and x.is_cpu and not _native.is_cuda(x)
     if not on_cpu or x.dtype.itemsize == 2 or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, weight, bias)
     return _Linear()(x, weight, bias)

@@ -7,17 +7,17 @@ from typing import Any
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention import attention_of
 from fastdiff.ops._batching import in_batch_order
 from fastdiff.ops._checks import check_attention
 from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._library import registered, x_per_head
 from fastdiff.ops.reference import linear_attention as reference
 
 
-@untraced
+@registered("linear_attention", x_per_head)
 def linear_attention(q: Tensor, k: Tensor, x: Tensor, graph: Graph) -> Tensor:
     """C x for each head, with c_uv = (1 + q_u . k_v) / sum_w (1 + q_u . k_w).
 

@@ -10,19 +10,19 @@ from numpy.polynomial.chebyshev import poly2cheb
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
+from fastdiff._tracing import is_tracing
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op, labelled
 from fastdiff.ops._kernels.spmm import Program, product, run_program
+from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._spmm import multiply, recurrence
 from fastdiff.ops.reference import polynomial as reference
 from fastdiff.ops.reference.spmm import product_with
 
 
-@untraced
 def polynomial(
     x: Tensor,
     graph: Graph,
@@ -35,6 +35,15 @@ def polynomial(
     `coefficients` lists c_0 to c_K, as numbers or as a [K + 1] tensor, which may require a
     gradient. Memory does not grow with K, unless the edge weights require a gradient.
     """
+    if is_tracing() and not isinstance(coefficients, Tensor):
+        coefficients = torch.tensor(coefficients, dtype=torch.float64, device="cpu")
+    return _polynomial(x, graph, coefficients, norm, self_loops)  # type: ignore[arg-type]
+
+
+@registered("polynomial", like_x)
+def _polynomial(
+    x: Tensor, graph: Graph, coefficients: Tensor, norm: str | None, self_loops: bool
+) -> Tensor:
     check_nodes("polynomial", x, graph)
     check_norm("polynomial", norm)
     numbers = _numbers(coefficients)

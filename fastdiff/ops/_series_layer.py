@@ -15,14 +15,55 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.graph._segments import Segments
+from fastdiff.ops._advective_series import series
+from fastdiff.ops._attention import prefers_blocks
 from fastdiff.ops._attention.low_rank import LowRankAttention
+from fastdiff.ops._batching import in_batch_order
+from fastdiff.ops._checks import check_nodes
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.low_rank import Factor, expand, summarize, with_ones
 from fastdiff.ops._kernels.spmm import SparseTerm, product
+from fastdiff.ops._library import like_x, registered
+from fastdiff.ops._linear import linear
 from fastdiff.ops.reference.advective_series import advective_series
 from fastdiff.ops.reference.spmm import product_with
+
+
+@registered("adit_series_layer", like_x)
+def series_layer(
+    x: Tensor,
+    to_query: Tensor,
+    to_key: Tensor,
+    to_out: Tensor,
+    bias: Tensor,
+    graph: Graph,
+    beta: float,
+    norm: str | None,
+) -> Tensor:
+    """The layer of checked arguments, which `SeriesLayer` describes."""
+    check_nodes("ADiTConv", x, graph)
+    if not suits_fusion(graph, x.shape[1]):  # which a traced caller cannot know
+        q, k = (_project(x, p.to(x.dtype)) for p in (to_query, to_key))
+        z = series(q, k, x, None, graph, beta, to_out.shape[1] - 1, norm)
+        return linear(z.flatten(1), to_out.flatten(0, 2).T.to(x.dtype), bias.to(x.dtype))
+
+    def compute(graph: Graph, x: Tensor) -> Tensor:
+        layer = SeriesLayer(graph._operator(norm, False, x.dtype), graph._segments, beta)
+        return layer(x, to_query, to_key, to_out, bias)
+
+    return in_batch_order(compute, graph, x)
+
+
+def suits_fusion(graph: Graph, channels: int) -> bool:
+    segments = (graph if graph._grouped is None else graph._grouped.graph)._segments
+    return not graph._live_weights and not prefers_blocks(segments, channels)
+
+
+def _project(x: Tensor, projections: Tensor) -> Tensor:
+    return torch.einsum("ni,hio->nho", x, projections[:, :-1]) + projections[:, -1]
 
 
 def _times(z: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
@@ -42,7 +83,7 @@ class SeriesLayer(Op):
     def reference(
         self, x: Tensor, to_query: Tensor, to_key: Tensor, to_out: Tensor, bias: Tensor
     ) -> Tensor:
-        q, k = (torch.einsum("ni,hio->nho", x, p[:, :-1]) + p[:, -1] for p in (to_query, to_key))
+        q, k = _project(x, to_query), _project(x, to_key)
         adjacency, order = product_with(self.adjacency), to_out.shape[1] - 1
         terms = advective_series(q, k, x, None, adjacency, self.beta, order, self.segments.sizes)
         return torch.addmm(bias, terms.flatten(1), to_out.flatten(0, 2))

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops._checks import check_nodes, check_norm
 from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
 from fastdiff.ops._kernels.spmm import ONE_PRODUCT, Program, edge_dots, run_program
+from fastdiff.ops._library import like_x, registered
 from fastdiff.ops.reference.spmm import product_with
 
 
-@untraced
+@registered("spmm", like_x)
 def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = False) -> Tensor:
     """Each node's weighted sum of the nodes that it gathers from. [N, F] -> [N, F]
 

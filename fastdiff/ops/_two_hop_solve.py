@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 
 from fastdiff.graph import Graph
+from fastdiff.ops._batching import in_batch_order
 from fastdiff.ops._function import in_supported_type
+from fastdiff.ops._library import like_x, registered, x_per_head
 from fastdiff.ops._low_rank import Expand, Summarize
 from fastdiff.ops._resolvent import TooSlow, resolve
 from fastdiff.ops._solvers.system import System
 from fastdiff.ops.reference.linear_attention import factors
 
 
+@registered("solve_advection", like_x)
 def solve_advection(
     x: Tensor, graph: Graph, beta: float, gamma: float, theta: float, norm: str | None
 ) -> Tensor:
@@ -26,6 +29,7 @@ def solve_advection(
         ) from None
 
 
+@registered("two_hop_solve", x_per_head)
 def two_hop_solve(
     q: Tensor,
     k: Tensor,
@@ -36,11 +40,17 @@ def two_hop_solve(
     theta: float,
     norm: str | None,
 ) -> Tensor:
-    """(M - C)^-1 x per head, of checked arguments and a sorted batch: [N, H, F]
+    """(M - C)^-1 x per head, of checked arguments: [N, H, F]
 
     By Woodbury's identity for C = Q' K'^T: Y + W (I - K'^T W)^-1 K'^T Y, where M [Y, W] = [x, Q'].
     """
-    segments = graph._segments
+    return in_batch_order(partial(_solve, beta, gamma, theta, norm), graph, q, k, x)
+
+
+def _solve(
+    beta: float, gamma: float, theta: float, norm: str | None, graph: Graph, *rows: Tensor
+) -> Tensor:
+    segments, x = graph._segments, rows[-1]
     system = System(graph._operator(norm, False, x.dtype), segments, beta, theta)
     solve = partial(solve_advection, graph=graph, beta=beta, gamma=gamma, theta=theta, norm=norm)
     summarize, expand = Summarize(segments), Expand(segments)
@@ -56,4 +66,4 @@ def two_hop_solve(
             heads.append(y + expand(w, (inverse @ summarize(key, y).double()).to(x.dtype)))
         return torch.stack(heads, 1)
 
-    return in_supported_type(compute, q, k, x, half=False)
+    return in_supported_type(compute, *rows, half=False)

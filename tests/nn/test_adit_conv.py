@@ -70,7 +70,7 @@ def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
 @pytest.mark.parametrize("channels", [17, 70, 300])
 def test_the_triangular_projections_of_large_graphs(backend, dtype, monkeypatch, channels):
     monkeypatch.setattr("fastdiff.ops._kernels.low_rank._MIN_TRIANGULAR_ROWS", 1)
-    monkeypatch.setattr("fastdiff.nn._adit_conv.prefers_blocks", lambda *_: False)
+    monkeypatch.setattr("fastdiff.ops._series_layer.prefers_blocks", lambda *_: False)
     check(ADiTConv(channels), CASES["directed"], backend, dtype)
 
 

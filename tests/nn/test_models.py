@@ -93,14 +93,6 @@ def test_autocast_stays_close_to_float32(backend, make):
     assert all(p.grad.isfinite().all() for p in model.parameters())
 
 
-@on_models
-def test_torch_compile_gives_the_eager_result(make):
-    model, case = make(5, 16, 3), CASES["directed"]
-    x = torch.randn(case.num_nodes, 5)
-    compiled = torch.compile(model, backend="aot_eager")
-    assert torch.equal(compiled(x, case.edge_index), model(x, case.edge_index))
-
-
 def test_a_replaced_batch_norm_is_called():
     model, graph = MODELS["series"](5, 16, 3), CASES["directed"].graph()
     synced, calls = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)), []

@@ -14,7 +14,7 @@ def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
     """
     limits = torch.finfo(denominator.dtype)
     noise = size * (16 * limits.eps)
-    if isinstance(noise, Tensor):
+    if isinstance(noise, Tensor) and isinstance(size, Tensor):
         return denominator <= noise.masked_fill_(size == 1, limits.max)
     return denominator <= (limits.max if size == 1 else noise)
 

@@ -1,0 +1,104 @@
+"""The tensors that define a graph, and the forms in which users hold them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph import _validation as validation
+from fastdiff.graph._caching import cacheable
+
+
+class Tensors(NamedTuple):
+    edge_index: Tensor
+    nodes: Tensor  # [N, 0]: as a shape, the number of nodes can vary in traced code
+    edge_weight: Tensor | None
+    batch: Tensor | None
+
+    def share_memory_with(self, other: "Tensors") -> bool:
+        pairs = zip(self._replace(nodes=None), other._replace(nodes=None), strict=True)  # type: ignore[arg-type]
+        return self.nodes.shape == other.nodes.shape and all(
+            a is b or (a is not None and b is not None and a.dtype == b.dtype and a.is_set_to(b))
+            for a, b in pairs
+        )
+
+
+def checked_copies(
+    edge_index: Tensor, num_nodes: int | None, edge_weight: Tensor | None, batch: Tensor | None
+) -> Tensors:
+    """Weights that require a gradient are not copied."""
+    num_nodes = validation.check_edges(edge_index, num_nodes, batch)
+    with cacheable():
+        edge_index = _native.empty(edge_index, edge_index.shape, torch.int32).copy_(edge_index)
+        if batch is not None:
+            validation.check_batch(batch, num_nodes, edge_index)
+            batch = batch.to(torch.int64, copy=True)
+        if edge_weight is not None:
+            validation.check_weights(edge_weight, edge_index)
+            edge_weight = edge_weight if edge_weight.requires_grad else edge_weight.clone()
+        return Tensors(edge_index, edge_index.new_empty((num_nodes, 0)), edge_weight, batch)
+
+
+class Arguments(NamedTuple):
+    edge_index: Tensor
+    num_nodes: int | None = None
+    edge_weight: Tensor | None = None
+    batch: Tensor | None = None
+
+
+def unpack(source: Any, *given: Any) -> Arguments:
+    """`source` as a plain edge index, with what else it holds or is `given` as in `Arguments`."""
+    if type(source) is Tensor and source.layout == torch.strided:
+        return Arguments(source, *given)
+    held = _contents(source)
+    num_nodes, edge_weight, batch = given
+    if None not in (num_nodes, held.num_nodes) and num_nodes != held.num_nodes:
+        raise ValueError(
+            f"Graph: the {type(source).__name__} has {held.num_nodes} nodes, expected {num_nodes}"
+        )
+    for name, argument in (("edge_weight", edge_weight), ("batch", batch)):
+        if argument is not None and getattr(held, name) is not None:
+            raise ValueError(f"Graph: got {name} beside a {type(source).__name__} that has its own")
+    merged = (own if own is not None else other for own, other in zip(held[1:], given, strict=True))
+    return Arguments(held.edge_index, *merged)  # type: ignore[arg-type]
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a package that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_data(value: object) -> bool:
+    return is_instance(value, "torch_geometric.data", "Data")
+
+
+def _contents(source: Any) -> Arguments:
+    if is_data(source):
+        if source.edge_index is None and "adj_t" not in source:
+            raise ValueError("Graph: the Data has neither edge_index nor adj_t")
+        structure = source.adj_t if source.edge_index is None else source.edge_index
+        return unpack(structure, source.num_nodes, source.edge_weight, source.batch)
+    if is_instance(source, "torch_geometric", "EdgeIndex"):
+        sizes = {size for size in source.sparse_size() if size is not None}
+        num_nodes = _square(source.sparse_size()) if len(sizes) > 1 else min(sizes, default=None)
+        return Arguments(source.as_tensor(), num_nodes)
+    # PyG's sparse matrices are transposed: entry (v, u) is the edge u -> v. SciPy's are not.
+    if isinstance(source, Tensor) and source.layout != torch.strided:
+        num_nodes, matrix = _square(source.shape), source.to_sparse_coo().coalesce()
+        return Arguments(matrix.indices().flip(0), num_nodes, matrix.values())
+    if is_instance(source, "torch_sparse", "SparseTensor"):
+        targets, sources, values = source.coo()
+        return Arguments(torch.stack([sources, targets]), _square(source.sizes()), values)
+    if any(is_instance(source, "scipy.sparse", name) for name in ("sparray", "spmatrix")):
+        num_nodes, matrix = _square(source.shape), source.tocoo()
+        rows, columns, values = map(torch.tensor, (matrix.row, matrix.col, matrix.data))
+        return Arguments(torch.stack([rows, columns]), num_nodes, values)
+    return Arguments(source)
+
+
+def _square(shape: Any) -> int:
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"Graph: an adjacency matrix must have shape [N, N], got {list(shape)}")
+    return shape[0]

@@ -1,0 +1,43 @@
+"""What makes a module a layer to PyG."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from fastdiff.graph import Graph, as_graph
+from fastdiff.graph._tensors import is_data
+
+
+class GraphLayer(MessagePassing):
+    """PyG's explainers find layers by this base class. `propagate` is not used."""
+
+    __repr__ = torch.nn.Module.__repr__
+
+    def __init__(self) -> None:
+        super().__init__(aggr=None)
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would generate and import a `propagate` here."""
+
+    def _graph(self, x: Tensor, source: Any, *companions: Tensor | None) -> Graph:
+        """The graph of a call, its edges scaled by the mask that an explainer may have set."""
+        graph = as_graph(source, x.shape[0], *companions)
+        if not self.explain or self._edge_mask is None:
+            return graph
+        return graph._masked(self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask)
+
+
+def features_and_graph(where: str, x: Any, graph: Any) -> tuple[Any, Any]:
+    """A `Data` alone stands for both."""
+    if graph is not None:
+        return x, graph
+    if not is_data(x):
+        raise TypeError(f"{where}: expected x and a graph, or a Data; got only {type(x).__name__}")
+    return x.x, x
+
+
+def edge_features(graph: Any, edge_attr: Tensor | None) -> Tensor | None:
+    """For a layer that wants them: those given, else a `Data`'s own."""
+    return graph.edge_attr if edge_attr is None and is_data(graph) else edge_attr

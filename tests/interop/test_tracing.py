@@ -1,0 +1,141 @@
+"""torch.compile, torch.export and the registered ops."""
+
+import copy
+import io
+from functools import partial
+
+import pytest
+import torch
+from torch.export import Dim
+from torch.utils import _pytree as pytree
+
+from fastdiff import Graph, ops
+from fastdiff.graph import _pattern
+from fastdiff.models import ADiT, HiDNet
+from tests import graphs
+from tests.accuracy import randn
+from tests.graphs import CASES
+from tests.ops.calls import CALLS, on_ops
+
+SERIES = partial(ADiT, heads=2, order=2, residual=True, batch_norm=True)
+HIDNET = partial(HiDNet, steps=2, dropout=0.0)
+MODELS = {  # and whether each is given a Graph, or an edge index
+    "series": (SERIES, True),
+    "inverse": (partial(ADiT, solver="inverse"), False),
+    "two-hop-molecule": (partial(ADiT, solver="inverse", form="molecule", gamma=0.3), False),
+    "hidnet": (partial(HIDNET, flux="g3"), False),
+    "learned-hidnet": (partial(HIDNET, learn_coefficients=True), True),
+}
+on_models = pytest.mark.parametrize(("make", "prepared"), MODELS.values(), ids=MODELS)
+SIZES = [graphs.directed(61, 200), graphs.undirected(90, 130), graphs.ring(7)]
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    torch.compiler.reset()
+
+
+def compiled(function, **options):
+    return torch.compile(function, fullgraph=True, **{"backend": "aot_eager"} | options)
+
+
+def with_gradients(out, leaves):
+    return out, torch.autograd.grad(out.square().sum(), list(leaves), materialize_grads=True)
+
+
+def assert_same(model, traced, *args, **named):
+    found, expected = (with_gradients(m(*args, **named), m.parameters()) for m in (traced, model))
+    torch.testing.assert_close(found, expected)
+
+
+@on_models
+def test_one_compilation_serves_every_size(make, prepared):
+    model = make(5, 16, 3).double()
+    traced = compiled(model, dynamic=True)
+    for number, case in enumerate(SIZES):
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            graph = case.graph() if prepared else case.edge_index
+            assert_same(model, traced, randn(case.num_nodes, 5), graph)
+
+
+def test_inductor_on_batches_with_edge_features():
+    model = ADiT(5, 16, 3, heads=2, edge_dim=2).double()
+    traced = compiled(model, backend="inductor", dynamic=True)
+    for case in (CASES["unsorted-small-batch"], CASES["large-batch"]):
+        x, edge_attr = randn(case.num_nodes, 5), randn(case.num_edges, 2)
+        arguments = x, case.edge_index, case.weights(), case.batch
+        assert_same(model, traced, *arguments, edge_attr=edge_attr)
+
+
+@on_ops()
+def test_compiled_ops_reach_learned_edge_weights(call):
+    case = CASES["unsorted-small-batch"]
+    shapes = [(case.num_nodes, 2, 3), (case.num_nodes, 2, 3), (case.num_nodes, 4)]
+    *rows, weight = leaves = [
+        t.requires_grad_() for t in (*(randn(*s) for s in shapes), case.weights())
+    ]
+    graph = case.graph(weight=weight)
+    found, expected = (with_gradients(f(*rows, graph), leaves) for f in (compiled(call), call))
+    torch.testing.assert_close(found, expected)
+
+
+@on_models
+def test_an_exported_model_runs_on_other_sizes(make, prepared):
+    def arguments(case):
+        return randn(case.num_nodes, 5), case.graph() if prepared else case.edge_index
+
+    model, example = make(5, 16, 3).double().eval(), arguments(SIZES[0])
+    sizes = torch.export.ShapesCollection()
+    for tensor in pytree.tree_leaves(example):
+        if tensor is not None:
+            sizes[tensor] = [Dim.AUTO] * tensor.dim()
+    program, file = torch.export.export(model, example, dynamic_shapes=sizes), io.BytesIO()
+    program.example_inputs = None
+    torch.export.save(program, file)
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    for inputs in map(arguments, SIZES):
+        torch.testing.assert_close(loaded(*inputs), model(*inputs))
+
+
+def test_every_registered_op_passes_opcheck():
+    case = CASES["small-batch"]
+    n, graph = case.num_nodes, case.graph(weight=case.weights().requires_grad_())
+    q, k, x = randn(n, 2, 3), randn(n, 2, 3), randn(n, 4)
+    layer = randn(1, 5, 4), randn(1, 5, 4), randn(1, 2, 4, 4), randn(4)
+    calls = {
+        "spmm": (x,),
+        "polynomial": (x, randn(3), "sym", True),
+        "dmp": (x, 0.1, 0.9, 0.3, 1.0, 2),
+        "linear_attention": (q, k, x),
+        "advective_series": (q, k, x, 0.5, 2),
+        "advective_solve": (q, k, x, 0.5, 1.0, "row", randn(case.num_edges, 4)),
+        "series_with_source": (q, k, x, randn(n, 4), 0.5, 1, "row"),
+        "adit_series_layer": (x, *layer, 0.5, "row"),
+        "gather_edges": (randn(case.num_edges, 4), "row"),
+        "solve_advection": (x, 0.5, 0.3, 1.0, "row"),
+        "two_hop_solve": (q, k, x, 0.5, 0.3, 1.0, "row"),
+    }
+    names = torch._C._dispatch_get_all_op_names()
+    registered = {name[10:] for name in names if name.startswith("fastdiff::")}
+    assert set(ops.__all__) <= set(calls) == {name.removesuffix("_backward") for name in registered}
+    for name, values in calls.items():
+        values = [v.requires_grad_() if torch.is_tensor(v) else v for v in values]
+        op = getattr(torch.ops.fastdiff, name)
+        torch.library.opcheck(op, (*graph._tensors, "source_to_target", *values))
+
+
+@pytest.mark.parametrize("clone", [lambda graph: graph, copy.deepcopy], ids=["same", "copy"])
+def test_a_compiled_op_uses_what_the_graph_has_prepared(monkeypatch, clone):
+    graph, x = clone(CASES["directed"].graph().prepare()), randn(61, 3).requires_grad_()
+    monkeypatch.setattr(_pattern, "_sort", None)
+    compiled(CALLS["spmm"])(None, None, x, graph).sum().backward()
+
+
+def test_bad_edges_are_refused_inside_and_after_compiled_code():
+    edge_index, x = torch.tensor([[0], [9]]), randn(3, 2)
+    with pytest.raises(ValueError, match="holds the index 9"):
+        compiled(lambda x, edges: ops.spmm(x, Graph(edges, 3)))(x, edge_index)
+    escaped = compiled(lambda edges: Graph(edges, 3))(edge_index)
+    with pytest.raises(ValueError, match="holds the index 9"):
+        ops.spmm(x, escaped)

@@ -1,0 +1,46 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "fastdiff"
+# Each part may import those after it. Private modules at the top serve them all.
+ORDER = [
+    "cli",
+    "bench",
+    "check",
+    "pipeline",
+    "experiments",
+    "training",
+    "models",
+    "nn",
+    "ops",
+    "transforms",
+    "graph",
+]
+ALLOWED = {part: set(ORDER[place:]) for place, part in enumerate(ORDER)} | {"data": {"data"}}
+for part in ORDER[: ORDER.index("models")]:
+    ALLOWED[part].add("data")
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *rest in (f"{prefix}{name.name}".split(".") for name in node.names):
+                if package == "fastdiff" and rest and not rest[0].startswith("_"):
+                    yield rest[0]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+)
+def test_a_part_imports_only_those_below_it(folder):
+    found = {
+        (path.name, part)
+        for path in (PACKAGE / folder).rglob("*.py")
+        for part in imported_parts(path)
+    }
+    assert {(name, part) for name, part in found if part not in ALLOWED[folder]} == set()

@@ -10,6 +10,7 @@ import ninja
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import SetupError
 
 
 class CMakeBuild(build_ext):
@@ -26,8 +27,15 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        subprocess.run([program, *configure], check=True)
+        if subprocess.run([program, *configure]).returncode:
+            raise SetupError(
+                "CMake could not set up the kernels' build; its message is above. They need a "
+                "C++17 compiler with OpenMP. To install without them, on the slower plain PyTorch "
+                "reference, set FASTDIFF_NATIVE=0."
+            )
         subprocess.run([program, "--build", self.build_temp], check=True)
 
 
-setup(ext_modules=[Extension("fastdiff._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+native = os.environ.get("FASTDIFF_NATIVE") != "0"
+extensions = [Extension("fastdiff._C", sources=[])] if native else []
+setup(ext_modules=extensions, cmdclass={"build_ext": CMakeBuild})

@@ -37,6 +37,8 @@ def check_count(where: str, name: str, value: int, least: int) -> int:
 
 def _check_indices(name: str, indices: Tensor) -> None:
     check_tensor("Graph", name, indices)
+    if indices.is_meta:
+        raise ValueError(f"Graph: {name} is on the meta device, so it has no values to check")
     if indices.dtype not in _INDEX_TYPES and indices.numel():
         raise TypeError(f"Graph: {name} must hold integers (int64 or int32), got {indices.dtype}")
 

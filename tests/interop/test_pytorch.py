@@ -1,0 +1,124 @@
+"""What PyTorch's users expect of any op."""
+
+import gc
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from fastdiff import Graph, ops
+from fastdiff.models import ADiT, HiDNet
+from tests import graphs
+from tests.graphs import CASES
+from tests.ops.calls import on_ops
+from tests.ops.test_every_op import inputs, run
+
+on_models = pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ADiT(6, 16, 3, heads=2, batch_norm=True, residual=True, dropout=0.2),
+        lambda: ADiT(6, 16, 3, solver="inverse"),
+        lambda: HiDNet(6, 16, 3, steps=2, flux="g3"),
+    ],
+    ids=["series", "inverse", "hidnet"],
+)
+
+
+@on_ops()
+@pytest.mark.parametrize(
+    ("half", "nodes"),
+    [(torch.bfloat16, 2001), (torch.float16, 70_000)],
+    ids=["bfloat16", "float16"],
+)
+def test_long_sums_in_half_precision(call, half, nodes):
+    """A sum of ones stalls at 256 in bfloat16, and overflows at 65,520 in float16."""
+    case = graphs.star(nodes)
+    rows = [(1 + t.detach() / 8).to(half) for t in inputs(case, "cpu", depth=2, width=2)]
+    found, expected = call(*rows, case.graph()), call(*(t.float() for t in rows), case.graph())
+    assert (found - expected).abs().max() <= 2 * torch.finfo(half).eps * expected.abs().max()
+
+
+@on_models
+def test_a_bfloat16_model(make):
+    model, graph = make().eval(), graphs.star(2001).graph()
+    x = torch.randn(2001, 6)
+    expected, found = model(x, graph), model.bfloat16()(x.bfloat16(), graph)
+    assert found.dtype == torch.bfloat16
+    assert (found - expected).norm() < 0.05 * expected.norm()
+
+
+@on_ops(without=["linear_attention"])
+def test_weights_of_zero_have_finite_gradients(call):
+    case = CASES["directed"]
+    weight = (case.weights() * (torch.rand(case.num_edges) < 0.5)).float().requires_grad_()
+    out = call(*inputs(case, "cpu"), case.graph(weight=weight))
+    assert torch.autograd.grad(out.square().sum(), weight)[0].isfinite().all()
+
+
+def test_equal_features_on_a_cycle_have_a_finite_g3_gradient():
+    x = torch.ones(4, 3, requires_grad=True)
+    ops.dmp(x, graphs.ring(4).graph(), 0.1, 0.9, 0.3, steps=20, flux="g3").sum().backward()
+    torch.testing.assert_close(x.grad, torch.ones(4, 3))
+
+
+@on_ops()
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_gives_the_same_gradients(call, reentrant):
+    case = CASES["large-batch"]
+    leaves, graph = inputs(case, "cpu"), case.graph()
+    _, *expected = run(call, leaves, graph)
+    checkpoint(call, *leaves, graph, use_reentrant=reentrant).square().sum().backward()
+    found = [torch.zeros_like(t) if t.grad is None else t.grad for t in leaves]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@on_ops()
+def test_inference_mode(call):
+    case = CASES["unsorted-small-batch"]
+    leaves = inputs(case, "cpu")
+    with torch.inference_mode():
+        graph = case.graph(weight=case.weights())
+        found = call(*(t.clone() for t in leaves), graph)
+    assert torch.equal(run(call, leaves, graph)[0], found)
+
+
+@on_ops(without=["spmm", "polynomial", "dmp"])  # whose gradient does not depend on x
+def test_an_input_changed_after_the_forward_pass_raises(call):
+    case = CASES["directed"]
+    q, k, x = (t.clone() for t in inputs(case, "cpu"))
+    out = call(q, k, x, case.graph())
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def trained(make, steps):
+    torch.manual_seed(1)
+    model, case = make(), graphs.directed(40, 90)
+    optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(40, 6)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(x, case.edge_index).square().mean().backward()
+        optimizer.step()
+        yield model
+
+
+@on_models
+def test_the_same_seed_gives_the_same_bits(make):
+    first, second = (list(trained(make, 3))[-1].state_dict() for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@on_models
+def test_training_leaves_nothing_behind(make):
+    """Not even a cycle, which would hold its tensors until the collector happens to run."""
+
+    def alive():
+        return sum(type(thing) in (torch.Tensor, Graph) for thing in gc.get_objects())
+
+    gc.disable()
+    try:
+        counts = [alive() for step, _ in enumerate(trained(make, 31)) if step in (10, 30)]
+    finally:
+        gc.enable()
+    assert counts[0] == counts[1]

@@ -3,6 +3,8 @@
 Each is ADiT's encoder, `steps` times Z <- (1 - tau) Z + tau C Z, and an affine decoder.
 """
 
+from collections.abc import Callable
+
 from torch import Tensor
 from torch.nn import Module, ModuleList
 
@@ -40,7 +42,7 @@ class EulerDiffusion(Baseline):
         steps, tau, width = self._count("steps", steps), self._positive("tau", tau), hidden_channels
         self.encoder = Linear(in_channels, width)
         self.activation = Activation(width, False, dropout)
-        couplings = {
+        couplings: dict[str, Callable[[], Module]] = {
             "linear": lambda: Diffusion(0, 1, tau, steps, norm=norm),
             "multilayer": lambda: _Layered(Diffusion(0, 1, tau, 1, norm=norm), width, steps),
             "time": lambda: Diffusion(0, 1, tau, steps, diffusivity=GATDiffusivity(width)),

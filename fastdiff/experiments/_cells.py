@@ -98,10 +98,12 @@ class Store:
             return []
         return failed + [seed for seed in range(runs) if seed not in done]
 
-    def longest(self, cell: Cell) -> Measurement:
-        """The cell at the greatest length that it was trained to, up to the preset's."""
+    def longest(self, cell: Cell, preferred: int | None = None) -> Measurement:
+        """The cell at the `preferred` length, else at its greatest up to the preset's."""
         lengths = [epochs for epochs in self._lengths[cell.key] if epochs <= cell.length()]
-        seeds = self.seeds(cell, max(lengths, default=0))
+        seeds = self.seeds(cell, cell.length(preferred)) or self.seeds(
+            cell, max(lengths, default=0)
+        )
         return Measurement([seeds[seed] for seed in sorted(seeds)])
 
     def _index(self, record: Record) -> None:

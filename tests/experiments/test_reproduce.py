@@ -167,7 +167,14 @@ def test_a_short_run_neither_stands_for_a_long_one_nor_replaces_it(trained, no_p
     for epochs, shown in [(1, "1"), (3, "3"), (2, "3")]:
         assert reproduce(f"{BLOCK} --models mlp --runs 1 --epochs {epochs}") == 0
         assert read_csv()[0]["epochs"] == shown
-    assert len(trained.seeds) == 2
+    assert len(trained.seeds) == 3
+
+
+def test_the_points_of_a_curve_are_shown_at_one_length(tiny, no_picture):
+    command = "hidnet-edge-deletion --datasets cora --models mlp --runs 1"
+    assert reproduce(f"{command} --points 2 --epochs 3") == 0
+    assert reproduce(f"{command} --points 3 --epochs 1") == 0
+    assert [line["epochs"] for line in read_csv("hidnet-edge-deletion")] == ["1", "1", "1"]
 
 
 def test_a_cell_is_stale_once_its_preset_changes(no_picture):

@@ -25,6 +25,7 @@ class Entry:
     metric: str
     split: str = "test"
     published: float | None = None
+    epochs: int | None = None  # the length to show, if not the greatest
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from math import ceil
 from pathlib import Path
 
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
@@ -27,7 +28,7 @@ def plot(reproduction: Reproduction, panels: Sequence[Panel], store: Store, path
 def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
     across, down = min(_ACROSS, len(panels)), ceil(len(panels) / _ACROSS)
     figure.set_size_inches(max(7, 4 * across), 3 * down + 0.9)
-    legend = {}
+    legend: dict[str, Artist] = {}
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, place)
         metric = METRICS[panel.entries[0].metric]
@@ -42,7 +43,8 @@ def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
             axes.text(0.5, 0.5, "not measured", ha="center", color="grey", transform=axes.transAxes)
             axes.set(xticks=[], yticks=[])
     if legend:
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=8, frameon=False)
+        handles, labels = list(legend.values()), list(legend)
+        figure.legend(handles, labels, loc="outside lower center", ncols=8, frameon=False)
 
 
 def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> None:

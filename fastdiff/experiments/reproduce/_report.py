@@ -9,7 +9,7 @@ from pathlib import Path
 from fastdiff.experiments._cells import Store
 from fastdiff.experiments.reproduce._layout import Entry, Panel, Reproduction
 from fastdiff.experiments.reproduce._plot import plot
-from fastdiff.experiments.reproduce._scores import METRICS, Score, score_of
+from fastdiff.experiments.reproduce._scores import METRICS, Score, levelled, score_of
 
 _METHOD = (
     "Preset `{preset}`. A cell is the mean ± sample deviation of its runs, each at its best epoch "
@@ -21,6 +21,7 @@ def write_reports(
     reproduction: Reproduction, panels: Sequence[Panel], store: Store, stem: Path
 ) -> str:
     """Write `stem`.md, .csv and .png, and return the tables."""
+    panels = [levelled(panel, store) for panel in panels]
     tables = markdown(reproduction, panels, store)
     heading = f"# {reproduction.title} ({reproduction.source})"
     method = _METHOD.format(preset=panels[0].entries[0].cells[0].preset)
@@ -76,7 +77,8 @@ def _write_csv(panels: Sequence[Panel], store: Store, path: Path) -> None:
 def _table(panels: Sequence[Panel], store: Store) -> Iterator[str]:
     first = panels[0]
     trains = bool(first.entries[0].cells[0].length())
-    lines, absent, failures = [], [], {}
+    lines, absent = [], []
+    failures: dict[str, None] = {}
     for panel in panels:
         blank = []
         for row in panel.rows:
@@ -115,7 +117,7 @@ def _table(panels: Sequence[Panel], store: Store) -> Iterator[str]:
 def _row(entries: Sequence[Entry], scores: Sequence[Score]) -> tuple[list[str], str]:
     """The cells, and their lengths. Any length but the row's commonest gets a mark."""
     lengths = [f"{len(score.values)} x {score.epochs}" if score.values else "" for score in scores]
-    ranked = [length for length, _ in Counter(filter(None, lengths)).most_common()]
+    ranked = [length for length, _ in Counter(lengths).most_common() if length]
     marks = {length: f"({chr(ord('a') + rank)})" for rank, length in enumerate(ranked[1:])}
     texts = []
     for entry, score, length in zip(entries, scores, lengths, strict=True):

@@ -29,7 +29,7 @@ class Run:
 
     def plan(self, cells: Sequence[Cell]) -> list[Cell]:
         """Say how long the unfinished cells will take, and return those that have their data."""
-        unfinished = [cell for cell in cells if self._seeds(cell)]
+        unfinished = [cell for cell in cells if self._missing(cell)]
         pending = [cell for cell in unfinished if self._has_data(cell)]
         self.say(
             f"{len(cells) - len(unfinished)} of {len(cells)} cells are done. Estimated time for "
@@ -71,7 +71,7 @@ class Run:
             kind = cell.dataset, cell.model, cell.changes.get("protocol"), bool(cell.perturbation)
             if kind not in rates:
                 rates[kind] = self._epoch_seconds(cell)
-            total += rates[kind] * cell.length(self.epochs) * self._seeds(cell)
+            total += rates[kind] * cell.length(self.epochs) * self._missing(cell)
         return total
 
     def _measure(self, cell: Cell, on_result: Callable[[Experiment, Result], None]) -> str:
@@ -85,12 +85,8 @@ class Run:
         self.store.add(Record(cell.key, seed=0, epochs=0, scores=named))
         return ""
 
-    def _seeds(self, cell: Cell) -> int:
-        """How many are lacking. None are if a longer training has as many."""
-        runs, longest = self.runs if cell.length() else 1, self.store.longest(cell)
-        enough = len(longest.records) >= runs and not longest.error
-        if enough and longest.records[0].epochs > cell.length(self.epochs):
-            return 0
+    def _missing(self, cell: Cell) -> int:
+        runs = self.runs if cell.length() else 1
         return len(self.store.missing(cell, runs, self.epochs, self.retry))
 
     def _has_data(self, cell: Cell) -> bool:

@@ -1,10 +1,10 @@
 """An entry's score, read from a store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from fastdiff.experiments._cells import Record, Store
-from fastdiff.experiments.reproduce._layout import Entry
+from fastdiff.experiments.reproduce._layout import Entry, Panel
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,21 @@ class Score:
         return stdev(self.values) if len(self.values) > 1 else None
 
 
+def levelled(panel: Panel, store: Store) -> Panel:
+    """Curves at one length, since a point that trained longer would look like a peak."""
+    cells = [cell for entry in panel.entries for cell in entry.cells] if panel.axis else []
+    short = [
+        record.epochs
+        for cell in cells
+        for record in store.longest(cell).records
+        if record.epochs < cell.length()
+    ]
+    epochs = min(short, default=None)
+    return replace(panel, entries=[replace(entry, epochs=epochs) for entry in panel.entries])
+
+
 def score_of(entry: Entry, store: Store) -> Score:
-    measurements = [store.longest(cell) for cell in entry.cells]
+    measurements = [store.longest(cell, entry.epochs) for cell in entry.cells]
     if error := next((each.error for each in measurements if each.error), ""):
         return Score(error=error)
     if not all(each.records for each in measurements):

@@ -1,5 +1,6 @@
 """All that a run remembers of its tables: the content of encoding.json."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ class Encoding:
     uses_labels: bool = False  # whether known labels are inputs
     typical_size: float = 0.0  # the mean of log(1 + degree), or of log(atoms)
     typical_weight: float = 1.0
+    missing: Sequence[str] | None = None  # the cells that --missing named
     data_width: int | None = None  # of `x`, if the run was trained on a PyG graph
     profile: dict[str, Any] = field(default_factory=dict)  # to compare new data with
     memory: dict[str, Any] = field(default_factory=dict)  # the training labels, if they are inputs

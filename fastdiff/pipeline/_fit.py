@@ -90,13 +90,14 @@ def fit(
         else:
             parsed.refuse(["smiles_column"], "is for --molecules")
             problem = graph_problem(nodes, edges, parsed, seed, report)
-        if data is not None:
-            encoding = replace(problem.encoding, data_width=data.num_node_features)
-            problem = replace(problem, encoding=encoding)
+        width, missing = None if data is None else data.num_node_features, parsed.dialect.missing
+        encoding = replace(problem.encoding, data_width=width, missing=missing)
+        problem = replace(problem, encoding=encoding)
         lineup = _lineup(problem.encoding, model, preset, changes, baselines)
         seeds, own = list(range(seed, seed + runs)), lineup[0]
         identity = {"model": own.model, "seeds": seeds, "baselines": baselines} | own.values
-        checkpoint = folder.begin(identity | {"data": problem.fingerprint})
+        outputs = {target.name: target.width for target in encoding.targets}
+        checkpoint = folder.begin(identity | {"outputs": outputs, "data": problem.fingerprint})
         if folder.finished:
             report.say("saved", f"{folder.path} is finished already")
         else:

@@ -6,6 +6,7 @@ from fastdiff.data.tables._features import Encoder
 from fastdiff.data.tables._network import ABSENT
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._splits import TRAIN, Splitter
+from fastdiff.data.tables._targets import fit_targets
 from fastdiff.pipeline._columns import tell_features
 from fastdiff.pipeline._drift import Profile, profile_features, profile_graph
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
@@ -65,9 +66,7 @@ def _fit_encoding(
     if is_bare:
         labels = " and from the training labels" if uses_labels else ""
         report.say("features", f"none: learning from the structure{labels}")
-    targets = tables.targets
-    if level != LINK:
-        targets = [one.fitted(labels) for one, labels in zip(targets, y[trained].T, strict=True)]
+    targets = tables.targets if level == LINK else fit_targets(tables.targets, y[trained])
     has_weights = graph.weights is not None and graph.weights.any()
     return Encoding(
         level,
@@ -116,6 +115,6 @@ def _split(tables: TrainingTables, y: np.ndarray, seed: int) -> np.ndarray:
             return splitter.by_group(graphs, "graphs")
     plan.way = "random"
     if level == EDGE:
-        return splitter.with_copies_together(network.pairs[1])
+        return splitter.with_copies_together(network.link_of_row)
     is_classified = level == NODE and len(tables.targets) == 1 and tables.targets[0].classes
     return splitter.at_random(y[:, 0] if is_classified else None)

@@ -153,7 +153,7 @@ def _link_views(
     sound: np.ndarray,
 ) -> Iterator[tuple[View, np.ndarray]]:
     """A pair that is an edge already is scored without that edge."""
-    links, link_of_row = network.pairs
+    links, link_of_row = network.links, network.link_of_row
     keys, wanted = np.append(network.pair_keys(links), -1), network.pair_keys(ends)
     place = np.searchsorted(keys[:-1], wanted)
     of_links = np.append(fold_of_units(network, LINK, _FOLDS), _FOLDS)

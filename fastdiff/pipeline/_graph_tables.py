@@ -38,7 +38,7 @@ def tell_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles)
 
 
 def tell_network(report: Report, network: Network) -> None:
-    pairs, nodes, edges = network.pairs[0], network.nodes, network.edges
+    pairs, nodes, edges = network.links, network.nodes, network.edges
     kind = "directed edge" if network.directed else "undirected edge"
     isolated = network.size - np.count_nonzero(np.bincount(pairs.ravel()))
     facts = [counted(network.size, "node"), counted(pairs.shape[1], kind), f"{isolated:,} isolated"]

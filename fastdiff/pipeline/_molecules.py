@@ -16,7 +16,7 @@ from fastdiff.data.tables._read import Source, read_table
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._splits import PARTS, TRAIN, Splitter
 from fastdiff.data.tables._table import Table
-from fastdiff.data.tables._targets import find_target
+from fastdiff.data.tables._targets import find_target, fit_targets
 from fastdiff.pipeline._columns import Choice, tell_targets
 from fastdiff.pipeline._drift import Profile, tell_sizes
 from fastdiff.pipeline._encoding import MOLECULE, Encoding
@@ -66,7 +66,7 @@ def molecule_problem(source: Source, options: Options, seed: int, report: Report
     trained.add(members[TRAIN])
     encoding = Encoding(
         MOLECULE,
-        [t.fitted(labels) for t, labels in zip(targets, y[parts == TRAIN].T, strict=True)],
+        fit_targets(targets, y[parts == TRAIN]),
         smiles=column,
         typical_size=float(np.log(trained.atoms).mean()),
         profile={"graph": trained.profile, "atom features": sorted(trained.features)},

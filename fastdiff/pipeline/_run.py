@@ -83,11 +83,10 @@ class Run:
         `nodes` may be a PyG graph instead of both tables. `options` are the flags of
         `fastdiff predict`. What is printed unless `quiet` is also in `attrs["report"]`.
         """
-        encoding, report, parsed = (
-            self._encoding,
-            Report(quiet),
-            Options.parse(options, FOR_PREDICTION),
-        )
+        encoding, report = self._encoding, Report(quiet)
+        if options.get("missing") is None:
+            options["missing"] = encoding.missing
+        parsed = Options.parse(options, FOR_PREDICTION)
         sources = {"nodes": nodes, "edges": edges, "pairs": pairs}
         if out is not None:
             _check_destination(Path(out).expanduser(), [*sources.values(), molecules])

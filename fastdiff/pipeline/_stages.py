@@ -31,9 +31,8 @@ def fold_of_units(network: Network, level: str, number: int = FOLDS) -> np.ndarr
     """For each node, edge row or link. The rows of one edge share their fold."""
     if level == NODE:
         return folds(network.size, number)
-    pairs, pair_of_row = network.pairs
-    of_pairs = folds(pairs.shape[1], number)
-    return of_pairs if level == LINK else np.append(of_pairs, 0)[pair_of_row]
+    of_links = folds(network.links.shape[1], number)
+    return of_links if level == LINK else np.append(of_links, 0)[network.link_of_row]
 
 
 class Stages:
@@ -68,7 +67,7 @@ class Stages:
 
     @property
     def ends_of_training_edges(self) -> np.ndarray:
-        ends = self._network.pairs[0] if self._level == LINK else self._network.ends
+        ends = self._network.links if self._level == LINK else self._network.ends
         return np.bincount(ends[:, self._parts == TRAIN].ravel(), minlength=self._network.size) > 0
 
     def views(
@@ -112,7 +111,7 @@ class Stages:
         return replace(view, y=y[scored])
 
     def _links(self, scene: Scene, scored: np.ndarray, part: int, random: torch.Generator) -> View:
-        graph, links = scene.graph, self._network.pairs[0]
+        graph, links = scene.graph, self._network.links
         order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
         positives = links[:, np.flatnonzero(scored)[order]]
         real = torch.from_numpy(graph.place[links[:, self._up_to(part)]])
@@ -128,7 +127,7 @@ class Stages:
         return (self._parts != UNUSED) & (self._parts <= part)
 
     def _linked(self, part: int, links: np.ndarray) -> Subgraph:
-        rows = np.append(links, False)[self._network.pairs[1]]
+        rows = np.append(links, False)[self._network.link_of_row]
         if (earlier := self._masks[max(part - 1, TRAIN)][1]) is not None:
             rows = rows & earlier  # a later repeat of an edge would add to its weight
         return Subgraph(self._network, self._masks[part][0], rows)

@@ -126,7 +126,7 @@ class TrainingTables:
         if self.level == NODE:
             return Units(table, network.node_of_row, network.size)
         if self.level == LINK:
-            return Units(table, network.pairs[1], network.pairs[0].shape[1])
+            return Units(table, network.link_of_row, network.links.shape[1])
         return Units(table, np.where(network.usable, np.arange(len(table)), ABSENT), len(table))
 
 

@@ -1,5 +1,6 @@
 """Feature columns as numbers for a model, by statistics of the training rows alone."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -17,6 +18,9 @@ MAX_CATEGORIES = 256
 _MAX_DEVIATIONS = 20.0  # attention would carry one absurd value to every node
 _SKEWED = 2.0
 _FEW_VALUES = 10  # so few distinct texts are categories however short the table is
+_SERIAL_NAME = re.compile(
+    r"|unnamed: 0|index|row|(.* )?(no\.?|nr|number|key|code|phone)|(user|customer|account|node)id"
+)
 _NOT_A_NUMBER = "is not a number (see --missing, --categorical and --ignore)"
 
 Values = dict[str, np.ndarray | pd.Series]  # name -> floats, or the keys of categories
@@ -155,6 +159,8 @@ def read_features(
             left_out[column] = "repeated"
             continue
         numbers = None if column in categorical else read_numbers(table, column, truths=True)
+        if numbers and numbers.invalid.any():  # yes, no and maybe are categories
+            numbers = read_numbers(table, column)
         if numbers and numbers.mostly_valid and not _are_codes(table, column, named):
             if not named and _is_numbering(table, column, numbers.values):
                 left_out[column] = "identifier"
@@ -184,11 +190,14 @@ def _are_codes(table: Table, column: str, named: bool) -> bool:
 
 
 def _is_numbering(table: Table, column: str, values: np.ndarray) -> bool:
-    """Row numbers, such as the index that pandas writes."""
-    if len(np.unique(values)) < len(values) or (values % 1 != 0).any():
+    """Whole numbers that hardly repeat, and are consecutive, long, or named like a serial."""
+    distinct = np.unique(values)
+    if len(distinct) < 0.99 * len(values) or (values % 1 != 0).any():
         return False
-    unnamed = name_key(table.header[column]) in ("", "unnamed: 0", "index", "row", "no", "no.")
-    return unnamed or (len(values) > _FEW_VALUES and np.ptp(values) == len(values) - 1)
+    if _SERIAL_NAME.fullmatch(name_key(table.header[column])):
+        return True
+    is_long = distinct[0] >= 1e7 and distinct[-1] < 10 * distinct[0]
+    return len(values) > _FEW_VALUES and bool(is_long or np.ptp(distinct) == len(distinct) - 1)
 
 
 def _why_not_categories(keys: pd.Series) -> str | None:

@@ -7,7 +7,7 @@ import psutil
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Measured on ten million edges: offsets, codes and the graph that is built from them.
-_BYTES_PER_CELL = 50
+_BYTES_PER_CELL = 80
 
 
 def available_bytes() -> int:

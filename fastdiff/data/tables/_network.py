@@ -11,7 +11,13 @@ import pandas as pd
 
 from fastdiff.data.tables._numbers import read_numbers
 from fastdiff.data.tables._roles import Roles
-from fastdiff.data.tables._spelling import listing, natural_order, normalized, whole_numbers
+from fastdiff.data.tables._spelling import (
+    listing,
+    natural_order,
+    normalized,
+    positions,
+    whole_numbers,
+)
 from fastdiff.data.tables._table import Table, as_text
 
 ABSENT = -1
@@ -64,15 +70,21 @@ class Network:
         return ids if self._graphs is None else self._graphs[self.batch] + "/" + ids
 
     @cached_property
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct edges [2, P], undirected ones from their lower end, and each row's."""
-        keys, inverse = np.unique(self.pair_keys(self.ends[:, self.usable]), return_inverse=True)
-        pair_of_row = np.full(len(self.edges), ABSENT)
-        pair_of_row[self.usable] = inverse
-        return np.stack(np.divmod(keys, max(self.size, 1))), pair_of_row
+    def links(self) -> np.ndarray:
+        """The distinct edges [2, L] in order, undirected ones from their lower end."""
+        keys = np.sort(self.pair_keys(self.ends)[self.usable])
+        return np.stack(np.divmod(keys[np.diff(keys, prepend=ABSENT) > 0], max(self.size, 1)))
+
+    @cached_property
+    def link_of_row(self) -> np.ndarray:
+        found = np.full(len(self.edges), ABSENT)
+        found[self.usable] = np.unique(self.pair_keys(self.ends)[self.usable], return_inverse=True)[
+            1
+        ]
+        return found
 
     def pair_keys(self, ends: np.ndarray) -> np.ndarray:
-        first, second = ends if self.directed else (ends.min(0), ends.max(0))
+        first, second = ends if self.directed else (np.minimum(*ends), np.maximum(*ends))
         return first * self.size + second
 
     def edge_index(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -80,14 +92,16 @@ class Network:
 
         Repeats are one edge. Their weights add up, but an edge listed both ways has the larger.
         """
-        pairs, pair_of_row = self.pairs
+        pairs, weights = self.links, None
         rows = self.usable if rows is None else rows & self.usable
-        present = np.bincount(pair_of_row[rows], minlength=pairs.shape[1]) > 0
-        pairs, weights = pairs[:, present], None
-        if self.weights is not None:
-            slots = 2 * pair_of_row + (self.ends[0] > self.ends[1])
-            sums = np.bincount(slots[rows], self.weights[rows], 2 * len(present))
-            weights = sums.reshape(-1, 2).max(1)[present]
+        if self.weights is not None or rows.sum() < self.usable.sum():
+            link, count = self.link_of_row[rows], pairs.shape[1]
+            present = np.bincount(link, minlength=count) > 0
+            pairs = pairs[:, present]
+            if self.weights is not None:
+                slots = 2 * link + (self.ends[0] > self.ends[1])[rows]
+                sums = np.bincount(slots, self.weights[rows], 2 * count)
+                weights = sums.reshape(-1, 2).max(1)[present]
         if self.directed:
             return pairs, weights
         proper = pairs[0] != pairs[1]
@@ -110,7 +124,7 @@ class Network:
         return _plain(cells.texts) if self._merge else cells.texts
 
     def _codes(self, cells: "_Cells", among: pd.Index) -> np.ndarray:
-        return np.where(cells.blank, ABSENT, among.get_indexer(self._spelled(cells))[cells.codes])
+        return np.where(cells.blank, ABSENT, positions(self._spelled(cells), among)[cells.codes])
 
     def _find_graphs(self, name: str, listed: "_Cells | None") -> None:
         table = self.edges if self.nodes is None else self.nodes

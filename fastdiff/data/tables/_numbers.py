@@ -43,23 +43,24 @@ class Numbers(NamedTuple):
 def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     """With `truths`, yes and true are 1, and no and false are 0."""
     cells = table.frame[column]
-    if cells.dtype.kind in "iuf" and table.dialect.missing is None:
+    words = [word.lower() for word in table.dialect.missing or ()]
+    stand_ins = _parse(pd.Series(words, dtype="str"), ".") if words else []  # such as -999
+    if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
         invalid = abs(values) > _LARGEST
-        return Numbers(np.where(invalid, np.nan, values), invalid)
+        return Numbers(np.where(invalid | np.isin(values, stand_ins), np.nan, values), invalid)
 
     codes, distinct = pd.factorize(as_text(cells))
     texts = _tidied(pd.Series(distinct))
-    markers = [*_NO_NUMBER, *(word.lower() for word in table.dialect.missing or ())]
-    missing = texts.isin(["", *markers]).to_numpy()
     if truths:
         texts = texts.replace(_TRUTHS)
     point, comma = _parse(texts, "."), _parse(texts, ",")
-    mark = _shown_mark(point, comma) or (cells.dtype.kind in "iuf" and ".")
+    mark = _shown_mark(point, comma)
     doubtful = np.flatnonzero(abs(point - comma) > 0)
     if not mark and len(doubtful):
         mark = _settle(table, column, row=int(np.argmax(codes == doubtful[0])))
     values = comma if mark == "," else point
+    missing = texts.isin(["", *_NO_NUMBER, *words]).to_numpy() | np.isin(values, stand_ins)
     values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
     return Numbers(values[codes], (np.isnan(values) & ~missing)[codes])
 

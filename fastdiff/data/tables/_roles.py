@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pandas as pd
 
-from fastdiff.data.tables._spelling import is_id_name, listing, name_key, whole_numbers
+from fastdiff.data.tables._spelling import is_id_name, listing, name_key, positions, whole_numbers
 from fastdiff.data.tables._table import Table, as_text
 
 ID_NAMES = ("id", "node id", "node", "name")
@@ -23,7 +23,7 @@ END_NAMES = (
     ("u", "v"),
 )
 WEIGHT_NAMES = ("weight", "edge weight")
-EDGE_NAMES = (*(name for pair in END_NAMES for name in pair), *WEIGHT_NAMES)
+EDGE_NAMES = (*(name for pair in END_NAMES for name in pair if len(name) > 1), *WEIGHT_NAMES)
 _PAIRED_WORDS = (*END_NAMES, ("1", "2"), ("a", "b"))
 _SAMPLE = 2000
 _NUMBER = r"[+-]?\d+"
@@ -73,9 +73,9 @@ def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) ->
     likely = [column for column in _id_candidates(nodes) if column in free]
 
     def share(column: str) -> float:
-        return float(ends.isin(whole_numbers(nodes.text(column))).mean()) if len(ends) else 1.0
+        return _share(ends, whole_numbers(nodes.text(column)))
 
-    for candidates in (likely, [column for column in free if nodes.frame[column].is_unique]):
+    for candidates in (likely, [column for column in free if nodes.text(column).is_unique]):
         shares = {column: share(column) for column in candidates}
         if best := max(shares.values(), default=0):
             return next(column for column in candidates if shares[column] >= 0.9 * best)
@@ -125,7 +125,7 @@ def _by_content(
     others = {edges.find(name) for name in (*taken, *WEIGHT_NAMES, given.weight or "")}
     columns = [column for column in edges.columns if column not in others and edges.header[column]]
     if ids is not None and len(columns) > 2:
-        columns = [column for column in columns if _sample(edges, column).isin(ids).mean() > 0.5]
+        columns = [column for column in columns if _share(_sample(edges, column), ids) > 0.5]
     if len(columns) != 2:
         raise ValueError(
             f"{edges.name} has the columns {listing(edges.columns)}; name the two columns of node "
@@ -141,7 +141,7 @@ def _starts_with_edge(edges: Table, ids: pd.Series | None) -> bool:
     if first.str.fullmatch(_NUMBER).any() or _recurs(edges):
         return True
     if ids is not None:
-        return bool(first.isin(ids).any())
+        return _share(first, ids) > 0
     rest = _sample(edges, edges.columns[0])
     if len(edges.columns) == 2 and not rest.str.fullmatch(_NUMBER).all():
         raise ValueError(
@@ -178,6 +178,10 @@ def _ids_of(nodes: Table | None, given: Roles) -> pd.Series | None:
         return None
     columns = [nodes.require(given.id, "--id")] if given.id else _id_candidates(nodes)
     return whole_numbers(pd.concat([nodes.text(column) for column in columns], ignore_index=True))
+
+
+def _share(texts: pd.Series, among: pd.Series) -> float:
+    return float((positions(texts, among) >= 0).mean()) if len(texts) else 1.0
 
 
 def _sample(table: Table, column: str) -> pd.Series:

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute
 
 # Spreadsheets, pandas and NumPy write 7 as 7.0 or 7.000e+00, sometimes in one column only.
 # 7.000 is left alone: it may be seven thousand.
@@ -52,6 +53,12 @@ def natural_order(texts: pd.Series) -> pd.Index:
     """The distinct texts, short ones first, which puts whole numbers in order."""
     ordered = texts.drop_duplicates().sort_values()
     return pd.Index(ordered.iloc[np.argsort(ordered.str.len().to_numpy(), kind="stable")])
+
+
+def positions(texts: pd.Series, among: pd.Series | pd.Index) -> np.ndarray:
+    """Where each text is in `among`, or -1. pandas would make a Python string of every one."""
+    found = pyarrow.compute.index_in(pyarrow.array(texts), pyarrow.array(among))
+    return np.asarray(found.fill_null(-1), dtype=np.int64)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

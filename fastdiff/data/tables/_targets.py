@@ -1,6 +1,7 @@
 """Target columns: classes as their indices, values scaled, and NaN where there is no label."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,19 +42,10 @@ class Target:
         codes = pd.Index(known).get_indexer(cells)
         return np.where(codes < 0, np.nan, codes)
 
-    def fitted(self, training_labels: np.ndarray) -> "Target":
-        known = np.sort(training_labels[~np.isnan(training_labels)])
-        if not len(known):
-            raise ValueError(f"no training row has a label in {self.name}")
-        if known[0] == known[-1]:
-            value = self.classes[int(known[0])] if self.classes else f"{known[0]:g}"
-            raise ValueError(f"{self.name} is {value} in every training row: nothing to learn")
-        if self.classes:
-            return self
-        return replace(self, shift=float(known.mean()), scale=float(known.std()))
-
     def describe(self, labels: np.ndarray) -> str:
         known = labels[~np.isnan(labels)]
+        if not len(known):
+            return "no label"
         if self.classes is None:
             return f"regression, from {known.min():.6g} to {known.max():.6g}"
         counts = np.bincount(known.astype(int), minlength=self.width)
@@ -71,6 +63,22 @@ def find_target(table: Table, column: str, task: str | None) -> Target:
     remedy = "see --missing; for classes, --task classification"
     table.reject(numbers.invalid, f"is not a number ({remedy})", column)
     return _of_numbers(column, numbers, task)
+
+
+def fit_targets(targets: Sequence[Target], training_labels: np.ndarray) -> list[Target]:
+    """With the scale of each regression. One rare target among many may well be constant."""
+    fitted, varies = [], False
+    for target, labels in zip(targets, training_labels.T, strict=True):
+        known = np.sort(labels[~np.isnan(labels)])
+        if not len(known):
+            raise ValueError(f"no training row has a label in {target.name}; see --ignore")
+        varies |= known[0] < known[-1]
+        scaled = replace(target, shift=float(known.mean()), scale=float(known.std()) or 1.0)
+        fitted.append(target if target.classes else scaled)
+    if not varies:
+        value = target.classes[int(known[0])] if target.classes else f"{known[0]:g}"
+        raise ValueError(f"{target.name} is {value} in every training row: nothing to learn")
+    return fitted
 
 
 def _of_numbers(column: str, numbers: Numbers, task: str | None) -> Target:
@@ -94,7 +102,7 @@ def _of_numbers(column: str, numbers: Numbers, task: str | None) -> Target:
 def _of_texts(table: Table, column: str, task: str | None) -> Target:
     texts, missing = table.text(column), table.dialect.missing
     keys = category_keys(texts)
-    absent = keys.isin(["", *(NOT_APPLICABLE if missing is None else map(str.lower, missing))])
+    absent = keys.isin(["", *NOT_APPLICABLE, *map(str.lower, missing or ())])
     if missing is None and (doubtful := keys.isin(["na", "-"])).any():
         if not set(keys[~absent & ~doubtful]) <= _YES_OR_NO:
             row = int(doubtful.argmax())

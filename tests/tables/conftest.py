@@ -1,0 +1,16 @@
+import pytest
+
+import fastdiff
+from tests.tables.samples import QUICK, customers
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def churn_run(tmp_path_factory):
+    """Two seeds, with baselines. Tests must not change its folder."""
+    out, options = tmp_path_factory.mktemp("churn"), QUICK | {"baselines": True}
+    return fastdiff.fit(*customers(), target="churn", out=out, runs=2, epochs=30, **options)

@@ -1,0 +1,63 @@
+"""Small generated tables."""
+
+import numpy as np
+import pandas as pd
+
+from fastdiff.pipeline._graph_problem import graph_problem
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._report import Report
+
+QUICK = {"baselines": False, "quiet": True, "device": "cpu"}
+
+
+def communities(size, within, between, seed=0, count=2):
+    """Each node's community, and the edges between the ids u0, u1, ..."""
+    random = np.random.default_rng(seed)
+    community = random.integers(count, size=size)
+    chance = np.where(community == community[:, None], within, between)
+    source, dest = np.triu(random.random((size, size)) < chance, 1).nonzero()
+    return community, pd.DataFrame({"source": ids(source), "dest": ids(dest)})
+
+
+def ids(numbers):
+    return [f"u{number}" for number in numbers]
+
+
+def customers(size=200, seed=0):
+    """`usage` tells churn poorly, but well when it is averaged over a customer's friends."""
+    churns, edges = communities(size, 16 / size, 1 / size, seed)
+    random = np.random.default_rng(seed + 100)
+    nodes = pd.DataFrame(
+        {
+            "id": ids(range(size)),
+            "usage": (50 + 10 * churns + 10 * random.normal(size=size)).round(2),
+            "plan": random.choice(["basic", "plus", "pro"], size),
+            "email": [f"person{number}@example.com" for number in range(size)],
+            "churn": np.where(churns, "yes", "no"),
+        }
+    )
+    return nodes, edges
+
+
+def assay():
+    """90 molecules on 10 scaffolds. logS falls with the chain's length; alcohols are active."""
+    rings = [f"C1{'C' * size}1" for size in range(2, 8)]
+    rings += ["c1ccccc1", "c1ccncc1", "c1ccsc1", "C1CCOC1"]
+    rows = [
+        (end + "C" * length + ring, -300.0 - 50 * length, int(end == "O"))
+        for ring in rings
+        for length in (1, 4, 7)
+        for end in ("O", "N", "Cl")
+    ]
+    return pd.DataFrame(rows, columns=["structure", "logS", "active"])
+
+
+def understand(nodes, edges, **options):
+    """What training would start from, and the summary that it would print."""
+    report = Report(quiet=True)
+    problem = graph_problem(nodes, edges, Options.parse(options), 0, report)
+    return problem, "\n".join(report.lines)
+
+
+def shuffled(frame):
+    return frame.sample(frac=1, random_state=1).iloc[:, ::-1]

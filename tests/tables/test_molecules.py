@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastdiff
+from fastdiff.cli import main
+from tests.tables.samples import QUICK, assay
+
+murcko = pytest.importorskip("rdkit.Chem.Scaffolds.MurckoScaffold")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    table = assay()
+    table.loc[::4, "logS"] = table.loc[1::4, "active"] = np.nan
+    table.loc[len(table)], table.loc[len(table)] = ("C", -250, 0), ("[Na+].[Cl-]", None, 0)
+    out, settings = (
+        tmp_path_factory.mktemp("assay"),
+        {"batch_size": 16, "num_layers": 1, "lr": 0.01},
+    )
+    return fastdiff.fit(molecules=table, target="*", out=out, epochs=15, settings=settings, **QUICK)
+
+
+def test_mixed_targets_with_blanks_are_learned_in_their_own_units(run):
+    frame = run.predict(molecules=assay())
+    assert (frame["logS_pred"] - frame["logS"]).abs().mean() < 50
+    assert (frame["active_pred"] == frame["active"]).mean() > 0.9
+    held_out = pd.read_csv(run.path / "split.csv")["split"][:90] == "test"
+    errors = (frame["logS_pred"] - frame["logS"])[held_out & (frame.index % 4 > 0)]
+    assert run.metrics["test"]["rmse:logS"]["mean"] == pytest.approx(
+        (errors**2).mean() ** 0.5, 1e-3
+    )
+
+
+def test_no_scaffold_is_in_two_parts(run):
+    split = pd.read_csv(run.path / "split.csv")[:90]
+    scaffolds = split["structure"].map(murcko.MurckoScaffoldSmiles)
+    assert (split["split"].groupby(scaffolds).nunique() == 1).all()
+    assert split["split"].nunique() == 3
+
+
+def test_a_prediction_does_not_depend_on_the_other_rows(run):
+    smiles = pd.DataFrame({"SMILES": ["C", "[Na+].[Cl-]", "C" * 200, *assay()["structure"][:62]]})
+    together = run.predict(molecules=smiles)
+    assert together["logS_pred"].count() == 65
+    pd.testing.assert_frame_equal(run.predict(molecules=smiles[::-1])[::-1], together, rtol=0)
+    for row in (0, 1, 2, 64):
+        alone = run.predict(molecules=smiles.iloc[[row]])
+        pd.testing.assert_frame_equal(alone, together.iloc[[row]], check_exact=True)
+
+
+def test_unparsable_rows_stop_training_but_not_prediction(run, capsys):
+    lines = assay()[::4].to_csv(index=False).splitlines()
+    lines[3:3] = ["C1CC,-1,0", "", ",-2,1"]
+    Path("assay.csv").write_text("\n".join(lines))
+    train = ["train", "--molecules", "assay.csv", "--target=logS", "--epochs=1", "--out=run"]
+    assert main(train) == 1
+    message = capsys.readouterr().err
+    assert "line 4: structure 'C1CC' is not valid SMILES; line 6: structure is blank" in message
+    assert not Path("run").exists()
+    assert main([*train, "--skip-invalid"]) == 0
+    assert main(["predict", "run", "--molecules", "assay.csv", "--out", "p.csv"]) == 0
+    frame = pd.read_csv("p.csv")
+    assert len(frame) == len(lines) - 2
+    assert np.flatnonzero(frame["logS_pred"].isna()).tolist() == [2, 3]
+    assert np.flatnonzero(frame["error"].notna()).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("bare.txt", "CCO\nc1ccccc1\n"),
+        ("named.smi", "CCO ethanol\nc1ccccc1 benzene\n"),
+        ("other.csv", "Candidates\n\nstock;compound\nN;CCO\nN;c1ccccc1\n"),
+    ],
+)
+def test_the_smiles_are_found(run, name, text):
+    Path(name).write_text(text)
+    expected = run.predict(molecules=pd.DataFrame({"smiles": ["CCO", "c1ccccc1"]}))
+    assert run.predict(molecules=name)["logS_pred"].equals(expected["logS_pred"])
+
+
+def test_two_columns_of_smiles_need_a_choice(run):
+    table = pd.DataFrame({"reactant": ["CCO"], "product": ["CC=O"]})
+    with pytest.raises(ValueError, match="in reactant, product; choose one with --smiles-column"):
+        run.predict(molecules=table)
+    assert run.predict(molecules=table, smiles_column="product")["error"].tolist() == [""]

@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import fastdiff
+from tests.tables.samples import QUICK, communities, customers, ids, shuffled, understand
+
+
+def pairs_of(ends):
+    return set(map(tuple, ends.T.tolist()))
+
+
+def test_an_edge_target_from_the_features_of_edges_and_of_their_ends():
+    def tables(seed):
+        nodes, edges = customers(80, seed)
+        usage = nodes.set_index("id")["usage"]
+        edges["calls"] = np.random.default_rng(seed).normal(size=len(edges))
+        ends = usage[edges["source"]].to_numpy() - usage[edges["dest"]].to_numpy()
+        return nodes[["id", "usage"]], edges.assign(bill=15 * edges["calls"] + ends)
+
+    run = fastdiff.fit(*tables(0), target="bill", directed=True, out="run", epochs=50, **QUICK)
+    nodes, edges = tables(1)
+    edges.loc[0, "dest"] = "ghost"
+    frame = run.predict(nodes, edges.drop(columns="bill"))
+    assert frame["error"][0] == "dest 'ghost' is not a node of the graph"
+    # Either source alone would explain about half of the variance.
+    assert (frame["bill_pred"] - edges["bill"]).var() < 0.2 * edges["bill"].var()
+
+
+def test_bare_edges_learn_from_the_labels_of_other_edges():
+    generous, edges = communities(60, 0.3, 0.3)
+    of_node = dict(zip(ids(range(60)), generous, strict=True))
+    edges["rating"] = edges["source"].map(of_node) + edges["dest"].map(of_node) + 0.5
+    run = fastdiff.fit(edges=edges, target="rating", out="run", epochs=8, **QUICK)
+    assert run.metrics["test"]["r2"]["mean"] > 0.7
+    before = run.predict(edges=edges)["rating_pred"]
+    edges.loc[0, "rating"] = 9
+    changed = run.predict(edges=edges)["rating_pred"] != before
+    assert changed.any() and not changed[0]
+
+
+def test_an_edge_listed_both_ways_is_in_one_part():
+    edges = communities(30, 0.3, 0.3)[1].assign(y=lambda frame: np.arange(len(frame)) % 2)
+    both = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
+    parts = understand(None, both, target="y")[0].split["split"].to_numpy()
+    assert (parts[: len(edges)] == parts[len(edges) :]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"directed": True}, {"time_column": "day"}])
+def test_a_link_is_never_in_the_graph_that_predicts_it(options):
+    edges = communities(40, 0.3, 0.05)[1].assign(day=lambda frame: np.arange(len(frame)) % 20)
+    problem = understand(None, edges, task="link", **options)[0]
+    positives = 0
+    for view in (view for views in problem.views.values() for view in views):
+        assert not pairs_of(view.index) & pairs_of(view.data.edge_index)
+        assert view.y.mean() == 0.5
+        positives += view.y.sum()
+    assert positives == len(edges)
+
+
+def test_links_are_predicted_on_a_new_graph():
+    edges = communities(120, 0.6, 0.005, count=6)[1]
+    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=6, **QUICK)
+    assert run.metrics["test"]["roc_auc"]["mean"] > 0.85
+    community, edges = communities(90, 0.6, 0.005, seed=1, count=6)
+    first, second = np.triu_indices(90, 1)
+    pairs = pd.DataFrame({"from": ids(first), "to": ids(second)})
+    chances = run.predict(edges=edges, pairs=pairs)["link_prob_1"]
+    assert roc_auc_score(community[first] == community[second], chances) > 0.95
+    again = run.predict(edges=shuffled(edges), pairs=shuffled(pairs))["link_prob_1"]
+    np.testing.assert_allclose(again.sort_index(), chances, atol=2e-6)
+    assert run.predict(edges=edges)["link_prob_1"].count() == len(edges)

@@ -1,0 +1,183 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import accuracy_score, roc_auc_score
+from torch_geometric.data import Data
+
+import fastdiff
+from fastdiff.cli import main
+from tests.tables.samples import QUICK, communities, customers, shuffled
+
+STORED = Path(__file__).with_name("format_1")
+OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "error"]
+
+
+@pytest.fixture
+def february():
+    return customers(150, seed=1)
+
+
+def test_the_graph_helps_and_the_model_carries_over_to_another(churn_run, february):
+    metrics = churn_run.metrics
+    assert set(metrics["baselines"]) == {"mlp", "gcn"}
+    blind = metrics["baselines"]["mlp"]["test"]["roc_auc"]["mean"]
+    assert metrics["test"]["roc_auc"]["mean"] > blind + 0.1
+    assert (churn_run.path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    frame = churn_run.predict(*february)
+    assert list(frame.columns) == [*february[0].columns, *OURS]
+    assert (frame["churn_pred"] == frame["churn"]).mean() > 0.85
+    np.testing.assert_allclose(frame["churn_prob_no"] + frame["churn_prob_yes"], 1, atol=2e-6)
+    assert frame["churn_std"].between(0, 0.5).all() and frame["churn_std"].any()
+
+
+def test_two_commands_and_the_printed_score_is_that_of_the_predictions(capsys):
+    for frame, name in zip(customers(), ("n.csv", "e.csv"), strict=True):
+        frame.to_csv(name, index=False)
+    files = ["--nodes", "n.csv", "--edges", "e.csv"]
+    train = ["train", *files, "--target", "churn", "--epochs", "3", "--out", "run/"]
+    assert main(train) == 0
+    table = [line.split() for line in capsys.readouterr().out.splitlines()]
+    rows = {row[0]: row[1:] for row in table if row}
+    assert {"mlp", "gcn"} < set(rows)
+    assert main(train) == 1
+    assert "pass --overwrite" in capsys.readouterr().err
+    assert main([*train, "--resume"]) == 0
+    assert main(["predict", "run/", *files, "--out", "p.csv"]) == 0
+    test = pd.read_csv("p.csv")[pd.read_csv("run/split.csv")["split"] == "test"]
+    scores = [
+        roc_auc_score(test["churn"], test["churn_prob_yes"]),
+        accuracy_score(test["churn"], test["churn_pred"]),
+    ]
+    assert rows["adit-series"][:2] == [f"{score:.4f}" for score in scores]
+    assert main(["predict", "run/", *files, "--out", "n.csv"]) == 1
+    assert main(["predict", "run/", "--molecules", "n.csv", "--out", "p.csv"]) == 1
+    assert main(["train", "cora", *files]) == 1
+
+
+def test_order_spelling_and_the_target_column_change_no_prediction(churn_run, february):
+    nodes, edges = february
+    expected = churn_run.predict(nodes, edges)[OURS]
+    other = shuffled(nodes.drop(columns=["churn", "email"])).rename(columns=str.upper)
+    flipped = shuffled(edges).rename(columns={"source": "to", "dest": "from"})
+    frame = churn_run.predict(other, flipped)
+    assert frame.index.equals(other.index)
+    pd.testing.assert_frame_equal(frame[OURS].sort_index(), expected, check_exact=True)
+
+
+def test_every_row_gets_a_prediction_or_an_error(churn_run, february):
+    nodes, edges = february
+    nodes = pd.concat([nodes, nodes.head(4)], ignore_index=True).astype(str).assign(error="mine")
+    nodes.loc[151:, "id"] = "", "new", "dirty"
+    nodes.loc[152, ["plan", "usage"]] = "platinum", ""
+    nodes.loc[153, "usage"] = "lots"
+    frame = churn_run.predict(nodes, edges)
+    assert frame["error"].tolist()[150:153] == ["", "id is blank", ""]
+    assert frame["error"][153].startswith("usage 'lots' is not a number")
+    assert np.flatnonzero(frame["churn_pred"].isna()).tolist() == [151, 153]
+    assert frame["churn_prob_yes"][150] == frame["churn_prob_yes"][0]
+    assert (frame["error_input"] == "mine").all()
+    assert "plan: unseen categories in 0.6% of rows ('platinum')" in frame.attrs["report"]
+    for rows in (0, 1):
+        assert churn_run.predict(nodes.head(rows), edges.head(0))["churn_pred"].count() == rows
+
+
+def test_missing_columns_are_named(churn_run, february):
+    with pytest.raises(ValueError, match="no column 'plan', 'usage'"):
+        churn_run.predict(february[0][["id"]], february[1])
+    with pytest.raises(ValueError, match="invalid rows: row 1: dest is blank"):
+        churn_run.predict(february[0], february[1].assign(dest=""))
+
+
+def test_the_run_remembers_what_means_missing(february):
+    nodes, edges = february
+    nodes.loc[:9, "usage"] = -999
+    run = fastdiff.fit(nodes, edges, target="churn", missing="-999", out="run", epochs=1, **QUICK)
+    forms = [nodes, nodes.astype(str), nodes.replace(-999, np.nan)]
+    first, *others = (run.predict(form, edges)["churn_prob_yes"] for form in forms)
+    assert all(first.equals(other) for other in others)
+
+
+def test_the_shift_is_reported(churn_run, february):
+    nodes, edges = february
+    report = churn_run.predict(nodes.assign(usage=nodes["usage"] + 30), edges).attrs["report"]
+    assert "nodes 150 (200)" in report
+    assert f"mean degree {2 * len(edges) / 150:.1f} (" in report
+    assert f"usage: mean {nodes['usage'].mean() + 30:.6g}, was" in report
+
+
+def test_text_stays_text_in_a_spreadsheet(churn_run, february):
+    nodes, edges = february[0].head(6), february[1].head(0)
+    texts = ["=1+1", "@SUM(A1)", "-2+3", "+cmd|x", "-4.5", "007"]
+    nodes = nodes.assign(**{"=note": texts})
+    for name in ("p.csv", "p.xlsx", "p.parquet"):
+        assert churn_run.predict(nodes, edges, out=name)["=note"].tolist() == texts
+    rows = csv.DictReader(Path("p.csv").read_text().splitlines())
+    assert [row["'=note"] for row in rows] == [*(f"'{text}" for text in texts[:4]), "-4.5", "007"]
+    cells = openpyxl.load_workbook("p.xlsx").active["F"]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(t, "s") for t in ["=note", *texts]]
+    assert pd.read_parquet("p.parquet")["=note"].tolist() == texts
+
+
+def test_pyg_graphs_and_regression_in_the_targets_units():
+    def graph(seed):
+        edges = communities(100, 0.05, 0.05, seed)[1].map(lambda name: int(name[1:]))
+        x = torch.randn(100, 3)
+        return Data(x=x, edge_index=torch.tensor(edges.to_numpy()).T, y=5000 + 100 * x[:, 1])
+
+    run = fastdiff.fit(graph(0), out="run", epochs=40, **QUICK)
+    assert 1 < run.metrics["test"]["rmse"]["mean"] < 30
+    new = graph(1)
+    predicted = run.predict(Data(x=new.x, edge_index=new.edge_index))["y_pred"]
+    assert np.sqrt(np.mean((predicted - new.y.numpy()) ** 2)) < 30
+    with pytest.raises(ValueError, match="x has 4 columns, but had 3"):
+        run.predict(Data(x=torch.ones(5, 4)))
+
+
+def rewrite(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "harm", "message"),
+    [
+        ("run.json", Path.unlink, "not a run folder: it has no run.json"),
+        ("run.json", lambda path: path.write_text("{"), "damaged: cannot use run.json"),
+        ("run.json", lambda path: path.write_text("[]"), "damaged: cannot use run.json"),
+        ("run.json", lambda path: rewrite(path, model="mlp"), "damaged: cannot use run.json"),
+        ("run.json", lambda path: rewrite(path, format=2), "has format 2.*upgrade"),
+        ("run.json", lambda path: rewrite(path, dataset="cora"), "trained on the data set cora"),
+        ("encoding.json", Path.unlink, "damaged: encoding.json is missing"),
+        ("encoding.json", lambda path: rewrite(path, directed=True), "changed since training"),
+        ("weights.safetensors", flip_a_bit, "cannot use weights.safetensors"),
+    ],
+)
+def test_a_damaged_or_newer_run_is_refused(churn_run, name, harm, message):
+    shutil.copytree(churn_run.path, "run")
+    harm(Path("run", name))
+    with pytest.raises((ValueError, OSError), match=message):
+        fastdiff.load("run")
+
+
+@pytest.mark.parametrize("kind", ["graph", "molecules"])
+def test_a_stored_run_of_format_1_predicts_what_it_did(kind):
+    """These folders are never written again: a change that fails here needs a new format."""
+    inputs = {"edges": STORED / "edges.csv", "nodes": STORED / "graph.csv"}
+    if kind == "molecules":
+        pytest.importorskip("rdkit")
+        inputs = {"molecules": STORED / "molecules.csv"}
+    frame = fastdiff.load(STORED / kind).predict(**inputs)
+    predicted = frame["churn_prob_yes" if kind == "graph" else "logS_pred"]
+    np.testing.assert_allclose(predicted, frame["expected"].astype(float), rtol=1e-4)

@@ -1,0 +1,233 @@
+"""From tables to what a model sees, without training."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from tests.tables.samples import customers, shuffled, understand
+
+NODES = "id,x,y\n007,1,a\n7,2,b\nNA,3,a\n8,4,b\n9,5,a\n10,6,b\n"
+
+
+def from_text(nodes, edges, **options):
+    Path("n.csv").write_text(nodes)
+    Path("e.csv").write_text(edges, "utf-8")
+    return understand("n.csv", "e.csv", **{"target": "y"} | options)
+
+
+def edges_of(problem):
+    data = problem.views["test"][0].data
+    weights = [1] * data.num_edges if data.edge_weight is None else data.edge_weight.tolist()
+    scale = problem.encoding.typical_weight
+    ends = map(tuple, data.edge_index.T.tolist())
+    return {pair: round(weight * scale, 4) for pair, weight in zip(ends, weights, strict=True)}
+
+
+def inputs(problem, part):
+    return [
+        (view.data.to_dict(), view.index, view.extras, torch.tensor(view.y))
+        for view in problem.views[part]
+    ]
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "source,target\n007,7\nNA,8.0\n",
+        "007,7\nNA,8\n",
+        "src,dst\n007,\uff17\nNA,8\n",
+        "To ;FROM\n7;007\n8;NA\n",
+        "n,user_2,user_1\n7,7,007\n8,8,NA\n",
+        "fan,idol,since\n007,7,2020\nNA,8,2021\n",
+    ],
+)
+def test_ids_are_text_and_the_ends_are_found(edges):
+    # The nodes are numbered 7, 8, 9, 10, NA, 007.
+    assert set(edges_of(from_text(NODES, edges, directed=True)[0])) == {(5, 0), (4, 1)}
+
+
+def test_the_ids_are_the_column_that_the_edges_match():
+    nodes, edges = customers(40)
+    nodes = nodes.rename(columns={"id": "new_id"}).assign(id=np.arange(40) ** 2)
+    summary = understand(nodes, edges, target="churn")[1]
+    assert "id = new_id" in summary
+    assert "email, id (identifier)" in summary
+    with pytest.raises(ValueError, match=r"no id of .* is in column 'id'"):
+        understand(nodes, edges, target="churn", id="id")
+
+
+def test_repeats_dangling_edges_and_duplicate_ids():
+    edges = "source,dest,weight\n7,8,1\n8,7,1\n7,9,2\n7,9,3\n10,10,4\n7,ghost,1\n"
+    problem, summary = from_text(NODES + "7,4,b\n", edges)
+    assert edges_of(problem) == {(0, 1): 1, (1, 0): 1, (0, 2): 5, (2, 0): 5, (3, 3): 4}
+    assert "1 dangling edge dropped, such as line 7 ('ghost' is no node)" in summary
+    assert "1 duplicate id (7)" in summary
+    x = problem.views["test"][0].data.x[:, 0]
+    assert x[0] == pytest.approx(x[4])  # the mean of 2 and 4 is NA's 3
+
+
+def test_each_kind_of_column():
+    nodes, edges = customers(60)
+    number = np.arange(60)
+    nodes = nodes.assign(
+        row=number,
+        store_id=number % 3,
+        zip=np.where(number % 2, "01234", "98765"),
+        review=[f"the service was fine on day {day}" for day in number // 3],
+        joined=[f"2024-01-{day % 9 + 1:02}" for day in number],
+        country="NO",
+        tier=np.where(number % 2, "Gold", "silver"),
+        rooms=number % 4,
+        secret=number % 7,
+        happy=np.resize(["yes", "no", "maybe"], 60),
+        vip=np.resize(["Yes", "no"], 60),
+        account=40_000_000 + number**3,
+    )
+    nodes.loc[1, "tier"] = " gold"
+    _, summary = understand(nodes, edges, target="churn", ignore="SECRET", categorical="rooms")
+    for line in (
+        "2 numeric: usage, vip",
+        "6 categorical: happy (3), plan (3), rooms (4), store_id (3), tier (2), zip (2)",
+        "email, row, account (identifier)",
+        "review (free text)",
+        "joined (dates)",
+        "country (nothing to learn",
+        "secret (as asked)",
+    ):
+        assert line in summary
+
+
+def test_features_are_imputed_scaled_and_encoded_from_training_rows_alone():
+    nodes, edges = customers(60)
+    nodes["split"] = ["train"] * 40 + ["val"] * 10 + ["test"] * 10
+    nodes.loc[[0, 45], "usage"] = np.nan
+    changed = nodes.copy()
+    changed.loc[50:, ["usage", "plan"]] = 1e6, "enterprise"
+    first, second = (understand(frame, edges, target="churn")[0] for frame in (nodes, changed))
+    assert first.encoding == second.encoding
+    x, known = second.views["test"][0].data.x.numpy(), nodes["usage"][1:40]
+    expected = (nodes["usage"].fillna(known.median()) - known.mean()) / known.std(ddof=0)
+    np.testing.assert_allclose(x[:50, 3], expected[:50], atol=1e-6)
+    assert np.flatnonzero(x[:, 4]).tolist() == [0, 45]
+    assert x[:50, :3].sum() == 50 and not x[50:, :3].any()
+
+
+def test_the_order_of_rows_and_columns_changes_nothing():
+    nodes, edges = customers(60)
+    first = understand(nodes, edges, target="churn")[0]
+    second = understand(shuffled(nodes), shuffled(edges), target="churn")[0]
+    assert first.fingerprint == second.fingerprint
+    assert_same(inputs(first, "train"), inputs(second, "train"))
+
+
+def test_unlabelled_rows_stay_in_the_graph():
+    nodes, edges = customers(60)
+    nodes.loc[:19, "churn"] = ["", "NA", "n/a", None] * 5
+    problem, summary = understand(nodes, edges, target="churn")
+    assert problem.encoding.targets[0].classes == ["no", "yes"]
+    assert "20 without a label" in summary
+    assert problem.views["train"][0].data.num_nodes == 60
+    scored = torch.cat([views[0].index for views in problem.views.values()])
+    assert sorted(scored.tolist()) == list(range(20, 60))
+
+
+@pytest.mark.parametrize("has_features", [True, False])
+def test_a_time_split_hides_later_nodes_and_later_edges(has_features):
+    nodes, edges = customers(100)
+    nodes["joined"] = pd.date_range("2024-01-01", periods=100).strftime("%Y-%m-%d")
+    edges["date"] = np.where(np.arange(len(edges)) % 4, "2023-12-01", "2025-01-01")
+    options = {"target": "churn", "time_column": "joined"}
+    options["ignore"] = None if has_features else ["usage", "plan"]
+    problem, summary = understand(nodes, edges, **options)
+    assert "70 train up to 2024-03-10, 15 valid up to 2024-03-25, 15 test" in summary
+    for part, size in (("train", 70), ("valid", 85), ("test", 100)):
+        present = edges[["source", "dest"]].isin(set(nodes["id"][:size])).all(axis=1)
+        present &= (edges["date"] < "2025") | (part == "test")
+        for view in problem.views[part]:
+            assert (view.data.num_nodes, view.data.num_edges) == (size, 2 * present.sum())
+    nodes.loc[70:, ["usage", "churn"]] = 0.0, "no"
+    changed = understand(nodes, edges[edges["date"] < "2025"], **options)[0]
+    assert_same(inputs(problem, "train"), inputs(changed, "train"))
+
+
+def test_a_group_is_never_divided():
+    nodes, edges = customers(100)
+    nodes["branch"] = np.arange(100) % 11
+    problem, summary = understand(nodes, edges, target="churn", group_column="branch")
+    parts = problem.split["split"]
+    assert (parts.groupby(nodes["branch"]).nunique() == 1).all()
+    assert parts.value_counts()["train"] in range(60, 80) and parts.nunique() == 3
+    assert "1 numeric: usage" in summary
+
+
+def test_many_graphs_reuse_ids_and_are_held_out_whole():
+    graphs = [[frame.assign(city=n) for frame in customers(20, n)] for n in range(7)]
+    nodes, edges = (pd.concat(frames) for frames in zip(*graphs, strict=True))
+    problem, summary = understand(nodes, edges, target="churn", graph="city")
+    assert f"7 graphs, 140 nodes, {len(edges)} undirected edges" in summary
+    sizes = [views[0].data.batch.bincount().tolist() for views in problem.views.values()]
+    assert sizes == [[20] * 5, [20], [20]]
+    with pytest.raises(ValueError, match="no column 'city'"):
+        understand(nodes, edges.drop(columns="city"), target="churn", graph="city")
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        (["0", "1.0", "1"], None, ["0", "1"]),
+        (["Yes", "Yes", "yes", "NO"], None, ["NO", "Yes"]),
+        (["0.5", "1", "2"], None, None),
+        (["1", "2", "3"], "regression", None),
+        (["10", "50", "250"], None, None),
+        ([str(n) for n in range(20)], None, None),
+    ],
+)
+def test_the_task_follows_the_labels(labels, task, classes):
+    nodes, edges = customers(60)
+    nodes["churn"] = np.resize(labels, 60)
+    problem = understand(nodes, edges, target="churn", task=task)[0]
+    assert problem.encoding.targets[0].classes == classes
+
+
+EDGES = "source,dest\n7,8\n"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "options", "message"),
+    [
+        (NODES, EDGES, {"target": "z"}, r"no column 'z' \(--target\); its columns .* are id, x, y"),
+        (NODES, EDGES, {"target": None}, "say what to predict with --target"),
+        (NODES, EDGES, {"features": "x,w"}, r"no column 'w' \(--features\)"),
+        (NODES + "11,six,a\n", EDGES, {}, "line 8: x 'six' is not a number.*--skip-invalid"),
+        ("id,y\n7,2.5\n8,>9\n9,>9\n", EDGES, {}, "line 3: y '>9' is not a number"),
+        (NODES + ",7,a\n", EDGES, {}, "line 8: id is blank"),
+        (NODES + "Total,21,\n", EDGES, {}, "line 8: 'Total' looks like a row of totals"),
+        (NODES + "11,7,NA\n", EDGES, {}, "line 8: y 'NA' may be a class .* --missing=NA"),
+        (NODES.replace(",b", ",a"), EDGES, {}, "y is a in every training row"),
+        ("id,x,y\n7,1,a\n8,2,b\n", EDGES, {}, "2 labelled rows cannot be split"),
+        (NODES, "source,dest,weight\n7,8,-1\n8,9,1\n", {}, "line 2: weight '-1' is not a weight"),
+        (NODES, "p,q,r\n7,8,9\n", {}, "pass --source and --dest"),
+        (NODES, EDGES, {"source": "src"}, "no column 'src'"),
+        (NODES, "source,dest\na1,a2\n", {}, "no column of n.csv holds the ids"),
+        (NODES, EDGES, {"split": "time"}, "--split time needs --time-column"),
+        (NODES, EDGES, {"split_column": "x"}, "line 2: x '1' is not train, valid, test"),
+        (NODES, EDGES, {"split": "random", "group_column": "x"}, "choose one"),
+    ],
+    ids=lambda value: value[-25:] if isinstance(value, str) else "",
+)
+def test_a_mistake_names_its_cause(nodes, edges, options, message):
+    with pytest.raises(ValueError, match=message):
+        from_text(nodes, edges, **options)
+
+
+def test_invalid_rows_can_be_skipped():
+    problem, summary = from_text(NODES + "11,six,a\n,7,b\n", EDGES + "8,\n", skip_invalid=True)
+    assert problem.split["split"].tolist()[6:] == ["", ""]
+    assert "e.csv has 1 invalid row: line 3: dest is blank" in summary

@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastdiff
+from tests.tables.samples import QUICK, communities, ids
+
+SIZE = 300
+PARTS = np.resize(["train", "train", "valid", "test"], SIZE)
+TEST = PARTS == "test"
+
+
+def tables(within, between, seed=0):
+    community, edges = communities(SIZE, within, between, seed)
+    return pd.DataFrame({"id": ids(range(SIZE)), "club": community, "split": PARTS}), edges
+
+
+def fit(nodes, edges, out):
+    return fastdiff.fit(nodes, edges, target="club", out=out, epochs=12, **QUICK)
+
+
+def label_propagation(nodes, edges):
+    """50 steps of Zhou et al.'s F = 0.9 S F + Y."""
+    a = np.zeros((SIZE, SIZE))
+    a[tuple(edges.map(lambda name: int(name[1:])).to_numpy().T)] = 1
+    scale = 1 / np.sqrt(np.maximum((a + a.T).sum(1), 1))
+    known = np.eye(2)[nodes["club"]] * (PARTS == "train")[:, None]
+    spread = known * 1.0
+    for _ in range(50):
+        spread = 0.9 * (scale[:, None] * (a + a.T) * scale) @ spread + known
+    spread[~spread.any(1)] = known.sum(0)  # out of reach: the largest class
+    return (spread.argmax(1) == nodes["club"])[TEST].mean()
+
+
+@pytest.fixture(scope="module")
+def rivals(tmp_path_factory):
+    """Edges run between the clubs, which misleads label propagation."""
+    nodes, edges = tables(0.005, 0.06)
+    return nodes, edges, fit(nodes, edges, tmp_path_factory.mktemp("rivals"))
+
+
+def test_at_least_as_good_as_label_propagation(rivals):
+    nodes, edges = tables(0.05, 0.015)
+    metrics, expected = fit(nodes, edges, "run").metrics, label_propagation(nodes, edges)
+    assert metrics["baselines"]["label-propagation"]["test"]["accuracy"]["mean"] == expected
+    assert metrics["test"]["accuracy"]["mean"] >= expected > 0.7
+    assert rivals[2].metrics["test"]["accuracy"]["mean"] > 0.9 > label_propagation(*rivals[:2])
+
+
+def test_no_test_label_reaches_the_run(rivals):
+    nodes, edges, run = rivals
+    flipped = fit(nodes.assign(club=np.where(TEST, 1 - nodes["club"], nodes["club"])), edges, "run")
+    for name in ("weights.safetensors", "encoding.json", "history.json"):
+        assert (flipped.path / name).read_bytes() == (run.path / name).read_bytes()
+    accuracies = [one.metrics["test"]["accuracy"]["mean"] for one in (run, flipped)]
+    assert sum(accuracies) == pytest.approx(1)
+
+
+def test_known_labels_of_a_new_graph_are_used_but_never_for_themselves(rivals):
+    run, (nodes, edges) = rivals[2], tables(0.005, 0.06, seed=1)
+    partly = nodes.assign(club=nodes["club"].mask(TEST))
+    before = run.predict(partly, edges)
+    assert (before["club_pred"] == nodes["club"])[TEST].mean() > 0.9
+    partly.loc[0, "club"] = 1 - partly.loc[0, "club"]
+    changed = run.predict(partly, edges)["club_prob_1"] != before["club_prob_1"]
+    assert changed.any() and not changed[0]
+
+
+def test_training_labels_serve_their_own_graph_alone(rivals):
+    nodes, edges, run = rivals
+    frame = run.predict(nodes[["id"]], edges)
+    assert "150 known labels from training" in frame.attrs["report"]
+    accuracy = (frame["club_pred"] == nodes["club"])[TEST].mean()
+    assert accuracy == run.metrics["test"]["accuracy"]["mean"]
+    other = run.predict(nodes[["id"]], tables(0.005, 0.06, seed=1)[1])
+    assert "no row has a club" in other.attrs["report"]

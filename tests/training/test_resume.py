@@ -1,0 +1,127 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastdiff.cli import main
+from fastdiff.training import _checkpoint
+from tests.tables.samples import assay, customers
+
+COMMANDS = {
+    "named": "train synthetic-block --model mlp --set dropout=0.5 --epochs 4 --runs 2",
+    "graph": "train --nodes n.csv --edges e.csv --target churn --epochs 4",
+    "molecules": "train --molecules m.csv --target logS --epochs 4 --runs 2 --no-baselines "
+    "--set batch_size=8 --set num_layers=1",
+}
+# Dies with half of its third checkpoint on the disk.
+KILLED = """
+import os, pathlib, signal, sys
+from fastdiff.cli import main
+from fastdiff.training import _checkpoint
+_checkpoint.Checkpoint.due = True
+write, writes = pathlib.Path.write_bytes, []
+def write_and_die(path, content):
+    writes.append(path)
+    write(path, content if len(writes) < 3 else content[: len(content) // 2])
+    if len(writes) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+pathlib.Path.write_bytes = write_and_die
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture(autouse=True)
+def tables_in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_checkpoint.Checkpoint, "due", True)
+    for frame, name in zip([*customers(60), assay()[::4]], "nem", strict=True):
+        frame.to_csv(f"{name}.csv", index=False)
+
+
+def train(kind, *more):
+    return main([*COMMANDS[kind].split(), "--device", "cpu", *more])
+
+
+def interrupt(kind, after, error, *more):
+    """Fails the write that follows `after` checkpoints."""
+    fsync, room = os.fsync, list(range(after))
+
+    def failing(descriptor):
+        if not room:
+            raise error
+        room.pop()
+        fsync(descriptor)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", failing)
+        return train(kind, *more)
+
+
+def outcome(folder):
+    metrics = json.loads(Path(folder, "metrics.json").read_text())
+    del metrics["seconds"]
+    files = [Path(folder, name).read_bytes() for name in ("weights.safetensors", "history.json")]
+    return metrics, files, sorted(os.listdir(folder))
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_after_ctrl_c_and_a_full_disk_the_result_is_the_same(kind, capsys):
+    if kind == "molecules":
+        pytest.importorskip("rdkit")
+    assert train(kind, "--out", "whole") == 0
+    assert interrupt(kind, 2, KeyboardInterrupt, "--out", "run") == 130
+    assert "with --resume continues run" in capsys.readouterr().err
+    full = OSError(errno.ENOSPC, "No space left on device")
+    good = Path("run/checkpoint.safetensors").read_bytes()
+    assert interrupt(kind, 0, full, "--out", "run", "--resume") == 1
+    assert "No space left on device" in capsys.readouterr().err
+    assert [path.read_bytes() for path in Path("run").iterdir()] == [good]
+    assert interrupt(kind, 5, full, "--out", "run", "--resume") == 1  # in the second seed or model
+    assert train(kind, "--out", "run", "--resume") == 0
+    assert outcome("run") == outcome("whole")
+
+
+def test_resuming_repeats_no_epoch_and_finds_the_default_folder(monkeypatch):
+    from fastdiff.training import _trainer
+
+    assert interrupt("named", 7, KeyboardInterrupt) == 130
+    run_epoch, numbers = _trainer._run_epoch, []
+    monkeypatch.setattr(_trainer, "_run_epoch", lambda n, *a: numbers.append(n) or run_epoch(n, *a))
+    assert train("named", "--resume") == 0
+    assert numbers == [3, 4]
+    assert os.listdir("runs") == ["synthetic-block-mlp"]
+
+
+def test_after_kill_9_the_result_is_the_same():
+    arguments = [*COMMANDS["graph"].split(), "--device", "cpu", "--no-baselines", "--out", "run"]
+    path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
+    command, environment = [sys.executable, "-c", KILLED], os.environ | {"PYTHONPATH": path}
+    assert subprocess.run([*command, *arguments], env=environment).returncode == -signal.SIGKILL
+    assert len(os.listdir("run")) == 2
+    assert main([*arguments, "--resume"]) == 0
+    assert train("graph", "--no-baselines", "--out", "whole") == 0
+    assert outcome("run") == outcome("whole")
+
+
+def test_a_checkpoint_is_continued_only_by_its_own_command(capsys):
+    def refusal(*more):
+        assert train("graph", "--out", "run", *more) == 1
+        return capsys.readouterr().err.splitlines()[-1]
+
+    interrupt("graph", 1, KeyboardInterrupt, "--out", "run")
+    checkpoint = Path("run/checkpoint.safetensors")
+    good = checkpoint.read_bytes()
+    assert "holds an unfinished run; continue it with --resume" in refusal()
+    assert "started with lr=0.01 (now 0.5)" in refusal("--resume", "--set", "lr=0.5")
+    assert "started with other data" in refusal("--resume", "--ignore", "plan")
+    assert main(["predict", "run", "--out", "p.csv"]) == 1
+    assert "run is unfinished" in capsys.readouterr().err
+    assert checkpoint.read_bytes() == good
+    for damaged in (good[:-9], good[:-1] + bytes([good[-1] ^ 1])):
+        checkpoint.write_bytes(damaged)
+        assert "checkpoint.safetensors is damaged" in refusal("--resume")

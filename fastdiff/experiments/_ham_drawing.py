@@ -66,7 +66,8 @@ def _draw(axes: Axes, molecule: Data, groups: Tensor, title: str) -> None:
     for u, v in molecule.edge_index[:, ::2].T.tolist():
         style = "-" if groups[u] == groups[v] else ":"
         axes.plot(*places[[u, v]].T, color="black", linestyle=style, linewidth=1.5, zorder=1)
-    axes.scatter(*places.T, s=150, c=_COLOURS[groups.numpy() % len(_COLOURS)], zorder=2)
+    colours = _COLOURS[groups.numpy() % len(_COLOURS)]
+    axes.scatter(places[:, 0], places[:, 1], s=150, c=colours, zorder=2)
     for place, element in zip(places, molecule.x.nonzero()[:, 1].tolist(), strict=True):
         axes.annotate(ELEMENTS[element], place, ha="center", va="center", fontsize=7)
     axes.set_title(title, fontsize=10)

@@ -46,7 +46,7 @@ def assemble(
     """The model `name` with its `arguments`; bare for a node task without edge features."""
     check_choice(name, "level", level, tuple(_DECODER_SETTINGS))
     build = MODELS[name].build
-    if level != "node" and getattr(MODELS[name], "transductive", False):
+    if level != "node" and MODELS[name].transductive:
         raise ValueError(f"{name} needs labelled nodes, so it cannot learn targets of {level}s")
     edge_use = None
     if edge_channels and edge_features:

@@ -62,18 +62,20 @@ class Graphs:
         self, data: Data, flow: str, device: torch.device, training_nodes: Tensor | None = None
     ) -> None:
         self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
-        self.edge_weight, self.edge_attr, self.batch = (
+        self.edge_weight, self.edge_attr = (
             tensor if tensor is None else tensor.to(device)
-            for tensor in (data.edge_weight, data.edge_attr, data.batch)
+            for tensor in (data.edge_weight, data.edge_attr)
         )
-        self.count = 1 if self.batch is None else int(self.batch.max()) + 1
+        batch = torch.zeros(len(self.x), dtype=torch.int64) if data.batch is None else data.batch
+        self.batch, self.count = batch.to(device), int(batch.max()) + 1
         self.trained_on = None
         if training_nodes is not None:
             self.trained_on = index_to_mask(training_nodes.to(device), len(self.x))
 
     @cached_property
     def whole(self) -> Batch:
-        graph = Graph(self.edge_index, len(self.x), self.edge_weight, self.batch, self.flow)
+        batch = self.batch if self.count > 1 else None
+        graph = Graph(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
         x = _as_float(self.x)
         # Edge features may be appended to x, which must then be dense.
         features = compress(x) if self.edge_attr is None else x

@@ -67,7 +67,7 @@ def _fit_encoding(
         labels = " and from the training labels" if uses_labels else ""
         report.say("features", f"none: learning from the structure{labels}")
     targets = tables.targets if level == LINK else fit_targets(tables.targets, y[trained])
-    has_weights = graph.weights is not None and graph.weights.any()
+    weights = graph.weights if graph.weights is not None and graph.weights.any() else np.ones(1)
     return Encoding(
         level,
         targets,
@@ -78,7 +78,7 @@ def _fit_encoding(
         keep_unlisted=not tables.of_nodes.values,
         uses_labels=uses_labels,
         typical_size=float(np.log1p(graph.degrees).mean()),
-        typical_weight=float(np.mean(graph.weights)) if has_weights else 1.0,
+        typical_weight=float(weights.mean()),
         profile={"graph": profile_graph(graph), "nodes": node_profile, "edges": edge_profile},
         memory=remember(network, graph, y, trained) if uses_labels and level == NODE else {},
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fastdiff.cli import main
-from fastdiff.data import DATASETS, _arxiv, _files
+from fastdiff.data import DATASETS, _files
 from fastdiff.experiments import _display
 from fastdiff.models._registry import MODELS
 
@@ -21,7 +21,6 @@ def offline_in_scratch_folder(tmp_path, monkeypatch):
         pytest.skip(f"{destination} is absent, and tests download nothing")
 
     monkeypatch.setattr(_files, "download", download)
-    monkeypatch.setattr(_arxiv, "download", download)
     monkeypatch.chdir(tmp_path)
 
 
@@ -99,7 +98,11 @@ def test_stand_in_features_are_marked(capsys):
         ("synthetic-block --model gcn --set num_layers=0", "num_layers must be at least 1"),
         ("synthetic-block --model mlp --set dropout=2", "dropout"),
         ("synthetic-block --model mlp --set lr=1e30", "training diverged"),
-        ("synthetic-block --model adit-inverse --set protocol=paper --set theta=0.2", "singular"),
+        (
+            "synthetic-block --model adit-inverse --set protocol=paper --set norm=row "
+            "--set beta=0.2 --set theta=0.2",
+            "singular",
+        ),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_no_run(arguments, message, capsys):

@@ -131,7 +131,7 @@ def test_pyg_graphs_and_regression_in_the_targets_units():
         x = torch.randn(100, 3)
         return Data(x=x, edge_index=torch.tensor(edges.to_numpy()).T, y=5000 + 100 * x[:, 1])
 
-    run = fastdiff.fit(graph(0), out="run", epochs=40, **QUICK)
+    run = fastdiff.fit(graph(0), out="run", epochs=100, **QUICK)
     assert 1 < run.metrics["test"]["rmse"]["mean"] < 30
     new = graph(1)
     predicted = run.predict(Data(x=new.x, edge_index=new.edge_index))["y_pred"]

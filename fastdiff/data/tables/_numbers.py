@@ -44,7 +44,7 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     """With `truths`, yes and true are 1, and no and false are 0."""
     cells = table.frame[column]
     words = [word.lower() for word in table.dialect.missing or ()]
-    stand_ins = _parse(pd.Series(words, dtype="str"), ".") if words else []  # such as -999
+    stand_ins = _parse(pd.Series(words, dtype="str"), ".") if words else np.empty(0)  # like -999
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
         invalid = abs(values) > _LARGEST

@@ -52,8 +52,8 @@ def unpack(source: Any, *given: Any) -> Arguments:
     """`source` as a plain edge index, with what else it holds or is `given` as in `Arguments`."""
     if type(source) is Tensor and source.layout == torch.strided:
         return Arguments(source, *given)
-    held = _contents(source)
     num_nodes, edge_weight, batch = given
+    held = _contents(source, num_nodes)
     if None not in (num_nodes, held.num_nodes) and num_nodes != held.num_nodes:
         raise ValueError(
             f"Graph: the {type(source).__name__} has {held.num_nodes} nodes, expected {num_nodes}"
@@ -74,16 +74,18 @@ def is_data(value: object) -> bool:
     return is_instance(value, "torch_geometric.data", "Data")
 
 
-def _contents(source: Any) -> Arguments:
+def _contents(source: Any, num_nodes: int | None) -> Arguments:
+    """PyG may infer a size from the largest index, so there a given `num_nodes` comes first."""
     if is_data(source):
         if source.edge_index is None and "adj_t" not in source:
             raise ValueError("Graph: the Data has neither edge_index nor adj_t")
         structure = source.adj_t if source.edge_index is None else source.edge_index
-        return unpack(structure, source.num_nodes, source.edge_weight, source.batch)
+        if num_nodes is None or source.x is not None:
+            num_nodes = source.num_nodes
+        return unpack(structure, num_nodes, source.edge_weight, source.batch)
     if is_instance(source, "torch_geometric", "EdgeIndex"):
-        sizes = {size for size in source.sparse_size() if size is not None}
-        num_nodes = _square(source.sparse_size()) if len(sizes) > 1 else min(sizes, default=None)
-        return Arguments(source.as_tensor(), num_nodes)
+        sizes = [size for size in source.sparse_size() if size is not None]
+        return Arguments(source.as_tensor(), num_nodes or max(sizes, default=None))
     # PyG's sparse matrices are transposed: entry (v, u) is the edge u -> v. SciPy's are not.
     if isinstance(source, Tensor) and source.layout != torch.strided:
         num_nodes, matrix = _square(source.shape), source.to_sparse_coo().coalesce()

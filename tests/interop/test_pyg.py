@@ -87,11 +87,16 @@ def test_an_edge_index_brings_its_size():
     assert ops.spmm(torch.ones(5, 1), graph, None).flatten().tolist() == [0, 1, 1, 0, 0]
 
 
+def test_a_size_that_pyg_inferred_gives_way_to_x():
+    x, edges = randn(5, 2), torch.tensor([[0], [1]])
+    for source in (EdgeIndex(edges).sort_by("row")[0].fill_cache_(), Data(edge_index=edges)):
+        assert torch.equal(DMP()(x, source), DMP()(x, edges))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda data: Graph(torch.ones(2, 3).to_sparse()), r"shape \[N, N\], got \[2, 3\]"),
-        (lambda data: Graph(EdgeIndex([[0], [1]], sparse_size=(2, 3))), r"got \[2, 3\]"),
         (lambda data: Graph(data, 8), "has 9 nodes, expected 8"),
         (lambda data: DMP()(data.x, data, data.edge_weight), "edge_weight beside a Data"),
         (lambda data: Graph(Data(data.x)), "neither edge_index nor adj_t"),

@@ -35,4 +35,6 @@ def predict(
     from fastdiff.pipeline import load
 
     with plain_failures():
-        load(arguments.pop("run")).predict(**arguments)
+        errors = load(arguments.pop("run")).predict(**arguments)["error"]
+        if len(errors) and (errors != "").all():
+            raise ValueError(f"no row could be scored; the column error of {out} says why")

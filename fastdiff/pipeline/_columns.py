@@ -1,11 +1,12 @@
 """Choosing the target and feature columns of the training tables, and saying which they are."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from fastdiff.data.tables._features import Category, Encoder, Values, read_features
-from fastdiff.data.tables._spelling import listing
+from fastdiff.data.tables._spelling import listing, name_key
 from fastdiff.data.tables._splits import holds_parts
 from fastdiff.data.tables._table import Table
 from fastdiff.data.tables._targets import Target
@@ -39,24 +40,29 @@ class Choice:
         columns = table.select(self._options.target, "--target")
         if not (free := [column for column in columns if column not in skipped]):
             raise ValueError(f"--target {listing(columns)} has another role, or is ignored")
-        return [table.require(table.header[column] or column, "--target") for column in free]
+        found = [table.require(table.header[column] or column, "--target") for column in free]
+        return list(dict.fromkeys(found))
 
     def features(
-        self, table: Table, taken: Collection[str | None]
+        self, table: Table, taken: Collection[str | None], targets: Collection[str]
     ) -> tuple[Values, dict[str, str]]:
         """The values of the feature columns, and why each other free column is left out."""
         free = [column for column in table.columns if column not in taken]
         wanted, ignored = set(self.named("features", table)), set(self.named("ignore", table))
+        # A bare * stands for the default choice, and vouches for no column.
+        lists = [each.split(",") for each in _patterns(self._options.features, [table])]
+        patterns = [",".join(part for part in parts if part.strip() != "*") for parts in lists]
+        named = {column for pattern in patterns for column in table.matching(pattern)}
         reasons = {}
         for column in free:
             if column in ignored or (self._options.features and column not in wanted):
                 reasons[column] = "as asked"
             elif holds_parts(table, column):
                 reasons[column] = "a split; see --split-column"
+            elif column not in named and any(_reveals(table, column, name) for name in targets):
+                reasons[column] = "a copy or a prediction of the target"
         usable = [column for column in free if column not in reasons]
-        values, left_out = read_features(
-            table, usable, bool(wanted), self.named("categorical", table)
-        )
+        values, left_out = read_features(table, usable, named, self.named("categorical", table))
         return values, reasons | left_out
 
 
@@ -86,6 +92,13 @@ def tell_features(
     reasons = left_out | useless
     for reason in dict.fromkeys(reasons.values()):
         report.say("left out", f"{listing(n for n in reasons if reasons[n] == reason)} ({reason})")
+
+
+def _reveals(table: Table, column: str, target: str) -> bool:
+    """By its values, or by a name that pandas gives to a repeat or `predict` to its output."""
+    pattern = re.escape(name_key(target)) + r"(\.\d+|( pred| prob .+| std)( input)*)?"
+    is_named = re.fullmatch(pattern, name_key(table.header[column]))
+    return bool(is_named) or table.frame[column].equals(table.frame[target])
 
 
 def _patterns(given: Sequence[str], tables: Sequence[Table]) -> list[str]:

@@ -64,3 +64,5 @@ def tell_network(report: Report, network: Network) -> None:
     if (rows > 1).any():
         duplicates += f" ({listing(network.names[rows > 1], 5)}), whose rows are averaged"
     report.say("checks", f"{dangling}; {duplicates}")
+    if 2 * network.dangling.sum() > len(edges):
+        report.say("warning", "most edges are dropped: do both tables spell the ids alike?")

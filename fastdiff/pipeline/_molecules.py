@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 
 from fastdiff.data._smiles import scaffold
 from fastdiff.data.tables._dates import read_times
-from fastdiff.data.tables._molecules import SMILES_NAMES, find_smiles, read_molecules
+from fastdiff.data.tables._molecules import SMILES_NAMES, find_smiles, read_molecules, spelled_alike
 from fastdiff.data.tables._read import Source, read_table
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._splits import PARTS, TRAIN, Splitter
@@ -52,13 +52,14 @@ def molecule_problem(source: Source, options: Options, seed: int, report: Report
     tell_targets(report, "molecules", targets, y)
     if unused := [name for name in table.columns if name not in (column, plan.column, *names)]:
         report.say("left out", f"{listing(unused, 6)} (only the structure is used)")
-    if repeats := int(smiles.duplicated().sum()):
-        report.say("checks", f"{counted(repeats, 'row')} with the SMILES of another")
+    alike = spelled_alike(smiles)
+    if repeats := int(alike.duplicated().sum()):
+        report.say("checks", f"{counted(repeats, 'row')} with the molecule of another")
 
     splitter = Splitter(~np.isnan(y).all(1), _HELD_OUT, seed)
     if plan.way == "time":
         plan.values = plan.values[rows]
-    parts = plan.apply(splitter, units) if plan.column else _split(plan, splitter, smiles, report)
+    parts = plan.apply(splitter, units) if plan.column else _split(plan, splitter, alike, report)
     plan.tell(report, parts, splitter.labelled)
 
     members = [[graphs[row] for row in rows[parts == part]] for part in range(len(PARTS))]

@@ -6,13 +6,18 @@ import numpy as np
 import pandas as pd
 
 from fastdiff.data.tables._dates import spell_time
-from fastdiff.data.tables._spelling import normalized, whole_numbers
-from fastdiff.data.tables._splits import PARTS, UNUSED, Splitter, holds_parts, read_parts
+from fastdiff.data.tables._spelling import category_keys
+from fastdiff.data.tables._splits import (
+    PARTS,
+    SPLIT_NAME,
+    UNUSED,
+    Splitter,
+    holds_parts,
+    read_parts,
+)
 from fastdiff.data.tables._table import Table
 from fastdiff.pipeline._options import Options
 from fastdiff.pipeline._report import Report
-
-SPLIT_NAME = "split"
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Plan:
             return cls(way, column, read_parts(table, column))
         if way == "group":
             column = table.require(str(options.group_column or options.roles.graph), "the groups")
-            names = whole_numbers(normalized(table.text(column), "NFC"))
+            names = category_keys(table.text(column))
             return cls(way, column, pd.factorize(names, sort=True)[0])
         return cls(way)
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fastdiff.data.tables._dates import looks_like_dates
 from fastdiff.data.tables._features import Values
 from fastdiff.data.tables._network import ABSENT, Network
+from fastdiff.data.tables._numbers import read_numbers
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._roles import WEIGHT_NAMES, Roles, find_id
 from fastdiff.data.tables._spelling import counted, listing
@@ -19,6 +21,8 @@ from fastdiff.pipeline._report import Report
 from fastdiff.pipeline._splitting import Plan, Units
 from fastdiff.pipeline._times import Times, find_time_columns
 
+_LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
+_SAMPLE = 1000
 _LINK = Target("link", ["0", "1"], numbered=True)
 
 
@@ -59,7 +63,13 @@ class TrainingTables:
         tell_tables(report, nodes, edges, roles)
 
         self.targets = [find_target(labelled, name, options.task) for name in names] or [_LINK]
-        self._read_features(nodes, edges, roles, choice)
+        self._read_features(nodes, edges, roles, choice, names)
+        skipped = {*self.of_edges.taken, roles.weight, *choice.named("ignore", edges)}
+        spare = [column for column in edges.columns if column not in skipped]
+        if node_time and not edge_time:
+            _check_undated(edges, spare, report)
+        if self.level == LINK:
+            _check_all_links(edges, spare)
         self.network = Network(nodes, edges, roles, options.directed, not self.of_nodes.values)
         self.times = Times.read(self.network, node_time, edge_time)
         report.problems([nodes, edges], stop=not options.skip_invalid)
@@ -110,13 +120,14 @@ class TrainingTables:
         return column
 
     def _read_features(
-        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice
+        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice, targets: list[str]
     ) -> None:
         of_nodes, of_edges = self.of_nodes, self.of_edges
         if nodes is not None:
-            of_nodes.values, of_nodes.left_out = choice.features(nodes, of_nodes.taken)
+            own = targets if self.level == NODE else []
+            of_nodes.values, of_nodes.left_out = choice.features(nodes, of_nodes.taken, own)
         if self.level == EDGE:
-            of_edges.values, of_edges.left_out = choice.features(edges, of_edges.taken)
+            of_edges.values, of_edges.left_out = choice.features(edges, of_edges.taken, targets)
         else:
             unused = [name for name in edges.columns if name not in (*of_edges.taken, roles.weight)]
             of_edges.left_out = dict.fromkeys(unused, "of the edges; see --weight")
@@ -128,6 +139,31 @@ class TrainingTables:
         if self.level == LINK:
             return Units(table, network.link_of_row, network.links.shape[1])
         return Units(table, np.where(network.usable, np.arange(len(table)), ABSENT), len(table))
+
+
+def _check_undated(edges: Table, spare: list[str], report: Report) -> None:
+    """Without the edges' times, a late edge between early nodes is trained on."""
+    for column in spare:
+        if looks_like_dates(edges.text(column).head(_SAMPLE)):
+            raise ValueError(
+                f"{edges.name} has dates in {column}; pass --edge-time-column {column} to hide "
+                f"later edges from training, or else --ignore {column}"
+            )
+    report.say(
+        "warning", "the edges have no times, so each is as old as its ends; see --edge-time-column"
+    )
+
+
+def _check_all_links(edges: Table, spare: list[str]) -> None:
+    for column in map(edges.find, _LABEL_NAMES):
+        if column and column in spare:
+            is_none = read_numbers(edges, column, truths=True).values <= 0
+            if is_none.any():
+                raise edges.error(
+                    int(is_none.argmax()),
+                    f"{column} says that this is no link, but --task link takes every row for one; "
+                    f"remove such rows, or pass --ignore {column} if they are links",
+                )
 
 
 def _find_level(nodes: Table | None, edges: Table, roles: Roles, options: Options) -> str:

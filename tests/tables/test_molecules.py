@@ -2,10 +2,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 import fastdiff
 from fastdiff.cli import main
+from fastdiff.pipeline._molecules import molecule_problem
+from fastdiff.pipeline._options import Options
+from fastdiff.pipeline._report import Report
 from tests.tables.samples import QUICK, assay
 
 murcko = pytest.importorskip("rdkit.Chem.Scaffolds.MurckoScaffold")
@@ -80,6 +84,36 @@ def test_the_smiles_are_found(run, name, text):
     Path(name).write_text(text)
     expected = run.predict(molecules=pd.DataFrame({"smiles": ["CCO", "c1ccccc1"]}))
     assert run.predict(molecules=name)["logS_pred"].equals(expected["logS_pred"])
+
+
+@pytest.mark.parametrize(("name", "first"), [("list.smi", "unknown"), ("list.csv", "C1CC")])
+def test_an_invalid_first_molecule_is_no_header(run, name, first):
+    Path(name).write_text(f"{first}\nCCO\nCCN\n")
+    assert (run.predict(molecules=name)["error"] != "").tolist() == [True, False, False]
+
+
+def test_the_command_fails_if_no_row_is_scored(run):
+    Path("bad.csv").write_text("smiles\nC1CC\n")
+    assert main(["predict", str(run.path), "--molecules=bad.csv", "--out=p.csv"]) == 1
+    assert "not valid SMILES" in Path("p.csv").read_text()
+
+
+@pytest.mark.parametrize("split", ["scaffold", "random"])
+def test_two_spellings_of_a_molecule_stay_together(split):
+    smiles = [text for size in range(1, 31) for text in ("C" * size + "O", "O" + "C" * size)]
+    table = pd.DataFrame({"smiles": smiles, "y": np.arange(60) / 7})
+    options = Options.parse({"target": "y", "split": split})
+    parts = molecule_problem(table, options, 0, Report(quiet=True)).split["split"].tolist()
+    assert parts[::2] == parts[1::2]
+
+
+def test_lists_and_bytes_are_carried_to_the_output(run):
+    columns = {"smiles": ["CCO", "C"], "tags": [[1, 2], [3]], "blob": [b"\xff", b"a"]}
+    pd.DataFrame(columns).to_parquet("in.parquet")
+    for name in ("p.xlsx", "p.parquet"):
+        run.predict(molecules="in.parquet", out=name)
+    assert pd.read_excel("p.xlsx")["tags"].tolist() == ["[1, 2]", "[3]"]
+    assert pyarrow.parquet.read_table("p.parquet", columns=list(columns)).to_pydict() == columns
 
 
 def test_two_columns_of_smiles_need_a_choice(run):

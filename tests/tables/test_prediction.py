@@ -125,6 +125,18 @@ def test_text_stays_text_in_a_spreadsheet(churn_run, february):
     assert pd.read_parquet("p.parquet")["=note"].tolist() == texts
 
 
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"edge_index": torch.tensor([[0], [9]])}, "edge_index has node 9, but the graph has 6"),
+        ({"train_mask": torch.arange(4)}, "train_mask must be true or false for each"),
+    ],
+)
+def test_a_faulty_pyg_graph_is_explained(fault, message):
+    with pytest.raises(ValueError, match=message):
+        fastdiff.fit(Data(torch.randn(6, 2), y=torch.arange(6) % 2, **fault), out="run", **QUICK)
+
+
 def test_pyg_graphs_and_regression_in_the_targets_units():
     def graph(seed):
         edges = communities(100, 0.05, 0.05, seed)[1].map(lambda name: int(name[1:]))

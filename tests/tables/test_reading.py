@@ -85,6 +85,25 @@ def test_line_numbers_count_titles_blank_rows_and_line_breaks_in_cells():
     table = read('Title\nid,note,x\na,"two\nlines",1\n\nb,one,2\nc,3\n')
     assert table.lines.tolist() == [3, 6, 7]
     assert "fewer cells than the header on line 7" in table.notes[-1]
+    assert "a cell of several lines from line 3" in table.notes
+
+
+def test_a_cell_with_an_expected_name_does_not_make_its_row_the_header():
+    table = read("user,role\nu1,admin\nu2,id\nu3,guest\n")
+    assert (table.columns, len(table)) == (["user", "role"], 3)
+
+
+def test_a_series_with_its_unnamed_index():
+    assert read(",churn\nn0,no\nn1,yes\n").frame.to_dict("list") == {
+        "column 1": ["n0", "n1"],
+        "churn": ["no", "yes"],
+    }
+
+
+def test_a_formula_without_a_result_is_no_blank():
+    pd.DataFrame({"id": ["a", "b"], "x": [None, "=1+1"]}).to_excel("t.xlsx", index=False)
+    with pytest.raises(ValueError, match=r"formula in B3 .* no stored result"):
+        read(None, "t.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +113,8 @@ def test_line_numbers_count_titles_blank_rows_and_line_breaks_in_cells():
         ("id,x\na,1\nb,2,5\nc,3\nd,4\n", "t.csv", "line 3 has more cells.*--separator"),
         ("id,x\n" + "a,1\n" * 300 + "b,2,5,6\n", "t.csv", "line 302 has more cells"),
         ('id,x\na,1\n"b,2\nc,3\n', "t.csv", "line 3 opens a quote"),
+        ('id,x\na,"\nb,"\nc,3\n', "t.csv", "lines 2 to 3 look like rows"),
+        ('id\tx\na\t"as above\nb\tok\nc\t2"\nd\tok\n', "t.tsv", "lines 2 to 4 look like rows"),
         (CLEAN.encode("cp1252"), "t.csv", "line 2 is not UTF-8 text.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "t.csv.gz", "is damaged"),
         (CLEAN, "t.xlsx", "not a .xlsx file"),
@@ -143,12 +164,54 @@ def test_what_is_no_number_is_marked():
 
 
 @pytest.mark.parametrize(("cell", "point", "comma"), [("1,250", 1250, 1.25), ("1.250", 1.25, 1250)])
-def test_an_ambiguous_mark_is_settled_by_a_flag_or_by_the_other_columns(cell, point, comma):
+def test_an_ambiguous_mark_is_settled_by_a_flag(cell, point, comma):
     with pytest.raises(ValueError, match=f"line 3: .*{cell}.*--decimal comma"):
         read_numbers(column("2", cell, separator=";"), "x")
-    for decimal, other, value in (("point", "0.5", point), ("comma", "0,5", comma)):
+    for decimal, value in (("point", point), ("comma", comma)):
         assert read_numbers(column(cell, separator=";", decimal=decimal), "x").values == [value]
-        assert read_numbers(read(f"id;x;y\na;{cell};{other}\n"), "x").values == [value]
+
+
+def test_another_column_only_confirms_the_mark_that_goes_with_the_separator():
+    for row, value in (("1,250;0,5", 1.25), ('"1,250",0.5', 1250), ("1.250,0.5", 1.25)):
+        header = "x;y" if ";" in row else "x,y"
+        assert read_numbers(read(f"{header}\n{row}\n"), "x").values == [value]
+    for content in ('x,y\n1.283,"1,2"\n', "x;y\n1.283;1,2\n", "x;y\n1,283;1.2\n"):
+        with pytest.raises(ValueError, match="--decimal comma"):
+            read_numbers(read(content), "x")
+
+
+def test_a_stray_cell_does_not_overrule_the_decimal_flag():
+    numbers = read_numbers(column("1.260", "8.675", "12.5", decimal="comma"), "x")
+    np.testing.assert_array_equal(numbers.values, [1260, 8675, np.nan])
+    assert numbers.invalid.tolist() == [False, False, True]
+    with pytest.raises(ValueError, match=r"line 3: .*'8.5' does not fit --decimal"):
+        read_numbers(column("1.260", "8.5", "12.5", decimal="comma"), "x")
+
+
+def test_durations_are_seconds():
+    frame = pd.DataFrame({"x": pd.to_timedelta(["90s", "1h"])})
+    table = read_table(frame, "nodes", [], Dialect())
+    assert read_numbers(table, "x").values.tolist() == [90, 3600]
+
+
+@pytest.mark.parametrize(
+    ("cells", "form", "dates"),
+    [
+        (("12.2023", "01.2024"), "%m.%Y", ["2023-12-01", "2024-01-01"]),
+        (("2024.2", "2024.10"), "%Y.%m", ["2024-02-01", "2024-10-01"]),
+        (("31012024", "1022024"), "%d%m%Y", ["2024-01-31", "2024-02-01"]),
+    ],
+)
+def test_dates_that_look_like_numbers_need_their_form(cells, form, dates):
+    with pytest.raises(ValueError, match=f"line 2: .*--date-format.*{form}"):
+        read_times(column(*cells), "x")
+    seconds = read_times(column(*cells, date_format=form), "x")[0]
+    assert seconds.tolist() == [pd.Timestamp(date).timestamp() for date in dates]
+
+
+@pytest.mark.parametrize("times", [(2023, 2024), (20231231, 20240101), (2024.5, 2024.75)])
+def test_times_that_are_in_order_as_numbers(times):
+    assert tuple(read_times(column(*times), "x")[0]) == times
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ def assert_same(first, second):
     [
         "source,target\n007,7\nNA,8.0\n",
         "007,7\nNA,8\n",
+        "from,to\n007,7e+00\nNA,8\n",
         "src,dst\n007,\uff17\nNA,8\n",
         "To ;FROM\n7;007\n8;NA\n",
         "n,user_2,user_1\n7,7,007\n8,8,NA\n",
@@ -95,13 +96,45 @@ def test_each_kind_of_column():
     for line in (
         "2 numeric: usage, vip",
         "6 categorical: happy (3), plan (3), rooms (4), store_id (3), tier (2), zip (2)",
-        "email, row, account (identifier)",
+        "email, row (identifier)",
+        "account (long numbers",
         "review (free text)",
         "joined (dates)",
         "country (nothing to learn",
         "secret (as asked)",
     ):
         assert line in summary
+
+
+def test_copies_and_predictions_of_the_target_are_no_features():
+    nodes, edges = customers(60)
+    names = ["Churn", "churn.1", "churn_pred", "churn_prob_yes", "churn_std"]
+    nodes = nodes.assign(**dict.fromkeys(names, np.arange(60) % 2), status=nodes["churn"])
+    summary = understand(nodes, edges, target="churn")[1]
+    assert f"{', '.join(names)}, status (a copy or a prediction of the target)" in summary
+    nodes["churn "] = nodes["churn"]
+    assert len(understand(nodes, edges, target="churn")[0].encoding.targets) == 1
+
+
+def test_a_column_that_was_left_out_can_be_added_to_the_others():
+    nodes, edges = customers(60)
+    nodes["revenue"] = 40_000_000 + np.arange(60) ** 3
+    summary = understand(nodes, edges, target="churn", features="*,revenue")[1]
+    assert "2 numeric: revenue, usage" in summary
+    assert "email (identifier)" in summary
+
+
+@pytest.mark.parametrize(("missing", "classes"), [("", ["1", "2", "none"]), ("none", ["1", "2"])])
+def test_none_is_a_class_or_no_label_as_asked(missing, classes):
+    nodes, edges = customers(60)
+    nodes["churn"] = ["none", "1", "2"] * 20
+    problem = understand(nodes, edges, target="churn", missing=missing)[0]
+    assert problem.encoding.targets[0].classes == classes
+
+
+def test_warnings_of_lost_edges_and_of_edges_without_times():
+    assert "most edges are dropped" in from_text(NODES, "source,dest\n7,8\n7,p\n7,q\n")[1]
+    assert "the edges have no times" in from_text(NODES, "source,dest\n7,8\n", time_column="x")[1]
 
 
 def test_features_are_imputed_scaled_and_encoded_from_training_rows_alone():
@@ -160,7 +193,8 @@ def test_a_time_split_hides_later_nodes_and_later_edges(has_features):
 def test_a_group_is_never_divided():
     nodes, edges = customers(100)
     nodes["branch"] = np.arange(100) % 11
-    problem, summary = understand(nodes, edges, target="churn", group_column="branch")
+    spelled = nodes.assign(branch=np.resize(["site", "SITE"], 100) + nodes["branch"].astype(str))
+    problem, summary = understand(spelled, edges, target="churn", group_column="branch")
     parts = problem.split["split"]
     assert (parts.groupby(nodes["branch"]).nunique() == 1).all()
     assert parts.value_counts()["train"] in range(60, 80) and parts.nunique() == 3
@@ -183,6 +217,7 @@ def test_many_graphs_reuse_ids_and_are_held_out_whole():
     [
         (["0", "1.0", "1"], None, ["0", "1"]),
         (["Yes", "Yes", "yes", "NO"], None, ["NO", "Yes"]),
+        (["yes", "no", "1", "0", "TRUE"], None, ["0", "1"]),
         (["0.5", "1", "2"], None, None),
         (["1", "2", "3"], "regression", None),
         (["10", "50", "250"], None, None),
@@ -210,6 +245,17 @@ EDGES = "source,dest\n7,8\n"
         (NODES + ",7,a\n", EDGES, {}, "line 8: id is blank"),
         (NODES + "Total,21,\n", EDGES, {}, "line 8: 'Total' looks like a row of totals"),
         (NODES + "11,7,NA\n", EDGES, {}, "line 8: y 'NA' may be a class .* --missing=NA"),
+        ("id,y\n7,1\n8,none\n9,2\n", EDGES, {}, "line 3: y 'none' may be a class"),
+        ("id,y,split\n7,a,tset\n8,b,train\n", EDGES, {}, "line 2: split 'tset' is not train"),
+        ("age,y\n7,a\n7,b\n8,a\n", EDGES, {}, "no column of n.csv holds the ids"),
+        ("age,y\n7,a\n30,b\n", EDGES + "0,1\n", {}, "no column of n.csv holds the ids"),
+        (NODES, "source,dest,ts\n7,8,2024-01-31\n", {"time_column": "x"}, "--edge-time-column ts"),
+        (
+            NODES,
+            "source,dest,label\n7,8,1\n7,9,0\n",
+            {"target": None, "task": "link"},
+            "line 3: label says that this is no link",
+        ),
         (NODES.replace(",b", ",a"), EDGES, {}, "y is a in every training row"),
         ("id,x,y\n7,1,a\n8,2,b\n", EDGES, {}, "2 labelled rows cannot be split"),
         (NODES, "source,dest,weight\n7,8,-1\n8,9,1\n", {}, "line 2: weight '-1' is not a weight"),

@@ -1,5 +1,7 @@
 """A column of times: numbers, or dates in a spelling that cannot be misread."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -10,6 +12,8 @@ _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?(?:[ t].*)?)?"
 _YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})((?:[ t].*)?)"
 _SPELLED = rf"(?:\d\d?[-. ]+{_MONTH}|{_MONTH}(?: \d\d?,?)?)[-. ]+\d{{4}}(?:[ t].*)?"
+_ENDS_IN_YEAR = r"\d{1,4}[.,]?(?:19|20)\d\d"
+_YEAR_AND_COUNT = r"(?:19|20)\d\d[.,](?:[1-4]\d?|5[0-3]?|[6-9])"  # of months or weeks
 
 
 def looks_like_dates(texts: pd.Series) -> bool:
@@ -23,11 +27,14 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     if pattern is None and table.frame[column].dtype.kind != "M":
         numbers = read_numbers(table, column)
         if numbers.mostly_valid:
+            _check_not_dates(table, column)
             table.reject(numbers.invalid, "is not a number, as the other times are", column)
             return numbers.values, False
 
     codes, distinct = pd.factorize(table.text(column))
     texts = pd.Series(distinct)
+    if pattern and re.fullmatch("(%[dmyY])+", pattern):  # a spreadsheet drops the leading zero
+        texts = texts.mask(texts != "", texts.str.zfill(len(pattern) + 2 * pattern.count("Y")))
     seconds = _seconds(texts, "mixed" if table.frame[column].dtype.kind == "M" else pattern)
     if pattern is None:
         day_first, month_first = (_year_last(texts, order) for order in (r"\2-\1", r"\1-\2"))
@@ -37,10 +44,8 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
             row = int(np.argmax(codes == doubtful[0]))
             mark = texts[doubtful[0]].lstrip("0123456789")[0]
             forms = "%d/%m/%Y or %m/%d/%Y".replace("/", mark)
-            raise ValueError(
-                f"{table.name}, {table.place(row)}: {column} {texts[doubtful[0]]!r} may have the "
-                f"day or the month first; pass --date-format {forms}"
-            )
+            reason = f"may have the day or the month first; pass --date-format {forms}"
+            raise table.error(row, f"{column} {texts[doubtful[0]]!r} {reason}")
         seconds = np.fmax(seconds, day_first if lead > 0 else month_first)
     unread = np.isnan(seconds) & (texts != "").to_numpy()
     table.reject(unread[codes], "is not a date (--date-format names their form)", column)
@@ -51,6 +56,23 @@ def spell_time(time: float, is_date: bool) -> str:
     if not is_date:
         return f"{time:.15g}"
     return str(pd.Timestamp(round(time), unit="s")).removesuffix(" 00:00:00")
+
+
+def _check_not_dates(table: Table, column: str) -> None:
+    """As numbers, 01.2024 comes before 12.2023, and 2024.10 before 2024.2."""
+    texts = table.text(column)
+    texts = texts[texts != ""].drop_duplicates()
+    if texts.str.fullmatch(_ENDS_IN_YEAR).mean() > 0.5:
+        forms = "%m.%Y or %d%m%Y"
+    elif texts.str.fullmatch(_YEAR_AND_COUNT).all() and texts.str.len().nunique() > 1:
+        forms = "%Y.%m"
+    else:
+        return
+    raise table.error(
+        texts.index[0],
+        f"{column} {texts.iloc[0]!r} looks like a date that is out of order as a number; pass "
+        f"--date-format, such as {forms}, or write the times as 2024-01-31",
+    )
 
 
 def _year_last(texts: pd.Series, month_day: str) -> np.ndarray:

@@ -146,7 +146,7 @@ class Encoder:
 
 
 def read_features(
-    table: Table, columns: Iterable[str], named: bool, categorical: Collection[str]
+    table: Table, columns: Iterable[str], named: Collection[str], categorical: Collection[str]
 ) -> tuple[Values, dict[str, str]]:
     """The values of the usable columns, and why each of the others is left out.
 
@@ -161,15 +161,15 @@ def read_features(
         numbers = None if column in categorical else read_numbers(table, column, truths=True)
         if numbers and numbers.invalid.any():  # yes, no and maybe are categories
             numbers = read_numbers(table, column)
-        if numbers and numbers.mostly_valid and not _are_codes(table, column, named):
-            if not named and _is_numbering(table, column, numbers.values):
-                left_out[column] = "identifier"
+        if numbers and numbers.mostly_valid and not _are_codes(table, column, column in named):
+            if column not in named and (reason := _why_not_numbers(table, column, numbers.values)):
+                left_out[column] = reason
                 continue
             table.reject(numbers.invalid, _NOT_A_NUMBER, column)
             values[column] = numbers.values
             continue
         keys = _categories(table, column)
-        if not (named or column in categorical) and (reason := _why_not_categories(keys)):
+        if column not in (*named, *categorical) and (reason := _why_not_categories(keys)):
             left_out[column] = reason
         else:
             values[column] = keys
@@ -189,15 +189,18 @@ def _are_codes(table: Table, column: str, named: bool) -> bool:
     return is_text and bool(table.text(column).str.fullmatch(r"0\d\d+").any())
 
 
-def _is_numbering(table: Table, column: str, values: np.ndarray) -> bool:
+def _why_not_numbers(table: Table, column: str, values: np.ndarray) -> str | None:
     """Whole numbers that hardly repeat, and are consecutive, long, or named like a serial."""
     distinct = np.unique(values)
     if len(distinct) < 0.99 * len(values) or (values % 1 != 0).any():
-        return False
-    if _SERIAL_NAME.fullmatch(name_key(table.header[column])):
-        return True
-    is_long = distinct[0] >= 1e7 and distinct[-1] < 10 * distinct[0]
-    return len(values) > _FEW_VALUES and bool(is_long or np.ptp(distinct) == len(distinct) - 1)
+        return None
+    is_many = len(values) > _FEW_VALUES
+    is_consecutive = is_many and np.ptp(distinct) == len(distinct) - 1
+    if is_consecutive or _SERIAL_NAME.fullmatch(name_key(table.header[column])):
+        return "identifier"
+    if is_many and distinct[0] >= 1e7 and distinct[-1] < 10 * distinct[0]:
+        return "long numbers, like identifiers; --features '*,NAME' keeps one"
+    return None
 
 
 def _why_not_categories(keys: pd.Series) -> str | None:

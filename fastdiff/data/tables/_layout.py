@@ -56,7 +56,7 @@ def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> int:
     body = body[len(body) // 2 :]
     uses = Counter(place for columns in body for place in columns)
     used = {place for place, count in uses.items() if 2 * count > len(body)}
-    needed = used - {0} if len(used) > 2 else used  # pandas leaves its index unnamed
+    needed = used - {0} if len(used) > 1 else used  # pandas leaves its index unnamed
     spanning = [
         number
         for number, row in enumerate(rows)
@@ -67,11 +67,23 @@ def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> int:
 
     def merit(number: int) -> tuple[int, int]:
         found = len(keys & {name_key(cell) for cell in rows[number]})
-        if not found or 2 * len(filled[number]) <= len(used):
+        is_sparse = 2 * len(filled[number]) <= len(used)
+        if not found or is_sparse or (number > first and _is_like_data(rows, number)):
             return 0, number == first
         return found, len(filled[number])
 
     return max(range(min(first + _HEADER_REACH, len(rows))), key=merit, default=0)
+
+
+def _is_like_data(rows: Sequence[Sequence[str]], number: int) -> bool:
+    """Whether a cell of the row recurs below it, but for its digits."""
+
+    def shapes(row: Sequence[str]) -> set[tuple[int, str]]:
+        cells = enumerate(cell.strip() for cell in row)
+        return {(place, re.sub(r"\d+", "0", cell)) for place, cell in cells if cell}
+
+    own = shapes(rows[number])
+    return any(own & shapes(row) for row in rows[number + 1 :] if row != rows[number])
 
 
 def _regularity(preview: list[tuple[int, list[str]]]) -> int:

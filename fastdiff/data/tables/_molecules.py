@@ -1,15 +1,19 @@
 """The SMILES column of a table, and its molecules."""
 
+import re
 from collections.abc import Iterable
 
+import pandas as pd
 from torch_geometric.data import Data
 
+from fastdiff._extras import require
 from fastdiff.data._smiles import read_smiles, smiles_graph
 from fastdiff.data.tables._spelling import listing, name_key
 from fastdiff.data.tables._table import Table, as_text
 
 SMILES_NAMES = ("smiles", "canonical smiles", "isomeric smiles", "mol", "molecule", "structure")
 _SAMPLE = 30
+_SYMBOLS = re.compile(r"(?:Cl|Br|\[[^]]*+\]?|[BCNOPSFIbcnops\d()=#\\/.%:*-])+")
 
 
 def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
@@ -31,7 +35,7 @@ def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
         )
     if not found:
         raise table.lacks([usual or "smiles"], "name the column of SMILES with --smiles-column")
-    if table.header_line and _is_smiles(table.header[found[0]]):
+    if table.header_line and _is_meant_as_smiles(table, table.header[found[0]]):
         place, table = table.columns.index(found[0]), table.with_header_as_row()
         return table, table.columns[place]
     return table, found[0]
@@ -49,11 +53,25 @@ def read_molecules(table: Table, column: str, rows: Iterable[int]) -> dict[int, 
     return graphs
 
 
+def spelled_alike(smiles: pd.Series) -> pd.Series:
+    """Each molecule in the first of its spellings: OCCC as CCCO."""
+    write = require("rdkit.Chem").MolToSmiles
+    canonical = smiles.map(lambda text: write(read_smiles(text)))
+    return smiles.groupby(canonical).transform("first")
+
+
 def _holds_smiles(table: Table, column: str) -> bool:
     """A column of N and Y, or of grades B, C and F, would parse too."""
     texts = [text for text in as_text(table.frame[column].head(_SAMPLE)) if text]
     parsed = [text for text in texts if _is_smiles(text)]
     return 2 * len(parsed) > len(texts) and max(map(len, parsed)) > 1
+
+
+def _is_meant_as_smiles(table: Table, first: str) -> bool:
+    """An invalid molecule on the first line must not vanish as the header."""
+    if table.name.lower().removesuffix(".gz").endswith(".smi"):
+        return not any(name in name_key(first) for name in SMILES_NAMES)
+    return bool(_SYMBOLS.fullmatch(first)) and not first.isdigit()
 
 
 def _is_smiles(text: str) -> bool:

@@ -45,6 +45,8 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     cells = table.frame[column]
     words = [word.lower() for word in table.dialect.missing or ()]
     stand_ins = _parse(pd.Series(words, dtype="str"), ".") if words else np.empty(0)  # like -999
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
         invalid = abs(values) > _LARGEST
@@ -56,33 +58,42 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
         texts = texts.replace(_TRUTHS)
     point, comma = _parse(texts, "."), _parse(texts, ",")
     mark = _shown_mark(point, comma)
-    doubtful = np.flatnonzero(abs(point - comma) > 0)
-    if not mark and len(doubtful):
-        mark = _settle(table, column, row=int(np.argmax(codes == doubtful[0])))
+    if (doubtful := abs(point - comma) > 0).any():
+        asked = table.dialect.decimal_mark
+        if asked and mark not in (None, asked):
+            unread = np.isnan(comma if asked == "," else point) & ~np.isnan(np.fmax(point, comma))
+            if unread[codes].sum() > doubtful[codes].sum():
+                raise _doubt(table, column, unread[codes], "does not fit --decimal")
+        mark = asked or mark or _settle(table, column, doubtful[codes])
     values = comma if mark == "," else point
     missing = texts.isin(["", *_NO_NUMBER, *words]).to_numpy() | np.isin(values, stand_ins)
     values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
     return Numbers(values[codes], (np.isnan(values) & ~missing)[codes])
 
 
-def _settle(table: Table, column: str, row: int) -> str:
-    """The decimal mark of a column whose numbers all look like 1,234 or 1.234."""
-    if mark := table.dialect.decimal_mark:
-        return mark
+def _settle(table: Table, column: str, doubtful: np.ndarray) -> str:
+    """The decimal mark of a column whose numbers all look like 1,234 or 1.234.
+
+    Another column only confirms the mark that goes with the separator: its 1,2 may be a list.
+    """
     if table.decimal_marks is None:
         heads = [table.frame[other].head(_EVIDENCE_ROWS) for other in table.columns]
         texts = [_tidied(as_text(head)) for head in heads if head.dtype.kind not in "iuf"]
         marks = [_shown_mark(_parse(text, "."), _parse(text, ",")) for text in texts]
         table.decimal_marks = set(filter(None, marks))
-    cell = table.text(column).iloc[row]
-    if "." in cell and table.separator != ";" and "," not in table.decimal_marks:
+    has_comma = "," in table.text(column).iloc[doubtful.argmax()]
+    if table.separator == ";":
+        if has_comma and table.decimal_marks == {","}:
+            return ","
+    elif table.decimal_marks == {"."} or not (has_comma or table.decimal_marks):
         return "."
-    if len(table.decimal_marks) == 1:
-        return next(iter(table.decimal_marks))
-    raise ValueError(
-        f"{table.name}, {table.place(row)}: the mark in {column} {cell!r} may be a decimal mark "
-        "or separate thousands; pass --decimal comma or --decimal point"
-    )
+    reason = "may be a decimal mark or separate thousands; pass --decimal comma or --decimal point"
+    raise _doubt(table, column, doubtful, reason)
+
+
+def _doubt(table: Table, column: str, rows: np.ndarray, reason: str) -> ValueError:
+    row = int(rows.argmax())
+    return table.error(row, f"the mark in {column} {table.text(column)[row]!r} {reason}")
 
 
 def _shown_mark(point: np.ndarray, comma: np.ndarray) -> str | None:

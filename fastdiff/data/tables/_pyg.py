@@ -40,10 +40,16 @@ def as_tables(data: Data, targets: Sequence[str] = ("y",)) -> tuple[pd.DataFrame
     if "train_mask" in data:
         nodes[SPLIT] = np.full(count, "", dtype=object)
         for mask, part in _MASKS.items():
-            if mask in data:  # of several splits side by side, the first
-                nodes[SPLIT][_array(data[mask]).reshape(count, -1)[:, 0].astype(bool)] = part
+            if mask not in data:
+                continue
+            if len(data[mask]) != count:
+                raise ValueError(f"{mask} must be true or false for each of the {count} nodes")
+            # Of several splits side by side, the first.
+            nodes[SPLIT][_array(data[mask]).reshape(count, -1)[:, 0].astype(bool)] = part
 
     ends = np.empty((2, 0), dtype=int) if data.edge_index is None else _array(data.edge_index)
+    if len(outside := ends[(ends < 0) | (ends >= count)]):
+        raise ValueError(f"edge_index has node {outside[0]}, but the graph has {count} nodes")
     edges = {"source": ends[0], "dest": ends[1]}
     if data.edge_weight is not None:
         edges["weight"] = _array(data.edge_weight)

@@ -121,20 +121,44 @@ def _read_text(
 
     grid = _parse(path, layout, dialect)
     lines = np.arange(len(grid)) + layout.lines_above + 1
-    for _, cells in grid.items():
-        if cells.str.contains("\n", regex=False).any():
-            breaks = cells.str.count("\n").to_numpy()
-            lines += breaks.cumsum() - breaks
+    broken = [place for place in grid if grid[place].str.contains("\n", regex=False).any()]
+    for place in broken:
+        breaks = grid[place].str.count("\n").to_numpy()
+        lines += breaks.cumsum() - breaks
+    multiline: set[int] = set()
+    for place in broken:
+        chosen = grid[place].str.contains("\n", regex=False).to_numpy()
+        multiline.update(lines[chosen].tolist())
+        for line, cell in zip(lines[chosen], grid[place][chosen], strict=True):
+            if _holds_rows(cell, place, layout):
+                last = line + cell.count("\n")
+                raise ValueError(
+                    f'{path}: lines {line} to {last} look like rows, but a quote (") makes them '
+                    "one; remove it, or save the table as xlsx or Parquet if the cell is meant so"
+                )
     for _, cells in grid.iloc[:, layout.header_width :].items():
         for line in lines[as_text(cells) != ""][:1]:
             raise ValueError(f"{path}: line {line} {_TOO_WIDE}")
     grid = grid.iloc[:, : layout.header_width]
     table = _from_grid(str(path), grid, lines, dialect, layout.separator)
+    if multiline:
+        table.notes.append(f"a cell of several lines from line {listing(sorted(multiline), 5)}")
     if (grid.iloc[:, -1] == "").any() and (short := _short_lines(path, layout, dialect)):
         table.notes.append(
             f"fewer cells than the header on line {listing(short, 5)}, read as blanks at the end"
         )
     return table
+
+
+def _holds_rows(cell: str, place: int, layout: Layout) -> bool:
+    """Whether each line of a quoted cell would be a whole row without the quotes."""
+    first, *middle, last = cell.split("\n")
+    whole, separator = layout.header_width - 1, layout.separator
+    return (
+        first.count(separator) == whole - place
+        and all(line.count(separator) == whole for line in middle if line.strip())
+        and place <= last.count(separator) <= whole
+    )
 
 
 def _parse(path: Path, layout: Layout, dialect: Dialect) -> pd.DataFrame:

@@ -26,6 +26,7 @@ WEIGHT_NAMES = ("weight", "edge weight")
 EDGE_NAMES = (*(name for pair in END_NAMES for name in pair if len(name) > 1), *WEIGHT_NAMES)
 _PAIRED_WORDS = (*END_NAMES, ("1", "2"), ("a", "b"))
 _SAMPLE = 2000
+_DISTINCT = 0.9  # of the cells in a column of ids
 _NUMBER = r"[+-]?\d+"
 
 
@@ -72,8 +73,17 @@ def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) ->
     free = [column for column in nodes.columns if column not in taken]
     likely = [column for column in _id_candidates(nodes) if column in free]
 
+    named = {nodes.find(name) for name in ID_NAMES}
+
     def share(column: str) -> float:
-        return _share(ends, whole_numbers(nodes.text(column)))
+        """0 for a column like age, some of whose values are ids by chance."""
+        texts = whole_numbers(nodes.text(column))
+        keys = nodes.text(roles.graph) + "/" + texts if roles.graph else texts
+        if column not in named and keys.nunique() < _DISTINCT * len(keys):
+            return 0.0
+        found = _share(ends, texts)
+        is_named = column in named or is_id_name(column) or not nodes.header[column]
+        return found if is_named or found > 0.5 else 0.0
 
     for candidates in (likely, [column for column in free if nodes.text(column).is_unique]):
         shares = {column: share(column) for column in candidates}
@@ -81,7 +91,8 @@ def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) ->
             return next(column for column in candidates if shares[column] >= 0.9 * best)
     raise ValueError(
         f"no column of {nodes.name} holds the ids that {edges.name} uses, such as "
-        f"{listing(map(repr, ends.head(3)))}; name the columns with --id, --source and --dest"
+        f"{listing(map(repr, ends.head(3)))}, once each; name the columns with --id, --source and "
+        "--dest, or add a column id if the edges count the rows"
     )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute
 
-# Spreadsheets, pandas and NumPy write 7 as 7.0 or 7.000e+00, sometimes in one column only.
-# 7.000 is left alone: it may be seven thousand.
-_WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.(?:00?|0000+)|-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]"
+# Spreadsheets, pandas, NumPy and R write 7 as 7.0, 7.000e+00 or 7e+00, sometimes in one column
+# only. 7.000 is left alone: it may be seven thousand.
+_WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.(?:00?|0000+)|-?[0-9](?:\.[0-9]+)?[eE]\+[0-9][0-9]"
 
 
 def name_key(name: str) -> str:

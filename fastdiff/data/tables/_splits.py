@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fastdiff.data.tables._spelling import category_keys, counted
+from fastdiff.data.tables._spelling import category_keys, counted, name_key
 from fastdiff.data.tables._table import Table
 
+SPLIT_NAME = "split"
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = 0, 1, 2, -1
 _WORDS = {"": UNUSED} | {
@@ -101,7 +102,10 @@ class Splitter:
 
 
 def holds_parts(table: Table, column: str) -> bool:
+    """Under the name `split` one such word is enough, so that a typo is an invalid row."""
     cells = table.frame[column]
+    if name_key(column) == SPLIT_NAME:
+        return bool(category_keys(table.text(column)).isin(set(_WORDS) - {""}).any())
     if cells.dtype.kind in "iufb" or str(cells.iloc[0]).strip().lower() not in (*_WORDS, "nan"):
         return False
     words = set(category_keys(table.text(column))) - {""}

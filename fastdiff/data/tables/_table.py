@@ -105,6 +105,9 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self._unit} {self.lines[row]}"
 
+    def error(self, row: int, reason: str) -> ValueError:
+        return ValueError(f"{self.name}, {self.place(row)}: {reason}")
+
     def reject(self, rows: np.ndarray | pd.Series, reason: str, column: str | None = None) -> None:
         """Record a problem of the rows in a mask, after the cell of `column` if that is given."""
         chosen = np.flatnonzero(rows)

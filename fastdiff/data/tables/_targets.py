@@ -35,7 +35,10 @@ class Target:
         if self.classes is None:
             return read_numbers(table, column).values
         if self.numbered:
-            known, cells = [float(name) for name in self.classes], read_numbers(table, column)[0]
+            known, cells = (
+                [float(name) for name in self.classes],
+                read_numbers(table, column, truths=True)[0],
+            )
         else:
             known = category_keys(pd.Series(self.classes, dtype="str"))
             cells = category_keys(table.text(column))
@@ -56,13 +59,27 @@ class Target:
 def find_target(table: Table, column: str, task: str | None) -> Target:
     """`task` is classification, regression, or None to go by the values."""
     numbers = read_numbers(table, column)
-    has_leading_zeros = table.text(column).str.fullmatch(r"0\d+").any()
+    texts, missing = table.text(column), table.dialect.missing
+    keys = category_keys(texts)
+    if numbers.invalid.any():  # such as yes, TRUE and 1 in one column
+        truths = read_numbers(table, column, truths=True)
+        is_known = ~np.isnan(truths.values)
+        is_binary = not truths.invalid.any() and set(truths.values[is_known]) == {0, 1}
+        if is_binary and keys[is_known].nunique() > 2 and task != "regression":
+            return _of_numbers(column, truths, task)
+    has_leading_zeros = texts.str.fullmatch(r"0\d+").any()
     has_text = has_leading_zeros or (task == "classification" and numbers.invalid.any())
     if task != "regression" and (has_text or not numbers.mostly_valid):
         return _of_texts(table, column, task)
+    target = _of_numbers(column, numbers, task)
+    if target.classes and (is_none := keys == "none").any():
+        if missing is None:
+            raise _class_or_blank(table, column, is_none)
+        if "none" not in map(str.lower, missing):
+            return _of_texts(table, column, task)
     remedy = "see --missing; for classes, --task classification"
     table.reject(numbers.invalid, f"is not a number ({remedy})", column)
-    return _of_numbers(column, numbers, task)
+    return target
 
 
 def fit_targets(targets: Sequence[Target], training_labels: np.ndarray) -> list[Target]:
@@ -105,11 +122,7 @@ def _of_texts(table: Table, column: str, task: str | None) -> Target:
     absent = keys.isin(["", *NOT_APPLICABLE, *map(str.lower, missing or ())])
     if missing is None and (doubtful := keys.isin(["na", "-"])).any():
         if not set(keys[~absent & ~doubtful]) <= _YES_OR_NO:
-            row = int(doubtful.argmax())
-            raise ValueError(
-                f"{table.name}, {table.place(row)}: {column} {texts[row]!r} may be a class or "
-                f"mean no label; pass --missing={texts[row]} if it does, and else --missing="
-            )
+            raise _class_or_blank(table, column, doubtful)
         absent |= doubtful
     if absent.all():
         raise ValueError(f"{table.name} has no label in {column}")
@@ -119,6 +132,13 @@ def _of_texts(table: Table, column: str, task: str | None) -> Target:
     names = counts.reset_index().drop_duplicates("key").sort_values("key")["text"].tolist()
     _check_count(column, len(names), MAX_CLASSES if task else max(10, len(spellings) // 2))
     return Target(column, names)
+
+
+def _class_or_blank(table: Table, column: str, doubtful: pd.Series) -> ValueError:
+    row = int(doubtful.argmax())
+    text = table.text(column)[row]
+    remedy = f"pass --missing={text} if it does, and else --missing="
+    return table.error(row, f"{column} {text!r} may be a class or mean no label; {remedy}")
 
 
 def _check_count(column: str, classes: int, most: int) -> None:

@@ -2,8 +2,10 @@
 
 import warnings
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -44,11 +46,33 @@ def read_sheet(
     )
     for found in choices[:2] if sheet else choices:
         if len(found) == 1:
+            if (tables[found[0]] == "").any(axis=None):
+                _check_calculated(path, found[0], tables[found[0]].index[0])
             return tables[found[0]], found[0]
     raise ValueError(
         f"{path} has the sheets {listing(tables)}; say with --sheet which holds the {role}, "
         f"or name that sheet {role}"
     )
+
+
+def _check_calculated(path: Path, sheet: str, rows_above: int) -> None:
+    """A program that writes formulas stores no results, and pandas would read them as blanks."""
+    from openpyxl import load_workbook
+
+    def cells(kind: str, *, results: bool) -> Iterator[Any]:
+        with closing(load_workbook(path, read_only=True, data_only=results)) as book:
+            book[sheet].reset_dimensions()
+            for row in book[sheet].iter_rows(min_row=rows_above + 1):
+                yield from (cell for cell in row if cell.data_type == kind and hasattr(cell, "row"))
+
+    with warnings.catch_warnings(action="ignore"):
+        formulas = {cell.coordinate for cell in cells("f", results=False)}
+        for cell in cells("n", results=True) if formulas else ():
+            if cell.value is None and cell.coordinate in formulas:
+                raise ValueError(
+                    f"{path}: the formula in {cell.coordinate} of sheet {sheet!r} has no stored "
+                    "result; open the file in a spreadsheet and save it again"
+                )
 
 
 def _from_header(grid: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow
 from openpyxl import Workbook
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -32,8 +34,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             if name.endswith(".xlsx"):
                 _write_workbook(frame, scratch)
             elif name.endswith(".parquet"):
-                mixed = {column: "str" for column, kind in frame.dtypes.items() if kind == "object"}
-                frame.astype(mixed).rename(columns=str).to_parquet(scratch, index=False)
+                frame.apply(_storable).rename(columns=str).to_parquet(scratch, index=False)
             else:
                 separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
                 defused(frame).to_csv(scratch, sep=separator, index=False)
@@ -51,7 +52,22 @@ def defused(frame: pd.DataFrame) -> pd.DataFrame:
     return safe
 
 
+def _storable(cells: pd.Series) -> pd.Series:
+    """As texts, if the column mixes types that Parquet cannot hold together."""
+    try:
+        pyarrow.array(cells)
+    except (pyarrow.ArrowException, OverflowError):
+        return cells.map(str, na_action="ignore")
+    return cells
+
+
+def _flat(cell: object) -> object:
+    """NumPy would print a long array with a gap."""
+    return str(cell.tolist()) if isinstance(cell, np.ndarray) else cell
+
+
 def _defuse(cell: object) -> object:
+    cell = _flat(cell)
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 
@@ -75,7 +91,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
 
     sheet.append([cell(str(name)) for name in frame.columns])
     for row in zip(*(_typed(cells).tolist() for _, cells in frame.items()), strict=True):
-        sheet.append([cell(value) for value in row])
+        sheet.append([cell(_flat(value)) for value in row])
     book.save(path)
 
 

@@ -248,6 +248,7 @@ EDGES = "source,dest\n7,8\n"
         ("id,y\n7,1\n8,none\n9,2\n", EDGES, {}, "line 3: y 'none' may be a class"),
         ("id,y,split\n7,a,tset\n8,b,train\n", EDGES, {}, "line 2: split 'tset' is not train"),
         ("age,y\n7,a\n7,b\n8,a\n", EDGES, {}, "no column of n.csv holds the ids"),
+        ("y,age,rank\na,30,8\nb,30,7\n", EDGES, {}, "no column of n.csv holds the ids"),
         ("age,y\n7,a\n30,b\n", EDGES + "0,1\n", {}, "no column of n.csv holds the ids"),
         (NODES, "source,dest,ts\n7,8,2024-01-31\n", {"time_column": "x"}, "--edge-time-column ts"),
         (

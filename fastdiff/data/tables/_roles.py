@@ -85,10 +85,15 @@ def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) ->
         is_named = column in named or is_id_name(column) or not nodes.header[column]
         return found if is_named or found > 0.5 else 0.0
 
-    for candidates in (likely, [column for column in free if nodes.text(column).is_unique]):
+    def could_be_ids(column: str) -> bool:
+        """A rank would match edges that count the rows."""
+        texts = nodes.text(column)
+        return texts.is_unique and not whole_numbers(texts).str.fullmatch(_NUMBER).all()
+
+    for candidates in (likely, filter(could_be_ids, free)):
         shares = {column: share(column) for column in candidates}
         if best := max(shares.values(), default=0):
-            return next(column for column in candidates if shares[column] >= 0.9 * best)
+            return next(column for column in shares if shares[column] >= 0.9 * best)
     raise ValueError(
         f"no column of {nodes.name} holds the ids that {edges.name} uses, such as "
         f"{listing(map(repr, ends.head(3)))}, once each; name the columns with --id, --source and "

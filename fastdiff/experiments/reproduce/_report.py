@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -103,8 +104,8 @@ def _table(panels: Sequence[Panel], store: Store) -> Iterator[str]:
             absent.append(", ".join(blank) + (f" on {panel.title}" if first.axis else ""))
 
     metric = METRICS[first.entries[0].metric].label
-    yield f"**{metric}** by {first.axis}" if first.axis else f"**{first.title}** ({metric})"
     if lines:
+        yield f"**{metric}** by {first.axis}" if first.axis else f"**{first.title}** ({metric})"
         header = ["", *map(str, first.columns), "Runs x epochs"]
         rows = [header, ["---", *["--:"] * len(first.columns), "---"], *lines]
         yield "\n".join(f"| {' | '.join(row if trains else row[:-1])} |" for row in rows)
@@ -130,4 +131,9 @@ def _row(entries: Sequence[Entry], scores: Sequence[Score]) -> tuple[list[str], 
 
 
 def _published(entry: Entry) -> str:
-    return "" if entry.published is None else f"*{METRICS[entry.metric].format(entry.published)}*"
+    """With the paper's digits, which may be one more or one fewer than ours."""
+    if entry.published is None:
+        return ""
+    metric = METRICS[entry.metric]
+    text = replace(metric, digits=max(2, metric.digits)).format(entry.published)
+    return f"*{text.removesuffix('0')}*"

@@ -20,7 +20,7 @@ class Metric:
 
 METRICS = {
     "accuracy": Metric("accuracy, %", digits=1),
-    "macro_f1": Metric("macro-F1, %", digits=1),
+    "macro_f1": Metric("F1, %", digits=1),
     "roc_auc": Metric("ROC-AUC, %"),
     "rmse": Metric("RMSE", 1, 3, higher_is_better=False),
     "similarity": Metric("similarity", 1, 4),

@@ -177,6 +177,15 @@ def test_the_points_of_a_curve_are_shown_at_one_length(tiny, no_picture):
     assert [line["epochs"] for line in read_csv("hidnet-edge-deletion")] == ["1", "1", "1"]
 
 
+def test_a_split_with_more_seeds_or_epochs_weighs_no_more(tiny, no_picture):
+    part = "--datasets actor --models mlp"
+    assert reproduce(f"hidnet-splits {part} --epochs 1 --out alone") == 0
+    for epochs in (1, 2):
+        assert reproduce(f"hidnet-accuracy {part} --runs 3 --epochs {epochs}") == 0
+    assert reproduce(f"hidnet-splits {part} --epochs 1") == 0
+    assert (OUT / "hidnet-splits.csv").read_text() == Path("alone/hidnet-splits.csv").read_text()
+
+
 def test_a_cell_is_stale_once_its_preset_changes(no_picture):
     Path("mine.toml").write_text("format = 1\n[mlp]\nlr = 0.02")
     assert reproduce(f"{BLOCK} --models mlp --quick --preset mine.toml") == 0

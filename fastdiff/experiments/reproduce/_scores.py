@@ -1,5 +1,6 @@
 """An entry's score, read from a store."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
@@ -50,25 +51,31 @@ class Score:
 
 
 def levelled(panel: Panel, store: Store) -> Panel:
-    """Curves at one length, since a point that trained longer would look like a peak."""
-    cells = [cell for entry in panel.entries for cell in entry.cells] if panel.axis else []
-    short = [
-        record.epochs
-        for cell in cells
-        for record in store.longest(cell).records
-        if record.epochs < cell.length()
-    ]
-    epochs = min(short, default=None)
-    return replace(panel, entries=[replace(entry, epochs=epochs) for entry in panel.entries])
+    """Curves and pooled cells at one length: a point that trained longer would look like a peak."""
+
+    def shortest(entries: Iterable[Entry]) -> int | None:
+        lengths = [
+            record.epochs
+            for entry in entries
+            for cell in entry.cells
+            for record in store.longest(cell).records
+            if record.epochs < cell.length()
+        ]
+        return min(lengths, default=None)
+
+    common = shortest(panel.entries) if panel.axis else None
+    entries = [replace(entry, epochs=common or shortest([entry])) for entry in panel.entries]
+    return replace(panel, entries=entries)
 
 
 def score_of(entry: Entry, store: Store) -> Score:
     measurements = [store.longest(cell, entry.epochs) for cell in entry.cells]
     if error := next((each.error for each in measurements if each.error), ""):
         return Score(error=error)
-    if not all(each.records for each in measurements):
+    runs = min(len(each.records) for each in measurements)  # so that pooled cells weigh the same
+    if not runs:
         return Score()
-    records = [record for each in measurements for record in each.records]
+    records = [record for each in measurements for record in each.records[:runs]]
     return Score(
         tuple(_value(record, entry) for record in records),
         min(record.epochs for record in records),

@@ -11,6 +11,7 @@ from fastdiff.ops._function import in_supported_type
 from fastdiff.ops._library import like_x, registered, x_per_head
 from fastdiff.ops._low_rank import Expand, Summarize
 from fastdiff.ops._resolvent import TooSlow, resolve
+from fastdiff.ops._solvers.inverse import inverses
 from fastdiff.ops._solvers.system import System
 from fastdiff.ops.reference.linear_attention import factors
 
@@ -60,7 +61,7 @@ def _solve(
         for query, key in zip(*(t.unbind(1) for t in factors(q, k, segments.sizes)), strict=True):
             w = solve(query)
             small = torch.eye(w.shape[1], device=x.device) - summarize(key, w).double()
-            inverse = torch.linalg.inv_ex(small)[0]
+            inverse = inverses(small)
             condition = torch.linalg.matrix_norm(inverse.detach(), torch.inf)
             system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
             heads.append(y + expand(w, (inverse @ summarize(key, y).double()).to(x.dtype)))

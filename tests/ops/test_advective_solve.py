@@ -136,3 +136,17 @@ def test_tiny_graphs_do_not_send_a_large_one_to_the_dense_solver():
     graph = case.graph()
     ops.advective_solve(*inputs(case), graph, beta=0.5, theta=1)
     assert "origins" not in vars(graph._segments)
+
+
+@pytest.mark.parametrize("name", _native.cpu_backends()[-2:])
+def test_large_batched_inverses_after_setting_the_threads(name):
+    """Both the reference's n x n systems and Woodbury's of d + 1 rows."""
+    case, threads = graphs.batched(graphs.ring(700), graphs.ring(160)), torch.get_num_threads()
+    q, k, x = randn(860, 2, 170), randn(860, 2, 170), randn(860, 2)
+    torch.set_num_threads(2)
+    try:
+        with _native.use_backend(name):
+            z = ops.advective_solve(q, k, x, case.graph(), beta=0.5, theta=1)
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(z, dense.solve(case, case.ones(x), q, k, x, 0.5, 1))

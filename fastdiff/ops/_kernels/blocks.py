@@ -9,6 +9,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._segments import Blocks, Segments
 from fastdiff.ops._kernels.low_rank import row_norms
+from fastdiff.ops._solvers.inverse import inverses
 
 # Beyond this size LAPACK's blocked factorization beats plain elimination.
 _LARGEST_NATIVE_INVERSE = 160
@@ -91,7 +92,7 @@ def inverse_of_each(matrices: Tensor) -> Tensor:
     """[G, n, n] in float64. At these sizes LAPACK takes longer to start than to invert."""
     count, size, _ = matrices.shape
     if size > _LARGEST_NATIVE_INVERSE or _native.is_cuda(matrices):
-        return torch.linalg.inv_ex(matrices)[0]
+        return inverses(matrices)
     segments = Segments([size] * count, matrices.device)
     values = matrices.clone(memory_format=torch.contiguous_format)
     return block_inverse_(segments.blocks, segments.sizes, values.view(-1)).view_as(values)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastdiff.ops._solvers.gmres import gmres
+from fastdiff.ops._solvers.inverse import inverses
 from fastdiff.ops._solvers.system import System, first_that_works
 from fastdiff.ops.reference.advective_series import advective_step
 from fastdiff.ops.reference.linear_attention import factors, per_head
@@ -39,7 +40,7 @@ def _solve_densely(of: "_Matrix", b: Tensor, left: Tensor, right: Tensor, values
         own_b, own_left, own_right = (part.transpose(0, 1) for part in parts)
         size = own_b.shape[1]
         matrix = sparse.view(size, size) - own_left @ own_right.mT
-        inverse = torch.linalg.inv_ex(matrix.mT if of.transposed else matrix)[0]
+        inverse = inverses(matrix.mT if of.transposed else matrix)
         solutions.append((inverse @ own_b).transpose(0, 1))
         inverse_norms.append(torch.linalg.matrix_norm(inverse.detach(), torch.inf).max())
         finite.append(matrix.isfinite().all())

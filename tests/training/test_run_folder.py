@@ -37,7 +37,7 @@ def snapshot(folder):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_folder_alone_rebuilds_the_scored_model(name, save, communities, tmp_path):
-    changes = {} if name == "hidnet" else {"batch_norm": True}
+    changes = {"batch_norm": True} if "batch_norm" in load_preset("cora", name).arguments else {}
     save(RunFolder(tmp_path), seeds=(4, 5), model=name, **changes)
     run, metrics, history = (read(tmp_path / f"{n}.json") for n in ("run", "metrics", "history"))
     assert run["format"] == metrics["format"] == history["format"] == 1

@@ -47,7 +47,9 @@ def test_the_folder_alone_rebuilds_the_scored_model(name, save, communities, tmp
     weights = load_file(tmp_path / "weights.safetensors")
     model.load_state_dict({key: weights[f"5/{key}"] for key in model.state_dict()})
     data, nodes = communities.valid.data, communities.valid.nodes
-    logits = model(data.x, Graph(data.edge_index, data.num_nodes, flow=run["flow"]))[nodes]
+    graph = Graph(data.edge_index, data.num_nodes, flow=run["flow"])
+    sources = {"training_nodes": communities.train.nodes} if MODELS[name].transductive else {}
+    logits = model(data.x, graph, **sources)[nodes]
     best = history["seeds"]["5"][metrics["best_epochs"][1] - 1]
     loss = torch.nn.functional.cross_entropy(logits, data.y[nodes])
     assert loss.item() == pytest.approx(best["valid_loss"])

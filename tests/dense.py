@@ -71,8 +71,9 @@ def solve(case, weight, q, k, x, beta, theta, norm="row", edge_attr=None):
     identity = torch.eye(len(x), dtype=x.dtype)
     matrix = (1 + theta) * identity - attention(case, q, k) - beta * adjacency(case, weight, norm)
     messages = 0 if edge_attr is None else edge_messages(case, weight, norm, edge_attr)
-    # Head by head, as torch's batched LU is wrong once a test has set the number of threads.
-    return torch.stack([torch.linalg.solve(head, x + messages) for head in matrix], 1)
+    if len(x) > 128:  # torch's batched LU is wrong there, once a test has set the number of threads
+        return torch.stack([torch.linalg.solve(head, x + messages) for head in matrix], 1)
+    return torch.linalg.solve(matrix, (x + messages).expand(q.shape[1], -1, -1)).transpose(0, 1)
 
 
 def adit_conv(case, weight, x, conv, parameters, edge_attr=None):

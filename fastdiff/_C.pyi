@@ -1,0 +1,159 @@
+"""The compiled extension. It checks nothing, so call it through fastdiff.ops._kernels.
+
+csrc/common/args.h states what each kernel computes. Results are written to the tensors given.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from torch import Tensor
+
+from fastdiff.graph._operator import Sparse
+from fastdiff.graph._pattern import Layout
+from fastdiff.graph._segments import Blocks
+from fastdiff.ops._kernels.activation import Centered, Gate
+from fastdiff.ops._kernels.blocks import BlockWeights
+from fastdiff.ops._kernels.flux import FluxSettings
+from fastdiff.ops._kernels.low_rank import Factor
+from fastdiff.ops._kernels.spmm import Sweep
+
+_Target: TypeAlias = tuple[str, int, int, int, int]  # from fastdiff._native.target
+
+cuda_build: str | None
+
+def instruction_sets() -> list[str]: ...
+def cuda_obstacle(device: int, /) -> str: ...
+def advise_huge_pages(tensor: Tensor, size: int, /) -> None: ...
+def sort_entries(
+    rows: Tensor,
+    columns: Tensor,
+    num_columns: int,
+    offsets: Tensor,
+    sorted_columns: Tensor,
+    positions: Tensor,
+    /,
+) -> None: ...
+def locality_order(layouts: Sequence[tuple[Tensor, Tensor]], order: Tensor, /) -> None: ...
+
+# Sparse products
+def recurrence(
+    on: _Target, sparse: Sparse, buffers: Sequence[Tensor], sweeps: Sequence[Sweep], /
+) -> None: ...
+def edge_dots(
+    on: _Target, layout: Layout, left: Tensor, right: Tensor, scale: float, out: Tensor, /
+) -> None: ...
+def flux(
+    on: _Target,
+    matrices: tuple[Sparse, ...],
+    buffers: tuple[Tensor, ...],
+    divisors: Tensor | None,
+    settings: FluxSettings,
+    /,
+) -> None: ...
+def flux_backward(
+    on: _Target,
+    matrices: tuple[Sparse, ...],
+    buffers: tuple[Tensor, ...],
+    divisors: Tensor,
+    settings: FluxSettings,
+    row_sums: Tensor,
+    /,
+) -> None: ...
+
+# Attention as low rank
+def summarize(
+    on: _Target,
+    factor: Factor,
+    z: Tensor,
+    ptr: Tensor,
+    chunk_rows: int,
+    partials: Tensor | None,
+    out: Tensor,
+    /,
+) -> None: ...
+def expand(
+    on: _Target, factor: Factor, summary: Tensor, ptr: Tensor, out: Tensor, accumulate: bool, /
+) -> None: ...
+def pullback(
+    on: _Target, factor: Factor, summary: Tensor, ptr: Tensor, z: Tensor, grad: Factor, /
+) -> None: ...
+def row_norms(
+    on: _Target, x: Tensor, projection: Tensor | None, out: Tensor, triangular: bool, /
+) -> None: ...
+def row_dots(on: _Target, x: Tensor, vectors: Tensor, ptr: Tensor, out: Tensor, /) -> None: ...
+
+# Dense blocks
+def block_outer(
+    on: _Target, blocks: Blocks, values: Tensor, left: Tensor, right: Tensor, accumulate: bool, /
+) -> None: ...
+def block_product(
+    on: _Target,
+    blocks: Blocks,
+    values: Tensor,
+    x: Tensor,
+    out: Tensor,
+    transpose: bool,
+    accumulate: bool,
+    /,
+) -> None: ...
+def block_weights(on: _Target, blocks: Blocks, attention: BlockWeights, /) -> None: ...
+def block_weights_backward(
+    on: _Target,
+    blocks: Blocks,
+    attention: BlockWeights,
+    grad: Tensor,
+    query_slopes: Tensor,
+    key_slopes: Tensor,
+    /,
+) -> None: ...
+def block_inverse(on: _Target, blocks: Blocks, values: Tensor, pivots: Tensor, /) -> None: ...
+
+# Residual, batch norm, ReLU and dropout
+def column_moments(
+    on: _Target, centered: Centered, gate: Gate | None, chunk_rows: int, partials: Tensor, /
+) -> None: ...
+def activate(
+    on: _Target,
+    centered: Centered,
+    scale: Tensor,
+    shift: Tensor,
+    dropout: float,
+    seed: Tensor | None,
+    out: Tensor,
+    /,
+) -> None: ...
+def activate_backward(
+    on: _Target,
+    centered: Centered,
+    gate: Gate,
+    scale: Tensor,
+    slope: Tensor | None,
+    offset: Tensor | None,
+    out: Tensor,
+    /,
+) -> None: ...
+
+# Only in a build with CUDA
+def step(
+    on: _Target,
+    factor: Factor,
+    summary: Tensor,
+    ptr: Tensor | None,
+    out: Tensor,
+    addend: Tensor | None,
+    product: Tensor | None,
+    sparse: Sparse | None,
+    source: Tensor | None,
+    weight: float,
+    /,
+) -> None: ...
+def finish_pullback(
+    on: _Target,
+    factor: Factor,
+    summary: Tensor,
+    ptr: Tensor,
+    z: Tensor,
+    grad: Factor,
+    product: Tensor,
+    /,
+) -> None: ...

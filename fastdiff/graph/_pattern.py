@@ -106,13 +106,17 @@ class Pattern:
         if self.locality and self.locality.is_due(columns):
             self.reorder()
 
+    def neighbours(self) -> list[tuple[Tensor, Tensor]]:
+        """Offsets and columns by row and, unless that is the same, by column."""
+        layouts = [self._by_row.layout]
+        if not self.is_symmetric(None):
+            layouts.append(self._by_column.layout)
+        return [(layout.offsets, layout.columns) for layout in layouts]
+
     def reorder(self) -> None:
         if self.locality:
-            layouts = [self._by_row.layout]
-            if not self.is_symmetric(None):
-                layouts.append(self._by_column.layout)
             with cacheable():
-                self.locality.find(*((layout.offsets, layout.columns) for layout in layouts))
+                self.locality.find(*self.neighbours())
 
     @cached
     def _ordered_by_row(self) -> Sorted:

@@ -27,13 +27,13 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        if subprocess.run([program, *configure]).returncode:
-            raise SetupError(
-                "CMake could not set up the kernels' build; its message is above. They need a "
-                "C++17 compiler with OpenMP. To install without them, on the slower plain PyTorch "
-                "reference, set FASTDIFF_NATIVE=0."
-            )
-        subprocess.run([program, "--build", self.build_temp], check=True)
+        for arguments in (configure, ["--build", self.build_temp]):
+            if subprocess.run([program, *arguments]).returncode:
+                raise SetupError(
+                    "The kernels could not be built; the cause is above. They need a C++17 "
+                    "compiler with OpenMP. To install without them, on the slower plain PyTorch "
+                    "reference, set FASTDIFF_NATIVE=0."
+                )
 
 
 native = os.environ.get("FASTDIFF_NATIVE") != "0"

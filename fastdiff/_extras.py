@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-_EXTRAS = {"ogb": "chem", "rdkit": "chem", "optuna": "tune"}
+_EXTRAS = {"chem": ["ogb", "rdkit"], "tune": ["optuna"]}  # as in pyproject.toml
 
 
 class MissingExtra(ImportError):
@@ -18,7 +18,9 @@ def require(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != package:
             raise
+        (extra,) = (name for name, packages in _EXTRAS.items() if package in packages)
+        # Naming the packages works without a checkout, and does not build the kernels again.
         raise MissingExtra(
-            f"this needs {package}, which is not installed; in a checkout of fastdiff, "
-            f'`pip install ".[{_EXTRAS[package]}]"` adds it'
+            f"this needs {package}, which is not installed; "
+            f"`pip install {' '.join(_EXTRAS[extra])}` adds it (fastdiff's extra `{extra}`)"
         ) from None

@@ -14,6 +14,7 @@ ORDER = [
     "pipeline",
     "experiments",
     "training",
+    "distributed",
     "models",
     "nn",
     "ops",

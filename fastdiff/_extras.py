@@ -3,7 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
-_EXTRAS = {"chem": ["ogb", "rdkit"], "tune": ["optuna"]}  # as in pyproject.toml
+# As in pyproject.toml.
+_EXTRAS = {"chem": ["ogb", "rdkit"], "partition": ["pymetis"], "tune": ["optuna"]}
 
 
 class MissingExtra(ImportError):

@@ -92,6 +92,16 @@ def test_an_invalid_first_molecule_is_no_header(run, name, first):
     assert (run.predict(molecules=name)["error"] != "").tolist() == [True, False, False]
 
 
+def test_the_other_cells_tell_a_first_row_from_a_header(run):
+    rows = "\nCCO,CHEMBL2,1.5\nCCN,CHEMBL30,2.25\n"
+    Path("bare.csv").write_text(f"unknown,CHEMBL1,-0.5{rows}")
+    assert (run.predict(molecules="bare.csv")["error"] != "").tolist() == [True, False, False]
+    Path("headed.csv").write_text(f"compound,id,2024{rows}")
+    frame = run.predict(molecules="headed.csv")
+    assert frame["error"].tolist() == ["", ""]
+    assert "line 1 taken as the header" in frame.attrs["report"]
+
+
 def test_the_command_fails_if_no_row_is_scored(run):
     Path("bad.csv").write_text("smiles\nC1CC\n")
     assert main(["predict", str(run.path), "--molecules=bad.csv", "--out=p.csv"]) == 1

@@ -60,6 +60,8 @@ def test_files_as_people_save_them(form):
 
 def test_other_formats():
     assert_is_clean(read(gzip.compress(SAME["tabs"].encode()), "table.TSV.GZ"))
+    assert_is_clean(read(gzip.compress(CLEAN.encode()), "packed.csv"))
+    assert_is_clean(read(CLEAN, "unpacked.csv.gz"))
     assert_is_clean(read(CLEAN.encode("utf-16"), encoding="utf-16"))
     FRAME.set_index("id").to_parquet("table.parquet")
     assert_is_clean(read(None, "table.parquet"))

@@ -75,12 +75,17 @@ def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> int:
     return max(range(min(first + _HEADER_REACH, len(rows))), key=merit, default=0)
 
 
+def cell_shape(cell: str) -> str:
+    """What 7.25 and -1.5 share, or CHEMBL1 and CHEMBL20."""
+    return re.sub(r"(^-)?\d+", "0", cell)
+
+
 def _is_like_data(rows: Sequence[Sequence[str]], number: int) -> bool:
     """Whether a cell of the row recurs below it, but for its digits."""
 
     def shapes(row: Sequence[str]) -> set[tuple[int, str]]:
         cells = enumerate(cell.strip() for cell in row)
-        return {(place, re.sub(r"\d+", "0", cell)) for place, cell in cells if cell}
+        return {(place, cell_shape(cell)) for place, cell in cells if cell}
 
     own = shapes(rows[number])
     return any(own & shapes(row) for row in rows[number + 1 :] if row != rows[number])

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from fastdiff._extras import require
 from fastdiff.data._smiles import read_smiles, smiles_graph
+from fastdiff.data.tables._layout import cell_shape
 from fastdiff.data.tables._spelling import listing, name_key
 from fastdiff.data.tables._table import Table, as_text
 
@@ -35,10 +36,14 @@ def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
         )
     if not found:
         raise table.lacks([usual or "smiles"], "name the column of SMILES with --smiles-column")
-    if table.header_line and _is_meant_as_smiles(table, table.header[found[0]]):
-        place, table = table.columns.index(found[0]), table.with_header_as_row()
+    column = found[0]
+    if not table.header_line or any(name in name_key(column) for name in SMILES_NAMES):
+        return table, column
+    if _header_is_a_molecule(table, column):
+        place, table = table.columns.index(column), table.with_header_as_row()
         return table, table.columns[place]
-    return table, found[0]
+    table.notes.append(f"line {table.header_line} taken as the header")
+    return table, column
 
 
 def read_molecules(table: Table, column: str, rows: Iterable[int]) -> dict[int, Data]:
@@ -67,11 +72,20 @@ def _holds_smiles(table: Table, column: str) -> bool:
     return 2 * len(parsed) > len(texts) and max(map(len, parsed)) > 1
 
 
-def _is_meant_as_smiles(table: Table, first: str) -> bool:
+def _header_is_a_molecule(table: Table, column: str) -> bool:
     """An invalid molecule on the first line must not vanish as the header."""
+    first = table.header[column]
     if table.name.lower().removesuffix(".gz").endswith(".smi"):
-        return not any(name in name_key(first) for name in SMILES_NAMES)
-    return bool(_SYMBOLS.fullmatch(first)) and not first.isdigit()
+        return True
+    if first.isdigit():  # as pandas names columns
+        return False
+    others = [other for other in table.columns if other != column]
+    repeated = [
+        cell_shape(table.header[other])
+        in map(cell_shape, as_text(table.frame[other].head(_SAMPLE)))
+        for other in others
+    ]
+    return bool(_SYMBOLS.fullmatch(first) or (any(map(table.header.get, others)) and all(repeated)))
 
 
 def _is_smiles(text: str) -> bool:

@@ -28,6 +28,7 @@ Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 _SAMPLE_CHARACTERS = 1 << 21
 _CHUNK_ROWS = 8192  # three times as fast as a million, whose strings leave the cache
 _FOREIGN = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".json", ".jsonl", ".sdf")
+_GZIP_MAGIC = b"\x1f\x8b"  # browsers pack and unpack downloads without renaming them
 _FENCE = "```"  # ends a table that was copied from Markdown
 _TOO_WIDE = (
     "has more cells than the header; put quotes around a cell that holds the separator, "
@@ -96,7 +97,7 @@ def _read_parquet(path: Path, dialect: Dialect) -> Table:
 def _open(path: Path, dialect: Dialect) -> Iterator[tuple[io.TextIOWrapper, io.BufferedReader]]:
     """The text, and the file as it is on the disk."""
     with open(path, "rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        stream = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP_MAGIC) else raw
         yield io.TextIOWrapper(stream, dialect.codec), raw
 
 

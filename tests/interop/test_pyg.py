@@ -16,21 +16,12 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 from fastdiff import Graph, ops
 from fastdiff.graph import _pattern
 from fastdiff.models import ADiT, HiDNet
-from fastdiff.nn import DMP, ADiTConv, Diffusion
+from fastdiff.nn import DMP, ADiTConv
 from fastdiff.transforms import PrepareGraph
 from tests import graphs
 from tests.accuracy import randn
 from tests.graphs import CASES
-
-LAYERS = {
-    "series": partial(ADiTConv, 16, heads=2),
-    "inverse": partial(ADiTConv, 16, solver="inverse"),
-    "dmp": DMP,
-    "diffusion": Diffusion,
-    "adit": partial(ADiT, 16, 16, 3),
-    "hidnet": partial(HiDNet, 16, 16, 3, dropout=0.0),
-}
-on_layers = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
+from tests.interop.layers import on_layers
 
 
 def item(case):
@@ -51,16 +42,20 @@ def sparse_tensor(data):
 
 FORMS = {
     "data": lambda data: data,
+    "edge-index": lambda data: Data(
+        data.x, EdgeIndex(data.edge_index, sparse_size=(61, 61)), edge_weight=data.edge_weight
+    ),
     "adj_t": lambda data: Data(data.x, adj_t=transposed(data)),
     "coo": transposed,
     "csr": lambda data: transposed(data).to_sparse_csr(),
     "csc": lambda data: transposed(data).to_sparse_csc(),
     "torch-sparse": sparse_tensor,
+    "torch-sparse-adj_t": lambda data: Data(data.x, adj_t=sparse_tensor(data)),
     "scipy": lambda data: to_scipy_sparse_matrix(data.edge_index, data.edge_weight, 61).tocsr(),
 }
 
 
-@on_layers
+@on_layers()
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 @pytest.mark.filterwarnings("ignore:Sparse CS")
 def test_every_form_of_a_graph_gives_the_same(make, form):
@@ -69,13 +64,14 @@ def test_every_form_of_a_graph_gives_the_same(make, form):
     torch.testing.assert_close(layer(data.x, form(data)), expected)
 
 
-def test_a_sparse_matrix_is_transposed_as_in_pyg_and_gets_a_gradient():
+@pytest.mark.parametrize("matrix", [transposed, sparse_tensor])
+def test_a_sparse_matrix_is_transposed_as_in_pyg_and_gets_a_gradient(matrix):
     data = item(graphs.ring(9))
     data.edge_weight.requires_grad_()
-    ours = ops.spmm(data.x, Graph(transposed(data)), norm=None)
+    ours = ops.spmm(data.x, Graph(matrix(data)), norm=None)
     conv = GCNConv(16, 16, normalize=False, bias=False).double()
     torch.nn.init.eye_(conv.lin.weight)
-    theirs = conv(data.x, transposed(data).coalesce())
+    theirs = conv(data.x, matrix(data).coalesce())
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         *(torch.autograd.grad(t.sum(), data.edge_weight) for t in (ours, theirs))
@@ -107,9 +103,9 @@ def test_forms_that_cannot_be_a_graph(call, message):
         call(item(graphs.ring(9)))
 
 
-@on_layers
+@on_layers()
 def test_a_batch_gives_what_its_items_give(make):
-    layer, items = make().double(), [item(graphs.ring(9)), item(graphs.directed(30, 50))]
+    layer, items = make().double().eval(), [item(graphs.ring(9)), item(graphs.directed(30, 50))]
     expected = torch.cat([layer(data) for data in items])
     torch.testing.assert_close(layer(Batch.from_data_list(items)), expected)
 
@@ -123,10 +119,11 @@ def test_edge_features_come_from_the_data_if_the_model_wants_them():
     assert torch.equal(without(data), without(*plain))
 
 
-def test_inside_sequential():
-    conv, dmp = ADiTConv(16).double(), DMP()
+@on_layers()
+def test_inside_sequential(make):
+    layer, dmp = make().double(), DMP()
     steps = [
-        (conv, "x, edge_index, edge_weight, batch -> x"),
+        (layer, "x, edge_index, edge_weight, batch -> x"),
         (dmp, "x, edge_index -> x"),
         (global_mean_pool, "x, batch -> x"),
     ]
@@ -134,7 +131,7 @@ def test_inside_sequential():
     found = Sequential("x, edge_index, edge_weight, batch", steps)(
         data.x, data.edge_index, data.edge_weight, data.batch
     )
-    assert torch.equal(found, global_mean_pool(dmp(conv(data), data.edge_index), data.batch))
+    assert torch.equal(found, global_mean_pool(dmp(layer(data), data.edge_index), data.batch))
 
 
 def test_a_mask_scales_messages_as_in_pyg():

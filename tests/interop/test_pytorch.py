@@ -1,7 +1,10 @@
 """What PyTorch's users expect of any op."""
 
+import ctypes
 import gc
+import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -93,12 +96,15 @@ def test_an_input_changed_after_the_forward_pass_raises(call):
 
 
 def trained(make, steps):
+    """Every other step is on a new graph."""
     torch.manual_seed(1)
-    model, case = make(), graphs.directed(40, 90)
-    optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(40, 6)
-    for _ in range(steps):
+    model, kept = make(), graphs.directed(40, 90).graph()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(steps):
+        nodes = 40 if step % 2 else 30 + step % 20
+        graph = kept if step % 2 else graphs.directed(nodes, 90, step).edge_index
         optimizer.zero_grad()
-        model(x, case.edge_index).square().mean().backward()
+        model(torch.randn(nodes, 6), graph).square().mean().backward()
         optimizer.step()
         yield model
 
@@ -109,16 +115,39 @@ def test_the_same_seed_gives_the_same_bits(make):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+class Heap(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def bytes_in_use():
+    if not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("needs glibc 2.33 to count the heap")
+    libc.mallinfo2.restype = Heap
+    counts = libc.mallinfo2().counts
+    return counts[4] + counts[7]  # mapped, and handed out from the arenas
+
+
 @on_models
-def test_training_leaves_nothing_behind(make):
+def test_a_thousand_steps_leak_nothing(make):
     """Not even a cycle, which would hold its tensors until the collector happens to run."""
 
-    def alive():
-        return sum(type(thing) in (torch.Tensor, Graph) for thing in gc.get_objects())
+    def held():
+        tensors = sum(type(thing) in (torch.Tensor, Graph) for thing in gc.get_objects())
+        gc.collect()  # torch's pytrees leave cycles, which hold no tensors
+        return tensors, sys.getallocatedblocks(), bytes_in_use()
 
+    gc.freeze()  # what exists already need not be searched
     gc.disable()
     try:
-        counts = [alive() for step, _ in enumerate(trained(make, 31)) if step in (10, 30)]
+        samples = [held() for step, _ in enumerate(trained(make, 1001)) if step % 100 == 0]
     finally:
         gc.enable()
-    assert counts[0] == counts[1]
+        gc.unfreeze()
+    tensors, objects, size = np.diff(samples[1:], axis=0).T
+    assert not tensors.any()
+    # The allocators' free lists fill for a while. A leak would add to every hundred steps, and on
+    # every other step it would be 50 objects, or as many of malloc's 32 bytes.
+    assert objects.min() < 50
+    assert size.min() < 50 * 32

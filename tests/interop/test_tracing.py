@@ -15,6 +15,7 @@ from fastdiff.models import ADiT, HiDNet
 from tests import graphs
 from tests.accuracy import randn
 from tests.graphs import CASES
+from tests.interop.layers import on_layers
 from tests.ops.calls import CALLS, on_ops
 
 SERIES = partial(ADiT, heads=2, order=2, residual=True, batch_norm=True)
@@ -36,7 +37,7 @@ def nothing_compiled():
 
 
 def compiled(function, **options):
-    return torch.compile(function, fullgraph=True, **{"backend": "aot_eager"} | options)
+    return torch.compile(function, **{"fullgraph": True, "backend": "aot_eager"} | options)
 
 
 def with_gradients(out, leaves):
@@ -44,7 +45,8 @@ def with_gradients(out, leaves):
 
 
 def assert_same(model, traced, *args, **named):
-    found, expected = (with_gradients(m(*args, **named), m.parameters()) for m in (traced, model))
+    leaves = [*model.parameters(), args[0].requires_grad_()]
+    found, expected = (with_gradients(m(*args, **named), leaves) for m in (traced, model))
     torch.testing.assert_close(found, expected)
 
 
@@ -56,6 +58,13 @@ def test_one_compilation_serves_every_size(make, prepared):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             graph = case.graph() if prepared else case.edge_index
             assert_same(model, traced, randn(case.num_nodes, 5), graph)
+
+
+@on_layers(without=["adit", "hidnet", "learned-hidnet"])  # as above
+def test_a_layer_compiles(make):
+    layer, case = make().double(), CASES["directed"]
+    whole = getattr(layer, "diffusivity", None) is None  # a user's function runs eagerly
+    assert_same(layer, compiled(layer, fullgraph=whole), randn(61, 16), case.graph())
 
 
 def test_inductor_on_batches_with_edge_features():

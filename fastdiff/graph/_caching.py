@@ -1,21 +1,46 @@
 """Structure that is derived on first use and then kept."""
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import torch
 
 T = TypeVar("T")
 
 
-@contextmanager
-def cacheable() -> Iterator[None]:
-    """Tensors made here carry no gradient, and stay usable after inference mode ends."""
-    with torch.inference_mode(False), torch.no_grad():
-        yield
+class cacheable:
+    """Tensors made in this context carry no gradient, and stay usable after inference mode ends.
+
+    A class on torch's plain switch, since a batch of small graphs enters it a dozen times.
+    """
+
+    def __enter__(self) -> None:
+        self._had_grad = torch.is_grad_enabled()
+        self._normal_mode = (
+            torch.inference_mode(False) if torch.is_inference_mode_enabled() else None
+        )
+        if self._normal_mode:
+            self._normal_mode.__enter__()
+        torch._C._set_grad_enabled(False)
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._normal_mode:
+            self._normal_mode.__exit__(*exception)
+        torch._C._set_grad_enabled(self._had_grad)
 
 
-def cached(build: Callable[[Any], T]) -> "functools.cached_property[T]":
-    return functools.cached_property(cacheable()(build))
+class cached(Generic[T]):
+    """`functools.cached_property` of a `cacheable` value, without the lock of Python 3.11.
+
+    All instances share that lock, so one thread's large graph would hold up every other graph.
+    """
+
+    def __init__(self, build: Callable[[Any], T]) -> None:
+        self._build, self.__doc__ = build, build.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        with cacheable():
+            value = self._build(instance)
+        return vars(instance).setdefault(self._build.__name__, value)

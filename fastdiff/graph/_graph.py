@@ -1,5 +1,8 @@
 """The public `Graph`."""
 
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -8,13 +11,16 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff._tracing import is_tracing, untraced
+from fastdiff.graph import _storage as storage
 from fastdiff.graph import _validation as validation
 from fastdiff.graph._caching import cacheable, cached
+from fastdiff.graph._compact import CompactLooped, CompactPattern, suits_compact
 from fastdiff.graph._locality import Locality
-from fastdiff.graph._operator import Operator, normalize
+from fastdiff.graph._operator import Operator
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
-from fastdiff.graph._tensors import Tensors, checked_copies, unpack
+from fastdiff.graph._tensors import Tensors, checked_tensors, unpack
+from fastdiff.graph._weights import Weights
 
 # Traced code passes a graph on as its tensors. The address of its edges leads back to its caches.
 _BY_ADDRESS: "WeakValueDictionary[int, Graph]" = WeakValueDictionary()
@@ -55,7 +61,7 @@ class Graph:
         flow: str = "source_to_target",
     ) -> None:
         validation.check_choice("Graph", "flow", flow, validation.FLOWS)
-        self._flow, self._is_checked = flow, False
+        self._flow = flow
         edge_index, num_nodes, edge_weight, batch = unpack(
             edge_index, num_nodes, edge_weight, batch
         )
@@ -65,27 +71,50 @@ class Graph:
         else:
             self._adopt(edge_index, num_nodes, edge_weight, batch)
 
-    @untraced
-    def _adopt(self, *arguments: Any) -> None:
-        self._tensors = tensors = checked_copies(*arguments)
-        self._operators: dict[tuple[object, ...], Operator] = {}
-        self._is_live = tensors.edge_weight is not None and tensors.edge_weight.requires_grad
-        self._mask: Tensor | None = None
-        self._is_checked = True
-        _BY_ADDRESS[tensors.edge_index.data_ptr()] = self
+    @staticmethod
+    def _sharing(
+        edge_index: Tensor,
+        num_nodes: int,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        flow: str = "source_to_target",
+    ) -> "Graph":
+        """Checked but not copied, for callers whose tensors nobody will change."""
+        validation.check_choice("Graph", "flow", flow, validation.FLOWS)
+        graph = object.__new__(Graph)
+        graph._flow = flow
+        graph._adopt(edge_index, num_nodes, edge_weight, batch, copy=False)
+        return graph
 
-    @property
-    def _checked(self) -> Tensors:
-        """The tensors for eager code, which a graph made while tracing has yet to check."""
-        if not self._is_checked:
-            edge_index, nodes, edge_weight, batch = self._tensors
-            self._adopt(edge_index, nodes.shape[0], edge_weight, batch)
+    @untraced
+    def _adopt(self, *arguments: Any, copy: bool = True) -> Weights:
+        self._tensors = checked_tensors(*arguments, copy=copy)
+        edge_index, _, weight, _ = self._tensors
+        self._weights = Weights(weight, None, weight is not None and weight.requires_grad)
+        _BY_ADDRESS[edge_index.data_ptr()] = self
+        return self._weights
+
+    @cached
+    def _weights(self) -> Weights:
+        """Only a graph made while tracing gets here, when eager code first uses it."""
+        edge_index, nodes, edge_weight, batch = self._tensors
+        return self._adopt(edge_index, nodes.shape[0], edge_weight, batch)
+
+    def _checked_tensors(self) -> Tensors:
+        _ = self._weights
         return self._tensors
 
     @property
+    def _edge_index(self) -> Tensor:
+        return self._checked_tensors().edge_index
+
+    @property
     def _live_weights(self) -> bool:
-        """Whether the weights may change, or carry a gradient, so that no values are cached."""
-        return self._checked is not None and self._is_live
+        return self._weights.live
+
+    @property
+    def _operators(self) -> dict[tuple[object, ...], Operator]:
+        return self._weights.operators
 
     @staticmethod
     def _of(tensors: Tensors, flow: str) -> "Graph":
@@ -94,30 +123,28 @@ class Graph:
         known = _BY_ADDRESS.get(edge_index.data_ptr())
         if known is None or known._flow != flow or not tensors.share_memory_with(known._tensors):
             return Graph(edge_index, len(nodes), weight, batch, flow)
-        return known if weight is None or not weight.requires_grad else known._live(weight, None)
+        if weight is None or not weight.requires_grad:
+            return known
+        return known._with(Weights(weight, None, live=True))
 
-    def _live(self, edge_weight: Tensor | None, mask: Tensor | None) -> "Graph":
-        """These edges, and their layouts so far, with values that are read anew by every op."""
-        tensors, twin = self._checked, object.__new__(Graph)
-        vars(twin).update(vars(self), _tensors=tensors._replace(edge_weight=edge_weight))
+    def _with(self, weights: Weights) -> "Graph":
+        """These edges, and their layouts so far, with other weights."""
+        tensors, twin = self._checked_tensors(), object.__new__(Graph)
+        vars(twin).update(vars(self), _tensors=tensors._replace(edge_weight=weights.given))
         vars(twin).pop("_grouped", None)
-        twin._operators, twin._is_live, twin._mask = {}, True, mask
+        twin._weights = weights
         return twin
 
     @untraced
     def _masked(self, mask: Tensor) -> "Graph":
         """With each edge's normalized weight scaled by `mask`, [E] from 0 to 1."""
         validation.check_vector("the edge mask", mask, self.num_edges, "edge", self._edge_index)
-        return self._live(self._checked.edge_weight, mask)
+        return self._with(Weights(self._weights.given, mask, live=True))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._is_checked:
+        if "_weights" in state:
             _BY_ADDRESS[self._edge_index.data_ptr()] = self
-
-    @property
-    def _edge_index(self) -> Tensor:
-        return self._checked.edge_index
 
     @property
     def num_nodes(self) -> int:
@@ -158,7 +185,7 @@ class Graph:
         self._pattern(self_loops).reorder()
         operator = self._operator(norm, self_loops, dtype)
         _ = operator.sparse(), operator.sparse(transposed=True), operator.real_spectrum
-        if _native.is_cuda(operator.values):  # built in a capture, these would hold no values yet
+        if _native.is_cuda(self._edge_index):  # built in a capture, these would hold no values yet
             _ = operator.row_sums, operator.radius, self._grouped or self._segments.graph_of_node
         if self._grouped is not None:
             self._grouped.graph.prepare(norm, self_loops, dtype)
@@ -166,36 +193,34 @@ class Graph:
             _ = self._segments.blocks
         return self
 
+    def save(self, path: str | PathLike[str], /, **tensors: Tensor) -> None:
+        """Prepares the graph, and writes it to one safetensors file with any `tensors` beside it.
+
+        `fastdiff train` takes the file if these are `x`, `y` and the nodes of `train`, `valid` and
+        `test`.
+        """
+        storage.write(Path(path).expanduser(), self, tensors)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> tuple["Graph", dict[str, Tensor]]:
+        """The graph and tensors that `save` wrote, verified and memory-mapped, on the CPU.
+
+        While they are in use the file may be replaced or deleted, but not written in place.
+        """
+        return storage.read(Path(path).expanduser(), cls)
+
     def _operator(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         """The normalized adjacency, for features of type `dtype`."""
-        key = (norm, bool(self_loops), _native.accumulator(dtype))
-        if self._live_weights:
-            if self._tensors.edge_weight is not None:
-                validation.check_weights(self._tensors.edge_weight, self._edge_index)
-            return self._normalized(*key)
-        if key not in self._operators:
-            with cacheable():
-                self._operators[key] = self._normalized(*key)
-        return self._operators[key]
-
-    def _normalized(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
-        pattern, given = self._pattern(self_loops), self._tensors.edge_weight
-
-        def with_loops(per_edge: Tensor) -> Tensor:
-            loops = pattern.rows.numel() - self.num_edges
-            return torch.nn.functional.pad(per_edge, (0, loops), value=1)
-
-        if given is None:
-            weights = torch.ones(pattern.rows.shape, dtype=dtype, device=self.device)
-        else:
-            # Sums and powers of float32 weights can leave its range. Apple GPUs have no float64.
-            weights = with_loops(given.to(dtype if self.device.type == "mps" else torch.float64))
-        targets = pattern.rows if self._flow == "source_to_target" else pattern.columns
-        values = normalize(pattern, weights, targets, norm)
-        if self._mask is not None:
-            values, weights = (t * with_loops(self._mask) for t in (values, weights))
-        raw = None if given is None and self._mask is None else weights.detach().to(dtype)
-        return Operator(pattern, values.to(dtype), norm, raw)
+        weights, key = self._weights, (norm, bool(self_loops), _native.accumulator(dtype))
+        if key in weights.operators:
+            return weights.operators[key]
+        settings = self._pattern(self_loops), norm, key[2], self._flow
+        if weights.live:
+            if weights.given is not None:
+                validation.check_weights(weights.given, self._edge_index)
+            return weights.normalized(*settings)
+        with cacheable():
+            return weights.operators.setdefault(key, weights.normalized(*settings))
 
     def _edge_operator(self, norm: str | None, dtype: torch.dtype) -> Operator:
         """The N x E matrix that sums each node's edge features under the normalized weights."""
@@ -206,17 +231,19 @@ class Graph:
 
     @cached
     def _plain(self) -> Pattern:
-        sources, targets = self._edge_index
-        rows, columns = (
-            (targets, sources) if self._flow == "source_to_target" else (sources, targets)
-        )
-        return Pattern(rows, columns, (self.num_nodes,) * 2, Locality(self.num_nodes, rows))
+        edge_index, _, edge_weight, _ = self._checked_tensors()
+        sources, targets = edge_index.unbind()
+        ends = (targets, sources) if self._flow == "source_to_target" else (sources, targets)
+        kind = CompactPattern if suits_compact(edge_index, edge_weight) else Pattern
+        return kind(*ends, (self.num_nodes,) * 2, Locality(self.num_nodes, edge_index))
 
     @cached
     def _looped(self) -> Pattern:
         rows, columns = self._plain.rows, self._plain.columns
         lacking = torch.ones(self.num_nodes, dtype=torch.bool, device=self.device)
         lacking[rows[rows == columns]] = False
+        if isinstance(self._plain, CompactPattern):
+            return CompactLooped(self._plain, lacking)
         loops = lacking.nonzero().flatten().int()
         rows, columns = torch.cat([rows, loops]), torch.cat([columns, loops])
         return Pattern(rows, columns, self._plain.shape, self._plain.locality)
@@ -231,7 +258,7 @@ class Graph:
     @cached
     def _segments(self) -> Segments:
         """The graphs of a sorted batch; an unsorted one goes through `_grouped`."""
-        batch = self._checked.batch
+        batch = self._checked_tensors().batch
         if batch is None or not self.num_nodes:
             return Segments([self.num_nodes], self.device)
         sizes = batch.unique_consecutive(return_counts=True)[1]
@@ -239,12 +266,10 @@ class Graph:
 
     @cached
     def _grouped(self) -> Grouped | None:
-        edge_index, _, edge_weight, batch = self._checked
+        edge_index, _, _, batch = self._checked_tensors()
         if batch is None or (batch.diff() >= 0).all():
             return None
         batch, nodes = batch.sort(stable=True)
         places = nodes.argsort()
         graph = Graph(places[edge_index], None, None, batch, self._flow)
-        graph._tensors = graph._tensors._replace(edge_weight=edge_weight)
-        graph._is_live, graph._mask = self._is_live, self._mask
-        return Grouped(graph, nodes, places)
+        return Grouped(graph._with(replace(self._weights, operators={})), nodes, places)

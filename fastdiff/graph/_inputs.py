@@ -32,7 +32,7 @@ def as_graph(
 def updated(graph: Graph, source: Any) -> Graph:
     """`graph` if `source` still holds the same, else a new one."""
     edge_index, num_nodes, *others = unpack(source, None, None, None)
-    own = graph._checked
+    own = graph._checked_tensors()
     pairs = zip((edge_index, *others), (own.edge_index, *own[2:]), strict=True)
     unchanged = num_nodes == graph.num_nodes and all(_same(*pair) for pair in pairs)
     return graph if unchanged else Graph(source, flow=graph._flow)

@@ -10,12 +10,17 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.graph._caching import cacheable
 
 # Ordering a graph costs about as much as it saves in 2,000 columns of products, and on graphs
 # without communities it saves nothing. Waiting for several times that bounds the loss to a few
 # percent of the time already spent.
 _COLUMNS_BEFORE_ORDERING = 8192
 _MIN_NODES = 1024
+
+
+def on_cpu_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cpu and bool(_native.extension) and not _native.is_cuda(tensor)
 
 
 class NodeOrder(NamedTuple):
@@ -29,26 +34,34 @@ class Locality:
     """The order that the patterns of one graph share, once their work has earned it."""
 
     def __init__(self, num_nodes: int, like: Tensor) -> None:
-        on_cpu_kernels = like.is_cpu and _native.extension and not _native.is_cuda(like)
-        self._possible = bool(on_cpu_kernels) and num_nodes >= _MIN_NODES
+        self._possible = num_nodes >= _MIN_NODES and on_cpu_kernels(like)
         self._columns = 0
         self.order: NodeOrder | None = None
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether the graph can have an order, and has none yet."""
+        return self._possible and self.order is None
+
     def is_due(self, columns: int) -> bool:
         """Counts a product of this many columns, and tells whether to find the order first."""
-        due = self._possible and self.order is None and self._columns >= _COLUMNS_BEFORE_ORDERING
+        due = self.is_pending and self._columns >= _COLUMNS_BEFORE_ORDERING
         self._columns += columns
         return due
 
     def find(self, *layouts: tuple[Tensor, Tensor]) -> None:
         """Sets the order from the offsets and columns of a matrix and of its transpose."""
-        if not self._possible or self.order is not None:
-            return
-        count = len(layouts[0][0]) - 1
-        nodes = torch.empty(count, dtype=torch.int32, device="cpu")
-        _native.extension.locality_order(layouts, nodes)
+        if self.is_pending:  # another thread may have been quicker
+            with cacheable():
+                nodes = torch.empty(len(layouts[0][0]) - 1, dtype=torch.int32, device="cpu")
+                _native.extension.locality_order(layouts, nodes)
+                self.adopt(nodes)
+
+    def adopt(self, nodes: Tensor) -> None:
+        """Sets the order to a permutation."""
+        counting = torch.arange(len(nodes) + 1, device="cpu")
+        places = torch.empty_like(nodes).index_copy_(0, nodes.long(), counting[:-1].int())
         ones = {
-            dtype: nodes.new_ones(count, dtype=dtype) for dtype in (torch.float32, torch.float64)
+            dtype: torch.ones_like(nodes, dtype=dtype) for dtype in (torch.float32, torch.float64)
         }
-        order = NodeOrder(nodes, nodes.argsort().int(), torch.arange(count + 1, device="cpu"), ones)
-        self.order = self.order or order  # another thread may have been quicker
+        self.order = self.order or NodeOrder(nodes, places, counting, ones)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastdiff._extras import require
 from fastdiff.graph._graph import Graph
 from fastdiff.graph._validation import check_count
 
@@ -55,10 +56,9 @@ def _clusters(graph: Graph, parts: int) -> Tensor:
 
 
 def _metis(edge_index: Tensor, cluster: Tensor, work: Tensor, parts: int) -> Tensor:
-    import pymetis
     from scipy.sparse import csr_array, triu
 
-    sizes = cluster.bincount(work)
+    pymetis, sizes = require("pymetis"), cluster.bincount(work)
     if len(sizes) < 2 * parts:  # METIS would print complaints
         return torch.arange(len(sizes)) * parts // len(sizes)
     counts = csr_array((len(sizes),) * 2, dtype=np.int64)
@@ -81,11 +81,14 @@ def _metis(edge_index: Tensor, cluster: Tensor, work: Tensor, parts: int) -> Ten
 def _refine(graph: Graph, owner: Tensor, work: Tensor, parts: int) -> None:
     """Moves each node to the part that holds most of its neighbours, if that part has room."""
     load, limit = owner.bincount(work, parts), _IMBALANCE * work.sum() / parts
+    order = graph._plain.order  # in which the layouts store their rows
+    assert order is not None
     step = max(1, min(_CHUNK // parts, graph.num_nodes // 256))
     for first in range(0, graph.num_nodes, step):
-        own, cost = owner[first : first + step], work[first : first + step]
+        nodes = order.nodes[first : first + step].long()
+        own, cost = owner[nodes], work[nodes]
         votes = torch.zeros(len(own) * parts, dtype=torch.int64)
-        for offsets, columns in graph._plain.neighbours():
+        for offsets, columns, *_ in graph._plain.layouts():
             starts = offsets[first : first + step + 1]
             slots = torch.repeat_interleave(starts.diff()) * parts
             slots += owner.index_select(0, columns[starts[0] : starts[-1]])
@@ -98,7 +101,7 @@ def _refine(graph: Graph, owner: Tensor, work: Tensor, parts: int) -> None:
         room = limit - load + arriving.cumsum(0) - arriving
         moved = moved[cost[moved].cumsum(0) <= room[best[moved]]]
         load += best[moved].bincount(cost[moved], parts) - own[moved].bincount(cost[moved], parts)
-        own[moved] = best[moved]
+        owner[nodes[moved]] = best[moved]
 
 
 def _even_runs(nodes: Tensor, work: Tensor, parts: int) -> Tensor:

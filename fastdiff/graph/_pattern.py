@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.graph._caching import cacheable, cached
+from fastdiff.graph._caching import cached
 from fastdiff.graph._hubs import Hubs, plan_hubs
-from fastdiff.graph._locality import Locality, NodeOrder
+from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
 
 
 class Layout(NamedTuple):
@@ -26,10 +26,9 @@ class Sorted(NamedTuple):
     local: Layout | None = None  # the same entries, with each node named by its place in the order
 
 
-def _sort(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
+def sort_entries(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
     """By row and then column, so that no sum depends on the order in which edges were listed."""
-    on_cuda = _native.is_cuda(rows)
-    if rows.is_cpu and _native.extension and not on_cuda:
+    if on_cpu_kernels(rows):
         offsets = _native.empty(rows, [shape[0] + 1], torch.int64)
         ordered = _native.empty_like(columns)
         positions = _native.empty(rows, rows.shape, torch.int64)
@@ -38,18 +37,26 @@ def _sort(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
         keys, positions = (rows.long() * shape[1] + columns).sort(stable=True)
         starts = torch.arange(shape[0] + 1, device=rows.device) * shape[1]
         offsets, ordered = torch.searchsorted(keys, starts), columns[positions]
-    hubs = plan_hubs(offsets, len(ordered)) if on_cuda else None
+    hubs = plan_hubs(offsets, len(ordered)) if _native.is_cuda(rows) else None
     return Sorted(Layout(offsets, ordered, None, hubs), positions)
 
 
-def _reorder(entries: Sorted, order: NodeOrder) -> Sorted:
-    starts, columns = entries.layout.offsets, entries.layout.columns
-    lengths = starts.diff().index_select(0, order.nodes)
+def same_entries(a: Layout, b: Layout) -> bool:
+    return torch.equal(a.offsets, b.offsets) and torch.equal(a.columns, b.columns)
+
+
+def entries_of_rows(starts: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the entries of these stored rows are, row after row, and the rows' offsets in that."""
+    first = starts.index_select(0, rows)
+    lengths = starts[1:].index_select(0, rows) - first
     offsets = torch.cat([starts[:1], lengths.cumsum(0)])
-    shifts = starts.index_select(0, order.nodes) - offsets[:-1]
-    moved = torch.arange(len(columns), device=columns.device)
-    moved += shifts.repeat_interleave(lengths, output_size=len(columns))
-    columns = columns.index_select(0, moved)
+    entries = (first - offsets[:-1]).repeat_interleave(lengths)
+    return entries.add_(torch.arange(len(entries), device=entries.device)), offsets
+
+
+def _reorder(entries: Sorted, order: NodeOrder) -> Sorted:
+    moved, offsets = entries_of_rows(entries.layout.offsets, order.nodes)
+    columns = entries.layout.columns.index_select(0, moved)
     local = Layout(offsets, order.places.index_select(0, columns), None)
     return Sorted(
         Layout(offsets, columns, order.nodes), entries.positions.index_select(0, moved), local
@@ -79,17 +86,23 @@ class Pattern:
             return self._by_column if transposed else self._by_row
         return self._ordered_by_column if transposed else self._ordered_by_row
 
+    def layout(self, transposed: bool = False) -> Layout:
+        return self.entries(transposed).layout
+
+    def layouts(self) -> list[Layout]:
+        """The matrix's and, unless that is the same, the transpose's."""
+        return [self.layout()] if self.is_symmetric(None) else [self.layout(), self.layout(True)]
+
     @cached
     def _by_row(self) -> Sorted:
-        return _sort(self.rows, self.columns, self.shape)
+        return sort_entries(self.rows, self.columns, self.shape)
 
     @cached
     def _by_column(self) -> Sorted:
         """The transpose. A symmetric pattern shares one layout between both."""
-        transpose = _sort(self.columns, self.rows, self.shape[::-1])
-        ours, theirs = self._by_row.layout, transpose.layout
-        if torch.equal(ours.offsets, theirs.offsets) and torch.equal(ours.columns, theirs.columns):
-            return Sorted(ours, transpose.positions)
+        transpose = sort_entries(self.columns, self.rows, self.shape[::-1])
+        if same_entries(self._by_row.layout, transpose.layout):
+            return Sorted(self._by_row.layout, transpose.positions)
         return transpose
 
     def is_symmetric(self, values: Tensor | None) -> bool:
@@ -106,17 +119,9 @@ class Pattern:
         if self.locality and self.locality.is_due(columns):
             self.reorder()
 
-    def neighbours(self) -> list[tuple[Tensor, Tensor]]:
-        """Offsets and columns by row and, unless that is the same, by column."""
-        layouts = [self._by_row.layout]
-        if not self.is_symmetric(None):
-            layouts.append(self._by_column.layout)
-        return [(layout.offsets, layout.columns) for layout in layouts]
-
     def reorder(self) -> None:
-        if self.locality:
-            with cacheable():
-                self.locality.find(*self.neighbours())
+        if self.locality and self.locality.is_pending:
+            self.locality.find(*((layout.offsets, layout.columns) for layout in self.layouts()))
 
     @cached
     def _ordered_by_row(self) -> Sorted:
@@ -126,4 +131,8 @@ class Pattern:
     @cached
     def _ordered_by_column(self) -> Sorted:
         assert self.order is not None
-        return _reorder(self._by_column, self.order)
+        if not self.is_symmetric(None):
+            return _reorder(self._by_column, self.order)
+        moved = entries_of_rows(self._by_column.layout.offsets, self.order.nodes)[0]
+        positions = self._by_column.positions.index_select(0, moved)
+        return self._ordered_by_row._replace(positions=positions)

@@ -15,7 +15,7 @@ def _with_keys(graph: Graph) -> tuple[list[tuple[Any, Tensors]], str]:
 def _unflatten(children: Any, flow: str) -> Graph:
     """The leaves may be placeholders, so they are checked on first use."""
     graph = object.__new__(Graph)
-    (graph._tensors,), graph._flow, graph._is_checked = children, flow, False
+    (graph._tensors,), graph._flow = children, flow
     return graph
 
 

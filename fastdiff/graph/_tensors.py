@@ -25,19 +25,26 @@ class Tensors(NamedTuple):
         )
 
 
-def checked_copies(
-    edge_index: Tensor, num_nodes: int | None, edge_weight: Tensor | None, batch: Tensor | None
+def checked_tensors(
+    edge_index: Tensor,
+    num_nodes: int | None,
+    edge_weight: Tensor | None,
+    batch: Tensor | None,
+    *,
+    copy: bool = True,
 ) -> Tensors:
-    """Weights that require a gradient are not copied."""
+    """Weights that require a gradient are never copied, and the wrong index type always is."""
     num_nodes = validation.check_edges(edge_index, num_nodes, batch)
     with cacheable():
-        edge_index = _native.empty(edge_index, edge_index.shape, torch.int32).copy_(edge_index)
+        if copy or edge_index.dtype != torch.int32 or not edge_index.is_contiguous():
+            edge_index = _native.empty(edge_index, edge_index.shape, torch.int32).copy_(edge_index)
         if batch is not None:
             validation.check_batch(batch, num_nodes, edge_index)
-            batch = batch.to(torch.int64, copy=True)
+            batch = batch.to(torch.int64, copy=copy)
         if edge_weight is not None:
             validation.check_weights(edge_weight, edge_index)
-            edge_weight = edge_weight if edge_weight.requires_grad else edge_weight.clone()
+            if copy and not edge_weight.requires_grad:
+                edge_weight = edge_weight.clone()
         return Tensors(edge_index, edge_index.new_empty((num_nodes, 0)), edge_weight, batch)
 
 

@@ -5,10 +5,14 @@ import operator
 import torch
 from torch import Tensor
 
+from fastdiff._memory import available_bytes, gibibytes
+
 MAX_INDEX = 2**31 - 1  # columns are stored in 32 bits
 NORMS = ("sym", "row", None)
 FLOWS = ("source_to_target", "target_to_source")
 
+_BYTES_PER_NODE = 100  # for offsets, degrees and the node order, whatever the edges
+_NODES_THAT_FIT_ANYWHERE = 1 << 22
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -94,6 +98,14 @@ def check_edges(edge_index: Tensor, num_nodes: int | None, batch: Tensor | None)
             f"Graph: num_nodes is {num_nodes} (the largest index in edge_index is {high}), "
             f"but at most {MAX_INDEX} nodes are supported; number the nodes from 0 without gaps"
         )
+    if num_nodes > _NODES_THAT_FIT_ANYWHERE:
+        size, room = _BYTES_PER_NODE * num_nodes, available_bytes(edge_index.device)
+        if size > room:
+            raise ValueError(
+                f"Graph: num_nodes is {num_nodes} (the largest index in edge_index is {high}), "
+                f"which takes {gibibytes(size)} to prepare, but {gibibytes(room)} is available; "
+                "number the nodes from 0 without gaps"
+            )
     return num_nodes
 
 
@@ -116,7 +128,7 @@ def check_batch(batch: Tensor, num_nodes: int, edge_index: Tensor) -> None:
     check_vector("batch", batch, num_nodes, "node", edge_index)
     if num_nodes and batch.min() < 0:
         raise ValueError(f"Graph: batch holds the negative id {int(batch.min())}; ids count from 0")
-    source, target = (batch.index_select(0, ends) for ends in edge_index)
+    source, target = (batch.index_select(0, ends) for ends in edge_index.unbind())
     if not torch.equal(source, target):
         edge = int((source != target).nonzero()[0])
         u, v = edge_index[:, edge].tolist()

@@ -58,6 +58,13 @@ def test_bad_input_is_refused(arguments, error, message):
         Graph(**{"edge_index": EDGES, **arguments})
 
 
+@pytest.mark.parametrize("arguments", [(EDGES, 2 * 10**9), (EDGES * 10**9,)])
+def test_more_nodes_than_memory_holds_are_refused(arguments, monkeypatch):
+    monkeypatch.setenv("FASTDIFF_MEMORY_GIB", "64")
+    with pytest.raises(ValueError, match=r"num_nodes is 200000000.*186\.3 GiB to prepare"):
+        Graph(*arguments)
+
+
 def test_later_edits_of_the_arguments_change_nothing():
     edge_index, weight = EDGES.int(), torch.ones(3)
     graph = Graph(edge_index, edge_weight=weight)

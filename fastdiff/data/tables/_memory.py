@@ -1,25 +1,9 @@
 """Refusing what cannot fit in memory, before any of it is allocated."""
 
-from contextlib import suppress
-from pathlib import Path
+from fastdiff._memory import available_bytes, gibibytes
 
-import psutil
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Measured on ten million edges: offsets, codes and the graph that is built from them.
 _BYTES_PER_CELL = 80
-
-
-def available_bytes() -> int:
-    process, room = psutil.Process(), psutil.virtual_memory().available
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            room = min(room, int(Path(limit).read_text()) - process.memory_info().rss)
-    if hasattr(psutil, "RLIMIT_AS"):
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            room = min(room, address_space - process.memory_info().vms)
-    return room
 
 
 def check_table_fits(name: str, rows: float, columns: int, text_bytes: float) -> None:
@@ -30,6 +14,6 @@ def check_table_fits(name: str, rows: float, columns: int, text_bytes: float) ->
 def check_fits(what: str, size: float) -> None:
     if size > (room := available_bytes()):
         raise ValueError(
-            f"{what} needs about {size / 2**30:,.1f} GiB of memory, but {room / 2**30:,.1f} GiB "
+            f"{what} needs about {gibibytes(size)} of memory, but {gibibytes(room)} "
             "is available; use fewer rows or columns, or a larger machine"
         )

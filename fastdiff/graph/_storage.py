@@ -1,0 +1,160 @@
+"""A prepared graph and tensors beside it, as one safetensors file that is read by mapping it.
+
+The kernels trust a graph's indices, and a checksum can be recomputed after an edit. So reading
+checks both: the checksum, and that every index is in range.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fastdiff._atomic import replacing
+from fastdiff.graph._caching import cacheable
+from fastdiff.graph._compact import CompactPattern
+from fastdiff.graph._pattern import Layout
+from fastdiff.graph._validation import check_tensor
+
+if TYPE_CHECKING:
+    from fastdiff.graph._graph import Graph
+
+FORMAT = 1
+_KEY = "fastdiff.graph"  # of the header, in the file's metadata
+_OWN, _BESIDE = "graph/", "tensors/"
+_DIRECTIONS = ("by_row", "by_column")
+
+
+def write(path: Path, graph: "Graph", beside: Mapping[str, Tensor], notes: Any = None) -> None:
+    """`notes` is any JSON value, which `read_header` gives back."""
+    for name, tensor in beside.items():
+        check_tensor("Graph.save", name, tensor)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    named = {_OWN + name: tensor for name, tensor in _parts(graph.to("cpu")).items()}
+    named |= {_BESIDE + name: tensor for name, tensor in beside.items()}
+    tensors, storages = {}, set()
+    for name, tensor in named.items():
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[name] = tensor.clone() if storage in storages else tensor  # as safetensors demands
+        storages.add(storage)
+    header = {"format": FORMAT, "num_nodes": graph.num_nodes, "flow": graph._flow, "notes": notes}
+    header["checksum"] = _checksum(header, tensors)
+    try:
+        with replacing(path) as scratch:
+            save_file(tensors, scratch, {_KEY: json.dumps(header)})
+    except SafetensorError as error:
+        raise OSError(f"cannot write {path}: {error}") from error
+
+
+def _parts(graph: "Graph") -> dict[str, Tensor]:
+    edge_index, _, edge_weight, batch = graph._checked_tensors()
+    pattern = graph._plain
+    pattern.reorder()
+    parts = {"edge_index": edge_index, "edge_weight": edge_weight, "batch": batch}
+    parts["order"] = pattern.order.nodes if pattern.order else None
+    if isinstance(pattern, CompactPattern):
+        for name, layout in zip(_DIRECTIONS, pattern.layouts(), strict=False):
+            parts |= {f"{name}/offsets": layout.offsets, f"{name}/columns": layout.columns}
+    return {name: tensor for name, tensor in parts.items() if tensor is not None}
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """Without a look at the tensors, so unverified."""
+    with _open(path) as file:
+        return _header(path, file)
+
+
+def read(path: Path, kind: type["Graph"]) -> tuple["Graph", dict[str, Tensor]]:
+    with _open(path) as file, cacheable():
+        header = _header(path, file)
+        try:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if header.pop("checksum") != _checksum(header, tensors):
+                raise ValueError("its checksum does not match its contents")
+            own = _under(_OWN, tensors)
+            arguments = own.get("edge_weight"), own.get("batch"), header["flow"]
+            graph = kind._sharing(own["edge_index"], header["num_nodes"], *arguments)
+            _restore(graph, own)
+        except KeyError as error:
+            raise _damaged(path, f"it lacks {error}") from error
+        except (ValueError, TypeError, RuntimeError, SafetensorError) as error:
+            raise _damaged(path, error) from error
+    return graph, _under(_BESIDE, tensors)
+
+
+def _open(path: Path) -> Any:
+    path.open("rb").close()  # for the system's own words on a missing or forbidden file
+    try:
+        return safe_open(path, "pt")
+    except SafetensorError as error:
+        raise ValueError(f"{path} is not a saved graph, or is incomplete ({error})") from error
+
+
+def _header(path: Path, file: Any) -> dict[str, Any]:
+    if _KEY not in (metadata := file.metadata() or {}):
+        raise ValueError(f"{path} is not a saved graph: it holds other tensors")
+    try:
+        header = json.loads(metadata[_KEY])
+        version = header["format"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise _damaged(path, "its header is unreadable") from error
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, but this fastdiff reads format {FORMAT}")
+    return header
+
+
+def _restore(graph: "Graph", own: dict[str, Tensor]) -> None:
+    """Without the CPU kernels, the order and the layouts have no use."""
+    pattern, nodes, edges = graph._plain, graph.num_nodes, graph.num_edges
+    assert pattern.locality is not None
+    order = None
+    if "order" in own:
+        order = _indices(own, "order", torch.int32, nodes, below=nodes)
+        if not order.bincount(minlength=nodes).all():
+            raise ValueError("order repeats a node")
+        if pattern.locality.is_pending:
+            pattern.locality.adopt(order)
+    layouts = []
+    for name in _DIRECTIONS[: sum(f"{name}/offsets" in own for name in _DIRECTIONS)]:
+        offsets = _indices(own, f"{name}/offsets", torch.int64, nodes + 1, below=edges + 1)
+        if offsets[0] != 0 or offsets[-1] != edges or (offsets.diff() < 0).any():
+            raise ValueError(f"{name}/offsets must rise from 0 to {edges}")
+        columns = _indices(own, f"{name}/columns", torch.int32, edges, below=nodes)
+        layouts.append(Layout(offsets, columns, order))
+    if layouts and isinstance(pattern, CompactPattern) and (order is None or pattern.order):
+        pattern.restore(layouts)
+
+
+def _indices(
+    own: dict[str, Tensor], name: str, dtype: torch.dtype, size: int, below: int
+) -> Tensor:
+    tensor = own[name]
+    if tensor.dtype != dtype or tensor.shape != (size,):
+        raise ValueError(f"{name} must be {size} values of {dtype}")
+    low, high = tensor.aminmax() if size else (0, -1)
+    if low < 0 or high >= below:
+        raise ValueError(f"{name} must lie from 0 to {below - 1}")
+    return tensor
+
+
+def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    forms = {name: (str(tensor.dtype), tensor.shape) for name, tensor in tensors.items()}
+    checksum = zlib.crc32(json.dumps([header, forms], sort_keys=True).encode())
+    for name in sorted(name for name in tensors if tensors[name].numel()):
+        checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _damaged(path: Path, reason: object) -> ValueError:
+    return ValueError(f"{path} is damaged or was edited ({reason}); save it again")

@@ -2,6 +2,11 @@
 
 The public names are `Graph`, `fit`, `load`, `Run` and those in `__all__` of `ops`, `nn`, `models`
 and `transforms`. They load on first use, so that `import fastdiff` does not import torch.
+
+>>> import torch, fastdiff
+>>> graph = fastdiff.Graph(torch.tensor([[0, 1], [2, 2]]))  # 0 -> 2 and 1 -> 2
+>>> fastdiff.ops.spmm(torch.tensor([[2.0], [4.0], [8.0]]), graph, norm="row").flatten()
+tensor([0., 0., 3.])
 """
 
 from importlib import import_module

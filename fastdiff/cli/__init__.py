@@ -1,19 +1,15 @@
 """The `fastdiff` command. Each subcommand is one file, and imports torch only when it runs."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import typer
 
 from fastdiff._extras import MissingExtra
-from fastdiff.cli.bench import bench
-from fastdiff.cli.check import check
+from fastdiff.cli import bench, check, predict, reproduce, train, tune
 from fastdiff.cli.list import list_names
-from fastdiff.cli.predict import predict
-from fastdiff.cli.reproduce import reproduce
-from fastdiff.cli.train import train
-from fastdiff.cli.tune import tune
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it by name
 
@@ -22,12 +18,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("train")(train)
-app.command("predict")(predict)
-app.command("reproduce")(reproduce)
-app.command("tune")(tune)
-app.command("bench")(bench)
-app.command("check")(check)
+app.command("train")(train.train)
+app.command("predict")(predict.predict)
+app.command("reproduce")(reproduce.reproduce)
+app.command("tune")(tune.tune)
+app.command("bench")(bench.bench)
+app.command("check")(check.check)
 app.command("list")(list_names)
 
 
@@ -36,6 +32,8 @@ def main(args: Sequence[str] | None = None) -> int:
 
     A command refuses bad input by raising `ValueError` or `OSError`, which is shown as one line.
     """
+    # PyG calls it on import, and a user of the command can do nothing about that.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     args = sys.argv[1:] if args is None else args
     try:
         return app(args or ["--help"], prog_name="fastdiff", standalone_mode=False) or 0

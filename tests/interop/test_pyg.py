@@ -190,7 +190,7 @@ def dataset():
 def test_the_transform_prepares_each_item_once(dataset, monkeypatch):
     expected = [DMP()(data) for data in dataset]
     assert not torch.equal(DMP()(dataset[0].x, dataset[1]), expected[0])  # of the same size
-    monkeypatch.setattr(_pattern, "_sort", None)
+    monkeypatch.setattr(_pattern, "sort_entries", None)
     torch.testing.assert_close([DMP()(data) for data in dataset], expected)
 
 

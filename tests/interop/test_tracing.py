@@ -137,7 +137,7 @@ def test_every_registered_op_passes_opcheck():
 @pytest.mark.parametrize("clone", [lambda graph: graph, copy.deepcopy], ids=["same", "copy"])
 def test_a_compiled_op_uses_what_the_graph_has_prepared(monkeypatch, clone):
     graph, x = clone(CASES["directed"].graph().prepare()), randn(61, 3).requires_grad_()
-    monkeypatch.setattr(_pattern, "_sort", None)
+    monkeypatch.setattr(_pattern, "sort_entries", None)
     compiled(CALLS["spmm"])(None, None, x, graph).sum().backward()
 
 

@@ -1,0 +1,65 @@
+"""Writes docs/cli.md from the commands' own help."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+import typer
+
+from fastdiff.cli import app
+
+PAGE = Path(__file__).parents[1] / "docs" / "cli.md"
+VALUES = {int: "N", float: "NUMBER", Path: "PATH"}
+INTRODUCTION = """\
+# Commands
+
+<!-- Written by scripts/cli_reference.py. Change the help in fastdiff/cli/, and run that. -->
+
+`python -m fastdiff` is the same program, and `fastdiff COMMAND --help` prints these tables.
+A refused input ends a command with one line, `error: ...`, and the status 1, or 2 for a bad option.
+"""
+
+
+def spelling(parameter, command) -> str:
+    if parameter.param_type_name == "argument":
+        name = parameter.name.upper()
+        return name if parameter.required else f"[{name}]"
+    names = " / ".join(parameter.opts + parameter.secondary_opts)
+    hint = get_type_hints(command.callback)[parameter.name]
+    kinds = (VALUES[kind] for kind in get_args(hint) or [hint] if kind in VALUES)
+    return names if parameter.is_flag else f"{names} {parameter.metavar or next(kinds, 'TEXT')}"
+
+
+def default(parameter) -> str:
+    if parameter.required:
+        return "required"
+    if isinstance(parameter.show_default, str):
+        return parameter.show_default
+    if isinstance(parameter.default, bool):
+        return "on" if parameter.default else ""
+    return "" if parameter.default is None else str(parameter.default)
+
+
+def row(*cells: str) -> str:
+    return "| " + " | ".join(re.sub(r"([|*])", r"\\\1", cell) for cell in cells) + " |\n"
+
+
+def section(name: str, command) -> str:
+    arguments = [spelling(p, command) for p in command.params if p.param_type_name == "argument"]
+    panels = defaultdict(str)
+    for p in command.params:
+        cells = f"`{spelling(p, command)}`", default(p), p.help or ""
+        panels[p.rich_help_panel or "Option"] += row(*cells)
+    tables = (f"\n| {title} | Default | |\n|---|---|---|\n{rows}" for title, rows in panels.items())
+    usage = " ".join(["fastdiff", name, *arguments])
+    return f"\n## {name}\n\n`{usage}`. {command.help}\n{''.join(tables)}"
+
+
+def page() -> str:
+    commands = typer.main.get_command(app).commands
+    return INTRODUCTION + "".join(section(*item) for item in commands.items())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")

@@ -1,0 +1,20 @@
+"""The README and the manual, and the examples in them."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = {
+    str(page.relative_to(ROOT)): page.read_text("utf-8") for page in [ROOT / "README.md", *MANUAL]
+}
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def commands(text):
+    lines = "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]

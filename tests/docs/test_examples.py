@@ -1,0 +1,75 @@
+"""Every example in the README, the manual and the docstrings runs."""
+
+import doctest
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from tests.docs import miniature
+from tests.docs.pages import PAGES, ROOT, blocks, commands
+
+EXTENDING = "docs/extending.md"
+REAL_TABLES = ("twitch/", "MoleculeNet/")  # tests/tables/test_journeys.py runs these commands
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=f"{page}-{number}")
+        for page, text in PAGES.items()
+        for number, code in enumerate(blocks(text, "python"))
+        if page != EXTENDING
+    ],
+)
+def test_python(code):
+    exec(code, {"__name__": "__main__"})
+
+
+def test_the_examples_that_register_something():
+    Path("example.py").write_text("\n".join(blocks(PAGES[EXTENDING], "python")), "utf-8")
+    subprocess.run([sys.executable, "example.py"], check=True)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for path in sorted(ROOT.glob("fastdiff/**/*.py"))
+        if ">>>" in path.read_text("utf-8")
+    ],
+)
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(import_module(module))
+    assert attempted and not failed
+
+
+def check_tool(program, *arguments):
+    """Installing, testing and measuring cannot run inside a test. What they name must exist."""
+    if program == "make":
+        targets = re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text("utf-8"))[1].split()
+        assert arguments[0] in targets
+    elif Path(program).name == "python":
+        assert (ROOT / arguments[0]).is_file()
+    else:
+        assert Path(program).name in ("pip", "pytest") or (ROOT / program).is_file()
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)])
+def test_commands(page):
+    """In their order, since one may read what an earlier one wrote."""
+    miniature.write_tables()
+    for program, *arguments in commands(PAGES[page]):
+        if program != "fastdiff":
+            check_tool(program, *arguments)
+        elif not any(word.startswith(REAL_TABLES) for word in arguments):
+            assert miniature.run(arguments) == 0, arguments

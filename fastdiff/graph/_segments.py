@@ -20,7 +20,13 @@ class Blocks(NamedTuple):
 
 
 class Segments:
-    """Graph g owns the nodes from ptr[g] to ptr[g + 1]."""
+    """Graph g owns the nodes from ptr[g] to ptr[g + 1].
+
+    Where a graph `is_split` between processes, `ptr` covers this one's rows, and a sum over them
+    becomes the graph's by `total`.
+    """
+
+    is_split = False
 
     def __init__(self, sizes: list[int], device: torch.device) -> None:
         self.sizes = sizes
@@ -29,6 +35,10 @@ class Segments:
         self.num_nodes = sum(sizes)
         self.largest = max(sizes)
         self.block_entries = sum(size * size for size in sizes)
+
+    @cached
+    def node_counts(self) -> Tensor:
+        return self.ptr.diff()
 
     @cached
     def graph_of_node(self) -> Tensor:
@@ -49,8 +59,12 @@ class Segments:
         """[G, ...] -> something that broadcasts to [N, ...]."""
         return per_graph if self.count == 1 else per_graph.index_select(0, self.graph_of_node)
 
+    def total(self, partial: Tensor) -> Tensor:
+        """Adds the other processes' parts to `partial`, which it may overwrite."""
+        return partial
+
     def sum(self, per_node: Tensor) -> Tensor:
         """[N, ...] -> [G, ...]"""
         if self.count == 1:
-            return per_node.sum(0, keepdim=True)
+            return self.total(per_node.sum(0, keepdim=True))
         return torch.segment_reduce(per_node, "sum", offsets=self.ptr, unsafe=True)

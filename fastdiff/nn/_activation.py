@@ -7,12 +7,14 @@ from torch.nn import functional
 from fastdiff import _native
 from fastdiff._tracing import is_tracing
 from fastdiff.nn._plain import is_plain
-from fastdiff.ops._activation import Activate, Statistics
+from fastdiff.ops._activation import Activate, Peers, Statistics
 from fastdiff.ops._checks import check_floats, check_like_x, check_rate, check_width
 
 
 class Activation(torch.nn.Module):
     """dropout(relu(batch_norm(x + residual))), fused. [N, channels] -> [N, channels]"""
+
+    peers: Peers | None = None  # set while several processes train, each on some of the rows
 
     def __init__(self, channels: int, batch_norm: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
@@ -46,7 +48,7 @@ class Activation(torch.nn.Module):
         assert norm.running_mean is not None and norm.running_var is not None
         assert norm.num_batches_tracked is not None
         if norm.training:
-            if len(x) < 2:
+            if len(x) < 2 and self.peers is None:
                 raise ValueError(f"batch norm needs at least 2 nodes to train on, got {len(x)}")
             norm.num_batches_tracked += 1
         momentum = (
@@ -54,4 +56,4 @@ class Activation(torch.nn.Module):
         )
         statistics = Statistics(norm.running_mean, norm.running_var, momentum, norm.eps)
         weight, bias = (t.to(_native.accumulator(x.dtype)) for t in (norm.weight, norm.bias))
-        return Activate(statistics, norm.training, dropout)(x, residual, weight, bias)
+        return Activate(statistics, norm.training, dropout, self.peers)(x, residual, weight, bias)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -12,6 +12,16 @@ from fastdiff import _native
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels import activation as kernels
 from fastdiff.ops._kernels.activation import Centered, Gate
+
+
+class Peers(Protocol):
+    """The processes that hold the other rows of a batch."""
+
+    def total(self, partial: Tensor) -> Tensor:
+        """The sum over all processes."""
+
+    def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The same three of all processes' rows."""
 
 
 class Statistics(NamedTuple):
@@ -33,13 +43,17 @@ class Activate(Op):
     statistics: Statistics | None
     training: bool
     dropout: float  # 0 outside training
+    peers: Peers | None = None
     name = "activation"
     _seed: Tensor | None = None  # once the kernel has drawn a mask, the reference repeats that call
     _called = False
+    _rows: Any = 0  # that the moments were taken of
 
     def reference(
         self, x: Tensor, residual: Tensor | None, weight: Tensor | None, bias: Tensor | None
     ) -> Tensor:
+        if self.peers is not None and self.training:
+            raise NotImplementedError("batch norm over several processes needs the native kernels")
         z = x if residual is None else x + residual
         if self.statistics is not None and weight is not None and bias is not None:
             if self.training:
@@ -70,9 +84,12 @@ class Activate(Op):
         # Sums around the first row do not cancel when the mean dwarfs the deviation.
         origin = (x[0] if residual is None else x[0] + residual[0]).to(dtype)
         offset, square = kernels.column_moments(Centered(x, residual, origin)) / len(x)
-        variance = square.addcmul_(offset, offset, value=-1).clamp_(min=0).to(dtype)
-        mean = (origin + offset).to(dtype)
-        self._track(mean, variance, len(x))
+        variance = square.addcmul_(offset, offset, value=-1).clamp_(min=0)
+        mean, self._rows = origin + offset, len(x)
+        if self.peers is not None:
+            mean, variance, self._rows = self.peers.pool(mean, variance, len(x))
+        mean, variance = mean.to(dtype), variance.to(dtype)
+        self._track(mean, variance, self._rows)
         return mean, variance
 
     def forward(
@@ -113,10 +130,15 @@ class Activate(Op):
         centered, gate = Centered(x, residual, mean), Gate(grad, out, 1 / (1 - self.dropout))
         grad_weight = grad_bias = slope = offset = None
         if self.statistics is not None:
-            grad_bias, moment = kernels.column_moments(centered, gate).to(scale.dtype)
+            sums = kernels.column_moments(centered, gate)
+            grad_bias, moment = sums.to(scale.dtype, copy=True)
             grad_weight = moment * inverse_deviation
             if self.training:
-                per_row = scale / -len(x)
-                slope, offset = per_row * inverse_deviation * grad_weight, per_row * grad_bias
+                gates, spread = grad_bias, grad_weight
+                if self.peers is not None:  # the weights keep this process's share
+                    gates, moment = self.peers.total(sums).to(scale.dtype)
+                    spread = moment * inverse_deviation
+                per_row = scale / -self._rows
+                slope, offset = per_row * inverse_deviation * spread, per_row * gates
         grad_x = kernels.activate_backward(centered, gate, scale, slope, offset)
         return grad_x, grad_x if needs[1] else None, grad_weight, grad_bias

@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from typing import Any
 
+import torch
 from numpy.polynomial import Chebyshev
 from torch import Tensor
 
@@ -17,7 +19,7 @@ from fastdiff.ops._checks import check_nodes, check_number
 from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported_type, labelled
 from fastdiff.ops._kernels import flux as kernels
 from fastdiff.ops._kernels.flux import FluxOperators, FluxSettings
-from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, Sweep
+from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, SplitOperator, Sweep
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._polynomial import is_symmetric, rounding
 from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, resolve
@@ -162,12 +164,13 @@ def _program(settings: FluxSettings, chebyshev: bool, eps: float) -> Program:
 
 def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Tensor:
     smooth, spread, difference = operators
-    if not (smooth.learned and _native.has_kernels(x.device)):
+    is_split = isinstance(difference, SplitOperator)
+    if not (is_split or (smooth.learned and _native.has_kernels(x.device))):
         return _Flux(operators, settings)(x)
     products = (
         partial(multiply, smooth),
         partial(multiply, spread),
-        partial(_learned_differences, difference),
+        partial(_SplitDifferences.apply if is_split else _learned_differences, difference),
     )
     with labelled("fastdiff::dmp"):
         return in_supported_type(
@@ -181,6 +184,20 @@ def _learned_differences(operator: Operator, x: Tensor) -> Tensor:
     formula = multiply(operator, x) - row_sums[:, None] * x
     exact = kernels.differences(operator, adjacent_columns(x.detach()))
     return exact + (formula - formula.detach())
+
+
+class _SplitDifferences(torch.autograd.Function):
+    """The exact differences, with the gradient of A x - diag(A 1) x."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: SplitOperator, x: Tensor) -> Tensor:
+        ctx.operator = operator
+        return operator.differences(adjacent_columns(x))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        spread = multiply(ctx.operator, grad, transposed=True)
+        return None, spread.addcmul(ctx.operator.row_sums[:, None], grad, value=-1)
 
 
 @dataclass(frozen=True)

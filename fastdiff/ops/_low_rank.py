@@ -24,11 +24,13 @@ class Summarize(Op):
         return torch.stack([a.T @ b for a, b in parts])
 
     def forward(self, needs: Sequence[bool], left: Tensor, right: Tensor) -> tuple[Tensor, None]:
-        return summarize(Factor(left), right, self.segments.ptr), None
+        return self.segments.total(summarize(Factor(left), right, self.segments.ptr)), None
 
     def backward(
         self, needs: Sequence[bool], grad: Tensor, saved: None, left: Tensor, right: Tensor
     ) -> Gradients:
+        if self.segments.is_split:  # each process has its own rows' share of the gradient
+            grad = self.segments.total(grad.clone())
         return _expand(right, grad.mT, self.segments), _expand(left, grad, self.segments)
 
 

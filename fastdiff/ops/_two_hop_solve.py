@@ -4,8 +4,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastdiff.graph import Graph
+from fastdiff.graph._segments import Segments
 from fastdiff.ops._batching import in_batch_order
 from fastdiff.ops._function import in_supported_type
 from fastdiff.ops._library import like_x, registered, x_per_head
@@ -13,7 +15,8 @@ from fastdiff.ops._low_rank import Expand, Summarize
 from fastdiff.ops._resolvent import TooSlow, resolve
 from fastdiff.ops._solvers.inverse import inverses
 from fastdiff.ops._solvers.system import System
-from fastdiff.ops.reference.linear_attention import factors
+from fastdiff.ops.reference import TINY_NORM
+from fastdiff.ops.reference.linear_attention import attends_uniformly
 
 
 @registered("solve_advection", like_x)
@@ -48,6 +51,16 @@ def two_hop_solve(
     return in_batch_order(partial(_solve, beta, gamma, theta, norm), graph, q, k, x)
 
 
+def _factors(q: Tensor, k: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+    """One head's Q' and K': [N, d] -> [N, d + 1] each."""
+    q, k = (functional.normalize(t, eps=TINY_NORM) for t in (q, k))
+    size = segments.per_node(segments.node_counts).to(q.dtype)[:, None]
+    denominator = size + Expand(segments)(q, Summarize(segments)(k, k.new_ones((len(k), 1))))
+    uniform = attends_uniformly(denominator, size)
+    query, key = (functional.pad(t, (0, 1), value=1) for t in (q.masked_fill(uniform, 0), k))
+    return query / size.where(uniform, denominator), key
+
+
 def _solve(
     beta: float, gamma: float, theta: float, norm: str | None, graph: Graph, *rows: Tensor
 ) -> Tensor:
@@ -58,7 +71,8 @@ def _solve(
 
     def compute(q: Tensor, k: Tensor, x: Tensor) -> Tensor:
         y, heads = solve(x), []
-        for query, key in zip(*(t.unbind(1) for t in factors(q, k, segments.sizes)), strict=True):
+        for head in range(q.shape[1]):
+            query, key = _factors(q[:, head], k[:, head], segments)
             w = solve(query)
             small = torch.eye(w.shape[1], device=x.device) - summarize(key, w).double()
             inverse = inverses(small)

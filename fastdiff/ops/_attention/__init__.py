@@ -13,6 +13,8 @@ from fastdiff.ops._attention.low_rank import LowRankAttention
 
 def prefers_blocks(segments: Segments, width: int) -> bool:
     """Blocks cost n^2 per graph and column, against n d and a d x d summary."""
+    if segments.is_split:
+        return False
     width = max(width, 16)  # tiny graphs take blocks at any width: they cancel less
     return segments.block_entries <= width * (segments.num_nodes + segments.count * width)
 

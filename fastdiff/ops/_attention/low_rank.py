@@ -6,6 +6,9 @@ With r the inverse lengths and w the inverse denominators, the factors are
     from x, with q = [x, 1] Pq:   Q' = w [r x, r, 1]   K' = [r x, r, 1]   T = diag(Pq Pk^T, 1)
 
 The second form never stores q or k, and their gradients go straight to x and the projections.
+
+On a split graph, rows need the `total` of a summary. A weight's gradient is taken before that, so
+it stays this process's share, as every other weight's does.
 """
 
 from typing import NamedTuple
@@ -76,9 +79,9 @@ class LowRankAttention(NamedTuple):
         if to_query is not None and to_key is not None:
             mixing = torch.block_diag(to_query @ to_key.T, to_query.new_ones(1))
         key = keys.factor(keys.lengths.inverse, torch.ones_like(keys.lengths.inverse))
-        key_sums = _column_sums(key, segments)
+        key_sums = segments.total(_column_sums(key, segments))
         cosine_sums = queries.dots(_times(mixing, key_sums), segments)
-        sizes = segments.per_node(segments.ptr.diff()).to(cosine_sums.dtype)
+        sizes = segments.per_node(segments.node_counts).to(cosine_sums.dtype)
         uniform = attends_uniformly(sizes + cosine_sums, sizes)
         weight = cosine_sums.masked_fill(uniform, 0).add_(sizes).reciprocal_()
         scale = (weight * queries.lengths.inverse).masked_fill_(uniform, 0)
@@ -106,7 +109,7 @@ class LowRankAttention(NamedTuple):
         onto: SparseTerm | None = None,
     ) -> Tensor:
         """Puts C z, or C z `then`, into `out` as `expand` does. Returns the summary for `add`."""
-        summary = summarize(self.key, z, self.segments.ptr)
+        summary = self.segments.total(summarize(self.key, z, self.segments.ptr))
         mixed = _times(self.mixing, summary if then is None else summary @ then)
         expand(self.query, mixed, self.segments.ptr, out=out, accumulate=accumulate, onto=onto)
         return summary
@@ -150,6 +153,7 @@ class LowRankGradient:
         if then is not None:
             grad_then = summary.flatten(0, 1).T @ small.flatten(0, 1)
             small = small @ then.T
+        small = attention.segments.total(small)
         pullback(attention.query, _times(attention.mixing, folded), grad, self._ptr, self._query)
         if z is attention.keys.base and grad_z is self._key.base and onto is None:
             self._add_quadratic(small)
@@ -192,7 +196,7 @@ class LowRankGradient:
         log_query += grad_sums * attention.cosine_sums
         along_keys = grad_sums * queries.lengths.inverse
         grad_mixed = _column_sums(queries.factor(along_keys, torch.zeros_like(weight)), segments)
-        grad_key_sums = self._unmix(grad_mixed, attention.key_sums)
+        grad_key_sums = segments.total(self._unmix(grad_mixed, attention.key_sums))
         log_key = keys.lengths.inverse * _scale_gradient(self._key, keys)
         log_key += keys.dots(grad_key_sums, segments)
 

@@ -37,6 +37,18 @@ Program = tuple[Sweep, ...]
 ONE_PRODUCT = (Sweep(OUTPUT, INPUT),)
 
 
+class SplitOperator(Operator):
+    """One process's rows of a square matrix. Its products involve every process."""
+
+    def run(self, transposed: bool, buffers: Sequence[Tensor], program: Program) -> None:
+        """The sweeps, on buffers of this process's rows."""
+        raise NotImplementedError
+
+    def differences(self, x: Tensor) -> Tensor:
+        """g_u = sum_v A_uv (x_v - x_u), term by term."""
+        raise NotImplementedError
+
+
 def _run_sweeps(sparse: Sparse, buffers: Sequence[Tensor], program: Program) -> None:
     x = buffers[INPUT]
     _native.extension.recurrence(
@@ -58,10 +70,19 @@ def move_rows(order: NodeOrder, x: Tensor, out: Tensor, back: bool = False) -> T
     return out
 
 
+def _result(operator: Operator, transposed: bool, x: Tensor) -> Tensor:
+    rows = len(x) if isinstance(operator, SplitOperator) else operator.pattern.shape[transposed]
+    return _native.empty(x, (rows, x.shape[1]))
+
+
 def run_program(operator: Operator, transposed: bool, x: Tensor, program: Program) -> Tensor:
     """The OUTPUT buffer after all sweeps, with x as the INPUT."""
-    out = _native.empty(x, (operator.pattern.shape[transposed], x.shape[1]))
+    out = _result(operator, transposed, x)
     buffers = 1 + max(sweep.target for sweep in program)
+    if isinstance(operator, SplitOperator):
+        scratch = [_native.empty_like(out) for _ in range(SCRATCH, buffers)]
+        operator.run(transposed, [x, out, *scratch], program)
+        return out
     order = local_order(operator, x, len(program))
     sparse = operator.sparse(transposed, local=order is not None)
     if order is None:
@@ -92,11 +113,21 @@ def product(
 ) -> Tensor:
     """out = scale A x + plus. `out` may be `plus`."""
     if out is None:
-        out = _native.empty(x, (operator.pattern.shape[transposed], x.shape[1]))
+        out = _result(operator, transposed, x)
     buffers, u = ([x, out], NONE) if plus is None else ([x, out, plus], SCRATCH)
-    operator.pattern.count_work(x.shape[1])
-    _run_sweeps(operator.sparse(transposed), buffers, (Sweep(OUTPUT, INPUT, u, a=scale, b=1.0),))
+    sweep_in_place(operator, transposed, buffers, Sweep(OUTPUT, INPUT, u, a=scale, b=1.0))
     return out
+
+
+def sweep_in_place(
+    operator: Operator, transposed: bool, buffers: Sequence[Tensor], sweep: Sweep
+) -> None:
+    """One sweep on the caller's buffers."""
+    if isinstance(operator, SplitOperator):
+        operator.run(transposed, buffers, (sweep,))
+    else:
+        operator.pattern.count_work(buffers[INPUT].shape[1])
+        _run_sweeps(operator.sparse(transposed), buffers, (sweep,))
 
 
 class SparseTerm(NamedTuple):
@@ -107,6 +138,11 @@ class SparseTerm(NamedTuple):
     scale: float
     transposed: bool = False
     plus: Tensor | None = None
+
+    @property
+    def is_split(self) -> bool:
+        """Then it needs an exchange, and only `write` can run it."""
+        return isinstance(self.operator, SplitOperator)
 
     def write(self, out: Tensor) -> None:
         operator, x, scale, transposed, plus = self

@@ -21,7 +21,8 @@ def gmres(multiply: Multiply, b: Tensor, system: System) -> Tensor:
     row_sums = system.norms(multiply(ones))
     # The usual way to be singular is L 1 = 0, which GMRES overlooks if b happens to be in range.
     system.check_regular(system.size * system.norms(ones) / row_sums, row_sums.isfinite(), b.dtype)
-    width = max(1, _BASIS_BYTES // (_RESTART * ones.nbytes))
+    column_bytes = system.segments.num_nodes * ones[0].nbytes  # the same in every process
+    width = max(1, _BASIS_BYTES // (_RESTART * column_bytes))
     return torch.cat([_solve(multiply, part, system) for part in b.split(width, -1)], -1)
 
 

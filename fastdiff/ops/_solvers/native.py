@@ -48,12 +48,16 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
     return programs.horner(tuple(terms), 1 / adjacency.radius)
 
 
+def _summary(system: System, factor: Factor, z: Tensor) -> Tensor:
+    return system.segments.total(summarize(factor, z, system.segments.ptr))
+
+
 def _multiply(system: System, attention: LowRankAttention, z: Tensor, transposed: bool) -> Tensor:
     """L z or L^T z."""
     z = adjacent_columns(z)
     left, right = (attention.query, attention.key)[:: -1 if transposed else 1]
     ptr, advection = system.segments.ptr, SparseTerm(system.adjacency, z, system.beta, transposed)
-    out = expand(left, summarize(right, z, ptr), ptr, onto=advection)
+    out = expand(left, _summary(system, right, z), ptr, onto=advection)
     return out.neg_().add_(z, alpha=system.diagonal)
 
 
@@ -77,12 +81,12 @@ class Woodbury(NamedTuple):
             run_program(system.adjacency, False, part, sweeps)
             for part in (scaled, attention.weight[:, None])
         )
-        small = -torch.cat([summarize(key, base, ptr), summarize(key, extra, ptr)], 2).double()
+        small = -torch.cat([_summary(system, key, part) for part in (base, extra)], 2).double()
         small.diagonal(dim1=1, dim2=2).add_(1)
         inverse = inverse_of_each(small)
         condition = torch.linalg.matrix_norm(inverse, torch.inf)
         system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
-        summary = (inverse @ summarize(key, y, ptr).double()).to(x.dtype)
+        summary = (inverse @ _summary(system, key, y).double()).to(x.dtype)
         solved_query = Factor(base, None, extra)
         expand(solved_query, summary, ptr, out=z.copy_(y), accumulate=True)
         _check_residual(system, attention, x, z)
@@ -92,7 +96,7 @@ class Woodbury(NamedTuple):
         """a = L^-T grad = M^-T (grad + K' T), where T = (I - W^T K')^-1 W^T grad = Q'^T a."""
         ptr, sweeps = system.segments.ptr, sparse_inverse(system, grad.dtype)
         assert sweeps is not None
-        projected = summarize(self.solved_query, grad, ptr).double()
+        projected = _summary(system, self.solved_query, grad).double()
         small = (self.small_inverse.mT @ projected).to(grad.dtype)
         right_side = _native.empty_like(grad).copy_(grad)
         expand(self.attention.key, small, ptr, out=right_side, accumulate=True)
@@ -122,10 +126,10 @@ class Iterated(NamedTuple):
         return cls(attention)
 
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
-        attention, ptr = self.attention, system.segments.ptr
+        attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
-        summary = summarize(attention.key, z, ptr)
-        into.add_factored(adjoint, summary, z, summarize(attention.query, adjoint, ptr))
+        summary = _summary(system, attention.key, z)
+        into.add_factored(adjoint, summary, z, _summary(system, attention.query, adjoint))
         return adjoint
 
 

@@ -75,6 +75,8 @@ class System:
 
 def first_that_works(system: System, dense: Callable[[], T], iterative: Callable[[], T]) -> T:
     """Dense LU for small graphs and GMRES for large ones, with LU as the last resort."""
+    if system.segments.is_split:
+        return iterative()
     if system.segments.largest > _DENSE_BY_CHOICE:
         try:
             return iterative()

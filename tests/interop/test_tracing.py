@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastdiff import Graph, ops
 from fastdiff.graph import _pattern
@@ -105,6 +106,22 @@ def test_an_exported_model_runs_on_other_sizes(make, prepared):
     loaded = torch.export.load(file).module()
     for inputs in map(arguments, SIZES):
         torch.testing.assert_close(loaded(*inputs), model(*inputs))
+
+
+@on_ops()
+def test_only_a_traced_call_goes_through_the_dispatcher(call):
+    """It would cost an eager call more than a small graph's kernels."""
+    seen = set()
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.add(op.namespace)
+            return op(*args, **kwargs or {})
+
+    graph = CASES["directed"].graph()
+    with Spy():
+        call(randn(61, 2, 3), randn(61, 2, 3), randn(61, 4), graph)
+    assert "aten" in seen and "fastdiff" not in seen
 
 
 def test_every_registered_op_passes_opcheck():

@@ -19,6 +19,16 @@ DataDirOption = Annotated[
         help="Folder of data sets.", show_default="$FASTDIFF_DATA, else ~/.cache/fastdiff"
     ),
 ]
+PresetOption = Annotated[
+    str, typer.Option(help="default, paper, or a file such as `fastdiff tune` writes.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the preset. Repeatable."),
+]
+RandomFeaturesOption = Annotated[
+    int | None, typer.Option(min=1, help="Give Arxiv this many random stand-in features.")
+]
 
 
 @contextmanager

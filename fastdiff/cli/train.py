@@ -1,5 +1,6 @@
 """`fastdiff train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +9,18 @@ from typer import Option
 
 from fastdiff._device import resolve_device
 from fastdiff.cli import _table_options as tables
-from fastdiff.cli._options import DataDirOption, DeviceOption, plain_failures
+from fastdiff.cli._options import (
+    DataDirOption,
+    DeviceOption,
+    PresetOption,
+    RandomFeaturesOption,
+    SetOption,
+    plain_failures,
+)
 
-_FOR_DATA_SETS = ("dataset", "random_features", "data_dir")
-_FOR_BOTH = ("model", "preset", "runs", "epochs", "seed", "device", "out", "overwrite", "resume")
+_MANY = "Several processes (torchrun -m fastdiff train)"
+_FOR_DATA_SETS = ("dataset", "random_features", "data_dir", "shards")
+_FOR_BOTH = ("model", "preset", "runs", "epochs", "seed", "out", "overwrite", "resume")
 
 
 def train(
@@ -21,21 +30,14 @@ def train(
     model: Annotated[
         str | None, Option(help="A model from `fastdiff list`.", show_default="the preset's")
     ] = None,
-    preset: Annotated[
-        str, Option(help="default, paper, or a file such as `fastdiff tune` writes.")
-    ] = "default",
+    preset: PresetOption = "default",
     runs: Annotated[int, Option(min=1, help="Number of seeds to train.")] = 1,
     epochs: Annotated[
         int | None, Option(min=1, help="Most epochs per seed.", show_default="the preset's")
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The first seed.")] = 0,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting of the preset. Repeatable."),
-    ] = None,
-    random_features: Annotated[
-        int | None, Option(min=1, help="Train Arxiv on this many random stand-in features.")
-    ] = None,
+    assignments: SetOption = None,
+    random_features: RandomFeaturesOption = None,
     device: DeviceOption = None,
     data_dir: DataDirOption = None,
     out: Annotated[
@@ -45,6 +47,15 @@ def train(
     resume: Annotated[
         bool, Option("--resume", help="Continue where the same command was interrupted.")
     ] = False,
+    shards: Annotated[
+        Path | None,
+        Option(
+            help="Read the data set from what `fastdiff partition` wrote.", rich_help_panel=_MANY
+        ),
+    ] = None,
+    timeout: Annotated[
+        int, Option(min=1, help="Seconds that a process waits for another.", rich_help_panel=_MANY)
+    ] = 600,
     nodes: tables.Nodes = None,
     edges: tables.Edges = None,
     molecules: tables.Molecules = None,
@@ -76,13 +87,14 @@ def train(
 ) -> None:
     """Train a model on your tables or on a named data set, print its scores and save the run."""
     flags = dict(locals())
+    from fastdiff.distributed import joined
     from fastdiff.experiments import parse_assignments
 
-    changes = parse_assignments(flags.pop("assignments") or [])
     common = {name: flags.pop(name) for name in _FOR_BOTH}
     named = {name: flags.pop(name) for name in _FOR_DATA_SETS}
-    del flags["baselines"]
-    with plain_failures():
+    del flags["assignments"], flags["baselines"], flags["device"], flags["timeout"]
+    with plain_failures(), joined(device, timeout) as common["device"]:
+        changes = parse_assignments(assignments or [])
         if dataset is not None:
             _refuse(flags, f"is for your own tables, not for the data set {dataset}")
             _train_named(changes, **named, **common)
@@ -108,6 +120,7 @@ def _train_named(
     dataset: str,
     random_features: int | None,
     data_dir: Path | None,
+    shards: Path | None,
     model: str | None,
     preset: str,
     runs: int,
@@ -118,24 +131,34 @@ def _train_named(
     overwrite: bool,
     resume: bool,
 ) -> None:
+    from fastdiff.distributed import current_team
+    from fastdiff.distributed._partition import describe_sharing, require_splittable
+    from fastdiff.distributed._shards import load_together, read_shards
     from fastdiff.experiments import Experiment, load_preset
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
-    from fastdiff.training import RunFolder
+    from fastdiff.training._team_folder import begin_together, choose_folder
 
     flags = {"epochs": epochs, "random_features": random_features}
     changes |= {key: value for key, value in flags.items() if value is not None}
     settings = load_preset(dataset, model, changes, preset)
     target, seeds = resolve_device(device), list(range(seed, seed + runs))
 
-    stem = Path("runs", f"{dataset}-{settings.model}")
-    with RunFolder.choose(out, stem, overwrite=overwrite, resume=resume) as folder:
+    stem, team = Path("runs", f"{dataset}-{settings.model}"), current_team()
+    with choose_folder(team, out, stem, overwrite=overwrite, resume=resume) as folder:
         identity = {"dataset": dataset, "model": settings.model, "seeds": seeds}
-        checkpoint = folder.begin(identity | settings.values)
+        checkpoint = begin_together(team, folder, identity | settings.values)
         if folder.finished:
             typer.echo(f"{folder.path} is finished already")
             return
-        experiment = Experiment(settings, settings.load_dataset(data_dir), target)
+        if shards is None:
+            data = load_together(partial(settings.load_dataset, data_dir), team)
+        else:
+            data = read_shards(shards, settings.source, team)
+        require_splittable(settings.model, data.train.data)
+        experiment = Experiment(settings, data, target, team)
         print_setup(experiment)
+        if team.size > 1:
+            typer.echo(describe_sharing(data.train.data, team))
         results = train_with_progress(experiment, seeds, checkpoint)
         try:
             print_scores(experiment, results)

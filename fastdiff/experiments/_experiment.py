@@ -9,6 +9,7 @@ from torch.nn import Module
 import fastdiff
 from fastdiff._native import backend_name
 from fastdiff.data import Dataset
+from fastdiff.distributed import ALONE, Team
 from fastdiff.experiments._settings import Settings
 from fastdiff.training import TASKS, Epoch, Result, RunFolder, train
 
@@ -16,12 +17,14 @@ from fastdiff.training import TASKS, Epoch, Result, RunFolder, train
 class Experiment:
     """Prepares the data on `device` once, for any number of seeds."""
 
-    def __init__(self, settings: Settings, dataset: Dataset, device: torch.device | str) -> None:
+    def __init__(
+        self, settings: Settings, dataset: Dataset, device: torch.device | str, team: Team = ALONE
+    ) -> None:
         self.settings = settings
         self.dataset = dataset
         self.device = torch.device(device)
         self.backend = backend_name(self.device)
-        self.task = TASKS[dataset.task](dataset, self.device)
+        self.task = TASKS[dataset.task](dataset, self.device, team)
 
     def train(self, seed: int, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Result:
         return train(self.build_model, self.task, self.settings.schedule, seed, on_epoch)

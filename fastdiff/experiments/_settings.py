@@ -37,6 +37,11 @@ class Settings:
     def load_dataset(self, data_dir: Path | None = None) -> Dataset:
         return load_dataset(self.dataset, data_dir, **self.options)
 
+    @property
+    def source(self) -> dict[str, Any]:
+        """All that decides what `load_dataset` gives."""
+        return {"dataset": self.dataset} | self.options
+
     def build_model(self, in_channels: int, out_channels: int, **dimensions: Any) -> Module:
         """The model for a task with these `dimensions`."""
         channels: dict[str, Any] = {"in_channels": in_channels, "out_channels": out_channels}

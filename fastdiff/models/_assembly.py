@@ -5,6 +5,7 @@ row, so the backbone's first layer is one.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -89,8 +90,10 @@ class Assembly(Module):
         graph: Graph,
         edge_attr: Tensor | None = None,
         pairs: Tensor | None = None,
+        extend: Callable[[Tensor], Tensor] | None = None,
         **extras: Tensor,
     ) -> Tensor:
+        """On a split graph, `extend` appends the other processes' rows that `pairs` refer to."""
         if self.edge_use is not None:
             if edge_attr is None:
                 raise ValueError("the model was built for edge features, but the graph has none")
@@ -102,4 +105,6 @@ class Assembly(Module):
         z = self.backbone(x, graph, **extras)
         if self.decoder is None:
             return z
+        if extend is not None:
+            z = extend(z)
         return self.decoder(z, pairs if isinstance(self.decoder, EdgeDecoder) else graph)

@@ -74,3 +74,11 @@ MODELS = {
     "diff-time": _euler("time", "diffusion along edge attention", "norm"),
     "diff-nonlocal": _euler("nonlocal", "diffusion along global attention alone", "norm"),
 }
+
+# These mix nodes only by sparse products, attention summaries and batch norm, all of which work on
+# a graph that is split between processes. Any other model is refused there.
+SPLITTABLE = (
+    *("adit-series", "adit-inverse", "adit-two-hop", "hidnet", "hidnet-learned"),
+    *("gcn", "mlp", "sgc", "appnp", "dgc", "adc", "amp", "dagnn", "graphgps", "difformer"),
+    *("diff-linear", "diff-multilayer", "diff-nonlocal"),
+)

@@ -16,14 +16,14 @@ _SHARPNESSES = tuple(2 ** (step / 2) for step in range(-4, 9))
 def unless_beaten(model: Predictor, task: TableTask, result: Result) -> Result | None:
     """The result with the network's share at 0, or None if the network earns it on validation."""
     view, heads = task.validation, task.heads
-    assert view.extras is not None and model.shares is not None
+    assert view.own_extras is not None and model.shares is not None
     model.eval().load_state_dict(result.weights)
     # A factor on log-probabilities calibrates them and leaves the likeliest class as it is.
     factors = _SHARPNESSES if all(target.classes for target in heads.targets) else (1.0,)
-    prior = view.extras
-    factor = min(factors, key=lambda factor: float(heads.loss(factor * prior, view.y)))
-    gains = heads.losses(factor * prior, view.y) - heads.losses(view.predict(model), view.y)
-    gains = gains.sum(1)
+    prior, y = view.own_extras, view.own_y
+    factor = min(factors, key=lambda factor: float(heads.loss(factor * prior, y)))
+    gains = heads.losses(factor * prior, y) - heads.losses(view.predict(model), y)
+    gains = task.team.concatenate(gains.sum(1))
     if len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
         return None
     weights = result.weights | {"shares": torch.tensor([0.0, factor])}

@@ -16,6 +16,8 @@ from fastdiff._native import backend_name
 from fastdiff.data.tables._pyg import GRAPH, as_data, as_tables
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._write import defused
+from fastdiff.distributed import current_team
+from fastdiff.distributed._partition import describe_sharing, require_splittable
 from fastdiff.experiments._display import train_with_bar
 from fastdiff.experiments._presets import DEFAULT, require_known
 from fastdiff.experiments._settings import Settings, load_for_task
@@ -32,9 +34,11 @@ from fastdiff.pipeline._options import Options
 from fastdiff.pipeline._problem import Problem
 from fastdiff.pipeline._report import Report
 from fastdiff.pipeline._run import Run
+from fastdiff.pipeline._sharing import share_of
 from fastdiff.pipeline._task import DECODER_LEVELS, TableTask
 from fastdiff.training import Checkpoint, Result, RunFolder
 from fastdiff.training._run_folder import CURVES, ENCODING, SPLIT, versioned_json
+from fastdiff.training._team_folder import begin_together, choose_folder
 
 _PRESETS = Path(__file__).with_name("presets")
 
@@ -84,7 +88,9 @@ def fit(
 
     stem = Path("runs", "graph" if molecules is None else "molecules")
     place = None if out is None else Path(out).expanduser()
-    with RunFolder.choose(place, stem, overwrite=overwrite, resume=resume) as folder:
+    with choose_folder(
+        team := current_team(), place, stem, overwrite=overwrite, resume=resume
+    ) as folder:
         if edges is None:
             problem = molecule_problem(molecules, parsed, seed, report)
         else:
@@ -97,13 +103,16 @@ def fit(
         seeds, own = list(range(seed, seed + runs)), lineup[0]
         identity = {"model": own.model, "seeds": seeds, "baselines": baselines} | own.values
         outputs = {target.name: target.width for target in encoding.targets}
-        checkpoint = folder.begin(identity | {"outputs": outputs, "data": problem.fingerprint})
+        identity |= {"outputs": outputs, "data": problem.fingerprint}
+        checkpoint = begin_together(team, folder, identity)
         if folder.finished:
             report.say("saved", f"{folder.path} is finished already")
         else:
             with torch.random.fork_rng(devices=[]), torch.enable_grad():
                 _train(problem, lineup, seeds, chosen, folder, checkpoint, report)
             report.say("saved", f"{folder.path}, with learning curves in {CURVES}")
+    if not team.is_first:  # only the command line makes a team, and it has no use for the run
+        return None  # type: ignore[return-value]
     return Run(folder.path)
 
 
@@ -162,10 +171,14 @@ def _train(
     own, backend = lineup[0], backend_name(device)
     values = " ".join(f"{key}={value}" for key, value in own.values.items())
     report.say("model", f"{own.model} on {device} ({backend}): {values}")
+    share = share_of(problem, team := current_team())
+    require_splittable(own.model, data := share.views["train"][0].data)
+    if team.size > 1:
+        report.say("model", describe_sharing(data, team))
     results: dict[str, list[Result]] = {}
     arguments = {}
     for settings in lineup:
-        name, task = settings.model, TableTask(problem, settings.model, device)
+        name, task = settings.model, TableTask(share, settings.model, device, team)
         arguments[name] = task.dimensions | settings.arguments
         build, saved = partial(_build, name, arguments[name], device), checkpoint.of(name)
         results[name] = []

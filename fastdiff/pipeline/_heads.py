@@ -9,16 +9,20 @@ import torch
 from torch import Tensor
 
 from fastdiff.data.tables._targets import Target
+from fastdiff.distributed import ALONE, Team
 from fastdiff.training import _metrics as metrics
 
 _DECIMALS = 6
 
 
 class Heads:
-    """Labels `y` are [P, targets] in float64: class indices or unscaled values, NaN for none."""
+    """Labels `y` are [P, targets] in float64: class indices or unscaled values, NaN for none.
 
-    def __init__(self, targets: Sequence[Target]) -> None:
-        self.targets = targets
+    The loss and the scores are those of the whole team's rows.
+    """
+
+    def __init__(self, targets: Sequence[Target], team: Team = ALONE) -> None:
+        self.targets, self._team = targets, team
         self.widths = [target.width for target in targets]
         self.width = sum(self.widths)
 
@@ -37,7 +41,8 @@ class Heads:
         return per_target.repeat_interleave(torch.tensor(self.widths, device=per_target.device), 1)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        return self.losses(output, y).sum() / (~y.isnan()).sum().clamp(min=1)
+        known = (~y.isnan()).sum()
+        return self._team.mean(self.losses(output, y).sum() / known.clamp(min=1), known)
 
     def losses(self, output: Tensor, y: Tensor) -> Tensor:
         """[P, targets]: the cross-entropy or the scaled squared error, and 0 without a label."""
@@ -54,8 +59,8 @@ class Heads:
         """Each metric's mean over the targets that have it, and with several targets each one's."""
         found: dict[str, dict[str, float]] = {}
         for (target, part), labels in zip(self._parts(output), y.T, strict=True):
-            if (known := ~labels.isnan()).any():
-                for metric, value in _scores(target, part[known], labels[known]):
+            if self._team.count((known := ~labels.isnan()).sum()):
+                for metric, value in _scores(target, part[known], labels[known], self._team):
                     found.setdefault(metric, {})[target.name] = value
         scores = {metric: fmean(values.values()) for metric, values in found.items()}
         if len(self.targets) > 1:
@@ -90,19 +95,21 @@ class Heads:
         return zip(self.targets, output.split(self.widths, -1), strict=True)
 
 
-def _scores(target: Target, output: Tensor, labels: Tensor) -> Iterator[tuple[str, float]]:
+def _scores(
+    target: Target, output: Tensor, labels: Tensor, team: Team
+) -> Iterator[tuple[str, float]]:
     if target.classes:
         labels = labels.long()
-        if metrics.has_both_classes(labels):
-            yield "roc_auc", metrics.roc_auc(output, labels)
-        yield "accuracy", metrics.accuracy(output, labels)
-        yield "macro_f1", metrics.macro_f1(output, labels)
+        if metrics.has_both_classes(labels, team):
+            yield "roc_auc", metrics.roc_auc(output, labels, team)
+        yield "accuracy", metrics.accuracy(output, labels, team)
+        yield "macro_f1", metrics.macro_f1(output, labels, team)
         return
     values = output.double() * target.scale + target.shift
-    rmse = metrics.rmse(values, labels[:, None])
+    rmse = metrics.rmse(values, labels[:, None], team)
     yield "rmse", rmse
-    yield "mae", float((values[:, 0] - labels).abs().mean())
-    if variance := float(labels.var(correction=0)):
+    yield "mae", float(metrics.mean((values[:, 0] - labels).abs(), team))
+    if variance := float(team.concatenate(labels).var(correction=0)):
         yield "r2", 1 - rmse**2 / variance
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from fastdiff.distributed import ALONE, Team
 from fastdiff.pipeline._encoding import EDGE, LINK, MOLECULE, NODE, Encoding
 from fastdiff.pipeline._heads import Heads
 from fastdiff.pipeline._problem import Problem, View
@@ -19,22 +20,24 @@ DECODER_LEVELS = {NODE: "node", EDGE: "edge", LINK: "edge", MOLECULE: "graph"}
 
 
 class Prepared:
-    """A view on a device."""
+    """A view on a device. `own_extras` and `own_y` are the rows that this process predicts."""
 
     def __init__(self, view: View, graphs: Graphs) -> None:
         device = graphs.x.device
         self.examples = Examples(graphs, view.index)
         self.extras = None if view.extras is None else view.extras.to(device)
+        self.own_extras = None if self.extras is None else self.examples.own(self.extras)
         if view.y is not None:
             wide = torch.float32 if device.type == "mps" else torch.float64
             self.y = torch.from_numpy(view.y).to(device, wide)
+            self.own_y = self.examples.own(self.y)
 
     def predict(self, model: Any) -> Tensor:
-        return model(self.examples.predict(model.network), self.extras)
+        return model(self.examples.predict(model.network), self.own_extras)
 
 
 def prepare(
-    views: Iterable[View], model: str, encoding: Encoding, device: torch.device
+    views: Iterable[View], model: str, encoding: Encoding, device: torch.device, team: Team = ALONE
 ) -> Iterator[Prepared]:
     """Consecutive views of one graph share its preparation."""
     data = None
@@ -44,7 +47,7 @@ def prepare(
             data = seen = view.data
             if is_blind:
                 seen = Data(**data.to_dict() | {"x": _first(data.x, encoding.node_features.width)})
-            graphs = Graphs(seen, "source_to_target", device)
+            graphs = Graphs(seen, "source_to_target", device, team=team)
         if is_blind and view.extras is not None:
             view = replace(view, extras=_first(view.extras, encoding.edge_features.width))
         yield Prepared(view, graphs)
@@ -55,11 +58,13 @@ class TableTask:
 
     metric, higher_is_better = "loss", False
 
-    def __init__(self, problem: Problem, model: str, device: torch.device) -> None:
+    def __init__(
+        self, problem: Problem, model: str, device: torch.device, team: Team = ALONE
+    ) -> None:
         encoding, first = problem.encoding, problem.views["train"][0]
-        self.heads = Heads(encoding.targets)
+        self.heads, self.team = Heads(encoding.targets, team), team
         every = (view for views in problem.views.values() for view in views)
-        prepared = prepare(every, model, encoding, device)
+        prepared = prepare(every, model, encoding, device, team)
         self._views = {name: [next(prepared) for _ in v] for name, v in problem.views.items()}
         (self.validation,) = self._views["valid"]
         self.in_channels, self.out_channels = first.data.x.size(1), self.heads.width
@@ -87,14 +92,14 @@ class TableTask:
 
     def validate(self, model: Any) -> tuple[float, float]:
         view = self.validation
-        loss = float(self.heads.loss(view.predict(model), view.y))
+        loss = float(self.heads.loss(view.predict(model), view.own_y))
         return loss, loss
 
     def evaluate(self, model: Any) -> Scores:
         return {
             name: self.heads.scores(
                 torch.cat([view.predict(model) for view in views]),
-                torch.cat([view.y for view in views]),
+                torch.cat([view.own_y for view in views]),
             )
             for name, views in self._views.items()
         }

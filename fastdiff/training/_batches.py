@@ -1,4 +1,8 @@
-"""A graph or a union of graphs on the device, whole or a few graphs at a time."""
+"""A graph or a union of graphs on the device, whole or a few graphs at a time.
+
+Each process of a team has either its part of one graph, which then has a `cut`, or all of many
+graphs, of which it is dealt some.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +14,9 @@ from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask, mask_to_index
 
+from fastdiff.distributed import ALONE, Team
+from fastdiff.distributed._graph import Cut, SplitGraph
+from fastdiff.distributed._halo import Halo
 from fastdiff.graph import Graph
 from fastdiff.ops._features import Features, compress
 
@@ -27,6 +34,7 @@ class Batch:
     trained_on: Tensor | None  # a mask of the training nodes, which GRAND++ reads
     index: Tensor | None = None
     rows: Tensor | None = None  # the targets that the outputs belong to, if not all
+    halo: Halo | None = None  # the other processes' nodes among the pairs
 
     def predict(self, model: Module) -> Tensor:
         x = _as_float(self.x) if isinstance(self.x, Tensor) else self.x
@@ -34,7 +42,8 @@ class Batch:
         if self.trained_on is not None and getattr(model, "reads_training_nodes", False):
             extras["training_nodes"] = mask_to_index(self.trained_on)
         if self.index is not None and self.index.dim() == 2:
-            return model(x, self.graph, pairs=self.index, **extras)
+            extend = None if self.halo is None else self.halo.extend
+            return model(x, self.graph, pairs=self.index, extend=extend, **extras)
         output = model(x, self.graph, **extras)
         return output if self.index is None else output.index_select(0, self.index)
 
@@ -59,8 +68,15 @@ class Graphs:
     """The tensors of a `Data` on the device. Splits of one `Data` share it, and so its `Graph`."""
 
     def __init__(
-        self, data: Data, flow: str, device: torch.device, training_nodes: Tensor | None = None
+        self,
+        data: Data,
+        flow: str,
+        device: torch.device,
+        training_nodes: Tensor | None = None,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team
+        self.cut: Cut | None = getattr(data, "cut", None)
         self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
         self.edge_weight, self.edge_attr = (
             tensor if tensor is None else tensor.to(device)
@@ -74,8 +90,11 @@ class Graphs:
 
     @cached_property
     def whole(self) -> Batch:
-        batch = self.batch if self.count > 1 else None
-        graph = Graph(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
+        if self.cut is None:
+            batch = self.batch if self.count > 1 else None
+            graph = Graph(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
+        else:
+            graph = SplitGraph(self.edge_index, self.edge_weight, self.flow, self.cut, self.team)
         x = _as_float(self.x)
         # Edge features may be appended to x, which must then be dense.
         features = compress(x) if self.edge_attr is None else x
@@ -114,31 +133,63 @@ class Graphs:
 
 
 class Examples:
-    """What is predicted on some graphs: nodes [P], pairs [2, P] or, with None, each graph."""
+    """What is predicted on some graphs: nodes [P], pairs [2, P] or, with None, each graph.
+
+    On a graph with a cut, nodes are rows of this process, and pairs are numbered as the cut is.
+    """
 
     def __init__(self, graphs: Graphs, index: Tensor | None) -> None:
         self._graphs = graphs
         self._index = None if index is None else index.to(graphs.x.device)
+        self._dealer = graphs.team if graphs.cut is None else ALONE
 
     def batches(self, size: int) -> Iterator[Batch]:
         """At most `size` graphs at a time (0 for all), in an order drawn from torch's generator."""
         if not 0 < size < self._graphs.count:
-            yield self._whole
+            yield self._whole if self._dealer.size == 1 else self._share_of_all
             return
         shuffled = self._scored[torch.randperm(len(self._scored))]
         # Sizes are even, since a last batch of one atom would fail batch norm.
         for graphs in shuffled.tensor_split(-(-len(shuffled) // size)):
-            yield self._select(graphs)
+            yield self._share(graphs)
 
     def predict(self, model: Module) -> Tensor:
-        if self._graphs.count == 1 or len(self._graphs.x) <= CHUNK_NODES or not len(self._scored):
+        """The outputs for this process's targets."""
+        is_small = self._graphs.count == 1 or len(self._graphs.x) <= CHUNK_NODES
+        if (is_small and self._dealer.size == 1) or not len(self._scored):
             return self._whole.predict(model)
         chunks, places = self._chunks
         return torch.cat([chunk.predict(model) for chunk in chunks])[places]
 
+    def own(self, per_target: Tensor) -> Tensor:
+        """The rows that go with the outputs of `predict`."""
+        if self._dealer.size == 1:
+            return per_target
+        return per_target[self._targets.items(self._dealt(self._scored))[0].sort().values]
+
     @cached_property
     def _whole(self) -> Batch:
-        return replace(self._graphs.whole, index=self._index)
+        graphs, index, halo = self._graphs, self._index, None
+        if graphs.cut is not None and index is not None and index.dim() == 2:
+            halo = Halo(graphs.team, graphs.cut.starts, index)
+            index = halo.places(index)
+        return replace(graphs.whole, index=index, halo=halo)
+
+    @cached_property
+    def _share_of_all(self) -> Batch:
+        return self._share(torch.arange(self._graphs.count, device=self._graphs.x.device))
+
+    def _share(self, graphs: Tensor) -> Batch:
+        """This process's graphs of one step."""
+        if len(graphs) < self._dealer.size:
+            raise ValueError(
+                f"a step of {len(graphs)} graphs cannot occupy {self._dealer.size} processes; "
+                "start fewer, or raise batch_size if there are more graphs"
+            )
+        return self._select(self._dealt(graphs))
+
+    def _dealt(self, graphs: Tensor) -> Tensor:
+        return graphs[self._dealer.rank :: self._dealer.size]
 
     @cached_property
     def _targets(self) -> _ByGraph:
@@ -158,10 +209,13 @@ class Examples:
     @cached_property
     def _chunks(self) -> tuple[list[Batch], Tensor]:
         """Graphs of like size together, and where each target is among the chunks' outputs."""
-        sizes, order = self._graphs.nodes.sizes[self._scored].sort(stable=True)
+        scored = self._dealt(self._scored)
+        if not len(scored):  # any graph will show how wide the outputs are
+            return [self._select(self._scored[:1])], scored
+        sizes, order = self._graphs.nodes.sizes[scored].sort(stable=True)
         counts = (sizes.cumsum(0) // CHUNK_NODES).unique_consecutive(return_counts=True)[1]
-        groups = self._scored[order].split(counts.tolist())
-        rows = self._targets.items(self._scored[order])[0]
+        groups = scored[order].split(counts.tolist())
+        rows = self._targets.items(scored[order])[0]
         return [self._select(graphs) for graphs in groups], rows.argsort()
 
     def _select(self, graphs: Tensor) -> Batch:

@@ -82,7 +82,10 @@ class Checkpoint:
             raise ValueError(f"{self.path} is damaged; start again with --overwrite alone")
         if version > FORMAT:
             raise ValueError(f"{self.path} has format {version}, which needs a newer fastdiff")
-        state = json.loads(metadata["state"])
+        self.adopt(json.loads(metadata["state"]), tensors)
+
+    def adopt(self, state: Mapping[str, Any], tensors: Tensors) -> None:
+        """Continue from another checkpoint's `contents`."""
         if changes := differences(state["identity"], self.identity):
             raise ValueError(f"cannot resume {self.path.parent}, which was started with {changes}")
         for name, seed in state["seeds"].items():
@@ -92,7 +95,7 @@ class Checkpoint:
             name, group, rest = key.split("/", 2)
             self._snapshots[name].groups.setdefault(group, {})[rest] = tensor
 
-    def _serialized(self) -> bytes:
+    def contents(self) -> tuple[dict[str, Any], Tensors]:
         seeds: dict[str, Any] = {}
         tensors: Tensors = {}
         for name, snapshot in self._snapshots.items():
@@ -101,7 +104,11 @@ class Checkpoint:
             seeds[name]["scores"] = snapshot.scores
             for group, values in snapshot.groups.items():
                 tensors |= {f"{name}/{group}/{key}": value for key, value in values.items()}
-        state = json.dumps({"identity": self.identity, "seeds": seeds})
+        return {"identity": self.identity, "seeds": seeds}, tensors
+
+    def _serialized(self) -> bytes:
+        described, tensors = self.contents()
+        state = json.dumps(described)
         metadata = {"format": str(FORMAT), "state": state, "sha256": _digest(state, tensors)}
         return safetensors.torch.save(tensors, metadata)
 

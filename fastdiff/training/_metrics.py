@@ -1,7 +1,8 @@
 """Metrics of raw model outputs [N, C] against targets, computed on their device.
 
 Targets are class indices [N], or a column per task [N, C] with NaN where unknown. A score of
-several tasks is the mean of theirs, as in OGB.
+several tasks is the mean of theirs, as in OGB. In a `team`, each process passes its own rows,
+perhaps none, and gets the score of all rows.
 """
 
 from collections.abc import Iterator
@@ -10,68 +11,89 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-
-def accuracy(logits: Tensor, y: Tensor) -> float:
-    return int((logits.argmax(1) == y).sum()) / len(y)
+from fastdiff.distributed import ALONE, Team
 
 
-def macro_f1(logits: Tensor, y: Tensor) -> float:
+def accuracy(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
+    return _fraction(logits.argmax(1) == y, team)
+
+
+def macro_f1(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
     """The mean F1 of the classes that occur or are predicted."""
     predicted, classes = logits.argmax(1), logits.size(1)
     hits = y[predicted == y].bincount(minlength=classes)
     sizes = y.bincount(minlength=classes) + predicted.bincount(minlength=classes)
+    hits, sizes = team.total(torch.stack([hits, sizes]))
     return float((2 * hits / sizes)[sizes > 0].mean())
 
 
-def roc_auc(logits: Tensor, y: Tensor) -> float:
+def roc_auc(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
     """ROC-AUC of the softmax; beyond two classes, the mean one-versus-rest of those that occur."""
-    present = y.unique().tolist()
+    present = _classes(y, team)
     if len(present) < 2:
         raise ValueError(f"ROC-AUC needs two classes, but every label of a split is {present}")
     if logits.size(1) == 2:
         # Ranks like the probability of class 1, which would round to 1 and tie.
-        return _binary_auc(logits[:, 1] - logits[:, 0], y == 1)
+        return _binary_auc(logits[:, 1] - logits[:, 0], y == 1, team)
     scores = logits.log_softmax(1)
-    return sum(_binary_auc(scores[:, label], y == label) for label in present) / len(present)
+    return sum(_binary_auc(scores[:, label], y == label, team) for label in present) / len(present)
 
 
-def rmse(output: Tensor, y: Tensor) -> float:
-    return fmean(float((a - b).square().mean().sqrt()) for a, b in _tasks(output, y))
+def rmse(output: Tensor, y: Tensor, team: Team = ALONE) -> float:
+    return fmean(float(mean((a - b).square(), team).sqrt()) for a, b in _tasks(output, y, team))
 
 
-def label_accuracy(logits: Tensor, y: Tensor) -> float:
-    return fmean(int(((a >= 0) == (b == 1)).sum()) / len(b) for a, b in _tasks(logits, y))
+def label_accuracy(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
+    return fmean(_fraction((a >= 0) == (b == 1), team) for a, b in _tasks(logits, y, team))
 
 
-def label_macro_f1(logits: Tensor, y: Tensor) -> float:
+def label_macro_f1(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
     return fmean(
-        macro_f1(torch.stack([a < 0, a >= 0], 1).int(), b.long()) for a, b in _tasks(logits, y)
+        macro_f1(torch.stack([a < 0, a >= 0], 1).int(), b.long(), team)
+        for a, b in _tasks(logits, y, team)
     )
 
 
-def label_roc_auc(logits: Tensor, y: Tensor) -> float:
+def label_roc_auc(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
     """Tasks with one class only are left out."""
-    return fmean(_binary_auc(a, b == 1) for a, b in _tasks(logits, y) if has_both_classes(b))
+    tasks = _tasks(logits, y, team)
+    return fmean(_binary_auc(a, b == 1, team) for a, b in tasks if has_both_classes(b, team))
 
 
-def has_both_classes(y: Tensor) -> bool:
+def has_both_classes(y: Tensor, team: Team = ALONE) -> bool:
     """Whether ROC-AUC is defined: the labels, or those of some task, differ."""
     if y.dim() == 1:
-        return bool((y != y[0]).any())
-    return bool(((y == 0).any(0) & (y == 1).any(0)).any())
+        return len(_classes(y, team)) > 1
+    return bool(team.total(torch.stack([(y == 0).sum(0), (y == 1).sum(0)])).all(0).any())
 
 
-def _tasks(output: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def mean(values: Tensor, team: Team = ALONE) -> Tensor:
+    return team.mean(values.mean(), len(values))
+
+
+def _fraction(flags: Tensor, team: Team) -> float:
+    return team.count(flags.sum()) / team.count(len(flags))
+
+
+def _classes(y: Tensor, team: Team) -> list[int]:
+    return team.concatenate(y.unique()).unique().tolist()
+
+
+def _tasks(output: Tensor, y: Tensor, team: Team) -> Iterator[tuple[Tensor, Tensor]]:
     """The outputs and targets of each task that has any."""
-    for column, target in zip(output.T, y.T, strict=True):
-        known = ~target.isnan()
-        if known.any():
+    counts = team.total((~y.isnan()).sum(0)).tolist()
+    for column, target, count in zip(output.T, y.T, counts, strict=True):
+        if count:
+            known = ~target.isnan()
             yield column[known], target[known]
 
 
-def _binary_auc(score: Tensor, positive: Tensor) -> float:
-    """The chance that a positive outscores a negative, a tie counting half."""
-    positives, negatives = score[positive], score[~positive].sort().values
+def _binary_auc(score: Tensor, positive: Tensor, team: Team) -> float:
+    """The chance that a positive outscores a negative, a tie counting half.
+
+    Each process compares its own negatives with everyone's positives.
+    """
+    positives, negatives = team.concatenate(score[positive]), score[~positive].sort().values
     below = torch.searchsorted(negatives, positives)
     up_to = torch.searchsorted(negatives, positives, right=True)
-    return int((below + up_to).sum()) / (2 * len(positives) * len(negatives))
+    return team.count((below + up_to).sum()) / (2 * len(positives) * team.count(len(negatives)))

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss, one_hot
 
+from fastdiff.distributed import Team
 from fastdiff.training import _metrics as metrics
 
-Metric = Callable[[Tensor, Tensor], float]
+Metric = Callable[[Tensor, Tensor, Team], float]
 
 
 @dataclass(frozen=True)
 class Objective:
-    loss: Callable[[Tensor, Tensor], Tensor]
+    loss: Callable[[Tensor, Tensor], Tensor]  # a mean over the known targets
     metrics: dict[str, Metric]
     metric: str  # selects the epoch, unless the data set names another
 

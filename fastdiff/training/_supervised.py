@@ -11,6 +11,7 @@ from torch.nn import Module
 
 from fastdiff.data import Dataset, PairSplit, Split
 from fastdiff.data._dataset import AnySplit
+from fastdiff.distributed import ALONE, Team
 from fastdiff.training._batches import Batch, Examples, Graphs
 from fastdiff.training._metrics import has_both_classes
 from fastdiff.training._objectives import OBJECTIVES, Objective
@@ -23,19 +24,25 @@ class SupervisedTask:
     """Splits of one graph share its preparation."""
 
     def __init__(
-        self, level: str, objective: Objective, dataset: Dataset, device: torch.device
+        self,
+        level: str,
+        objective: Objective,
+        dataset: Dataset,
+        device: torch.device,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team
         self.metric = dataset.metric or objective.metric
         self.higher_is_better = self.metric != "rmse"
-        self._loss, self._metrics = objective.loss, dict(objective.metrics)
+        self._own_loss, self._metrics = objective.loss, dict(objective.metrics)
         self._tests = list(dataset.tests)
         self._examples, self._y = {}, {}
         training_nodes = _index(dataset.train) if level == "node" else None
         data = dataset.train.data
-        prepared = {id(data): Graphs(data, dataset.flow, device, training_nodes)}
+        prepared = {id(data): Graphs(data, dataset.flow, device, training_nodes, team)}
         for name, split in dataset.splits.items():
             if id(split.data) not in prepared:
-                prepared[id(split.data)] = Graphs(split.data, dataset.flow, device)
+                prepared[id(split.data)] = Graphs(split.data, dataset.flow, device, team=team)
             self._examples[name] = Examples(prepared[id(split.data)], _index(split))
             self._y[name] = split.y.to(device)
             self._check_targets(name)
@@ -62,25 +69,33 @@ class SupervisedTask:
         return self._loss(inputs.predict(model), y)
 
     def validate(self, model: Module) -> tuple[float, float]:
-        output, y = self._examples["valid"].predict(model), self._y["valid"]
-        return float(self._loss(output, y)), self._metrics[self.metric](output, y)
+        output, y = self._examples["valid"].predict(model), self._own_targets("valid")
+        return float(self._loss(output, y)), self._metrics[self.metric](output, y, self.team)
 
     def evaluate(self, model: Module) -> Scores:
         scores = {}
         for name, examples in self._examples.items():
-            output, y = examples.predict(model), self._y[name]
-            scores[name] = {key: metric(output, y) for key, metric in self._metrics.items()}
+            output, y = examples.predict(model), self._own_targets(name)
+            scores[name] = {
+                key: score(output, y, self.team) for key, score in self._metrics.items()
+            }
         scores["test"] = {
             key: fmean(scores[name][key] for name in self._tests) for key in self._metrics
         }
         return scores
 
+    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+        return self.team.mean(self._own_loss(output, y), (~y.isnan()).sum())
+
+    def _own_targets(self, split: str) -> Tensor:
+        return self._examples[split].own(self._y[split])
+
     def _check_targets(self, split: str) -> None:
         """Find out before training, rather than after it, which scores a split can have."""
         y = self._y[split]
-        if y.isnan().all():
+        if not self.team.count((~y.isnan()).sum()):
             raise ValueError(f"the {split} split has no labels")
-        if "roc_auc" in self._metrics and not has_both_classes(y):
+        if "roc_auc" in self._metrics and not has_both_classes(y, self.team):
             if self.metric == "roc_auc":
                 raise ValueError(f"ROC-AUC needs two classes, but the {split} split has only one")
             del self._metrics["roc_auc"]
@@ -92,7 +107,7 @@ def _index(split: AnySplit) -> Tensor | None:
     return split.pairs if isinstance(split, PairSplit) else None
 
 
-TASKS: dict[str, Callable[[Dataset, torch.device], Task]] = {
+TASKS: dict[str, Callable[..., Task]] = {
     f"{level}-{name}": partial(SupervisedTask, level, objective)
     for level in LEVELS
     for name, objective in OBJECTIVES.items()

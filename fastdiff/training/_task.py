@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from torch import Tensor
 from torch.nn import Module
 
+from fastdiff.distributed import Team
+
 Scores = dict[str, dict[str, float]]  # split -> metric -> value
 
 
@@ -17,6 +19,7 @@ class Task(Protocol):
     dimensions: dict[str, Any]  # what `assemble` needs to know of the data
     metric: str  # the one that selects the epoch
     higher_is_better: bool
+    team: Team  # losses and scores are those of all its processes' data
 
     def batches(self, batch_size: int = 0, split: str = "train") -> Iterable[Any]:
         """One epoch of batches of so many graphs (0 for all), in the form `loss` takes.

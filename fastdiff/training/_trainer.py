@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from fastdiff.distributed._replicas import Replicas
+from fastdiff.training._average import WeightAverage
 from fastdiff.training._checkpoint import Checkpoint, Snapshot, Tensors
 from fastdiff.training._results import Epoch, Result
 from fastdiff.training._task import Task
@@ -25,6 +27,8 @@ class Schedule:
     Training stops after `patience` epochs in which neither the validation score nor the
     validation loss has matched its best; 0 never stops early.
     `batch_size` is the number of graphs in a step, 0 for all.
+    With `averaging`, what is validated and kept is a running mean of the weights, of which each
+    epoch keeps that share.
     """
 
     epochs: int = 500
@@ -33,6 +37,7 @@ class Schedule:
     weight_decay: float = 0.0
     encoder_decay: float = 0.0
     batch_size: int = 0
+    averaging: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -40,6 +45,8 @@ class Schedule:
             if not 0 <= value < math.inf or (positive and value == 0):
                 expected = "positive" if positive else "zero or more"
                 raise ValueError(f"{name} must be finite and {expected}, got {value}")
+        if self.averaging >= 1:
+            raise ValueError(f"averaging must be less than 1, got {self.averaging}")
 
 
 def train(
@@ -61,7 +68,7 @@ def train(
         if snapshot:
             state.restore(snapshot)
         while not state.finished:
-            epoch = state.advance()
+            epoch = state.advance(seed)
             if checkpoint and checkpoint.due:
                 checkpoint.put(seed, state.snapshot())
             on_epoch(epoch)
@@ -81,8 +88,10 @@ class _State:
     def __init__(self, build_model: Callable[[], Module], task: Task, schedule: Schedule) -> None:
         self._start = time.perf_counter()
         self._task, self._schedule, self._model = task, schedule, build_model()
+        self._replicas = Replicas(self._model, task.loss, task.team)
         self._optimizer = _adam(self._model, schedule)
         self._device = next(self._model.parameters()).device
+        self._average = WeightAverage(self._model, schedule.averaging)
         self._history: list[Epoch] = []
         self._best: Tensors = {}
         self._best_score, self._best_loss, self._last_progress = -math.inf, math.inf, 0
@@ -92,11 +101,14 @@ class _State:
         done, schedule = len(self._history), self._schedule
         return done >= schedule.epochs or 0 < schedule.patience <= done - self._last_progress
 
-    def advance(self) -> Epoch:
+    def advance(self, seed: int) -> Epoch:
         number, batches = len(self._history) + 1, self._task.batches(self._schedule.batch_size)
-        epoch = _run_epoch(number, self._model, self._task, batches, self._optimizer)
+        self._replicas.start_epoch(seed, number)
+        epoch = _run_epoch(
+            number, self._replicas, self._task, batches, self._optimizer, self._average
+        )
         if self._record(epoch):
-            self._best = {name: value.clone() for name, value in self._model.state_dict().items()}
+            self._best = {name: value.clone() for name, value in self._average.weights.items()}
         return epoch
 
     def conclude(self) -> Snapshot:
@@ -117,6 +129,7 @@ class _State:
             generators[device.type] = torch.get_device_module(device).get_rng_state(device)
         model = self._model.state_dict()
         groups = {"model": model, "best": self._best, "adam": adam, "random": generators}
+        groups["average"] = self._average.mean
         copies = {name: _copied(group) for name, group in groups.items()}
         return Snapshot(list(self._history), time.perf_counter() - self._start, copies)
 
@@ -125,6 +138,7 @@ class _State:
         for epoch in snapshot.history:
             self._record(epoch)
         self._best = snapshot.groups["best"]
+        self._average.mean = dict(snapshot.groups.get("average", {}))
         self._model.load_state_dict(snapshot.groups["model"])
         moments: dict[int, Tensors] = {}
         for key, value in snapshot.groups["adam"].items():
@@ -170,26 +184,34 @@ def _validation_parameters(model: Module) -> list[Parameter]:
     return [p for part in model.modules() for p in getattr(part, "validation_parameters", list)()]
 
 
-def _step(optimizer: torch.optim.Optimizer, loss: Tensor, parameters: list[Parameter]) -> Tensor:
-    """Adam passes over the other parameters, which have no gradient."""
+def _step(optimizer: torch.optim.Optimizer, loss: Tensor, resting: list[Parameter]) -> Tensor:
+    """Adam passes over the `resting` parameters, which are left without a gradient."""
     optimizer.zero_grad()
-    loss.backward(inputs=parameters)
+    loss.backward()
+    for parameter in resting:
+        parameter.grad = None
     optimizer.step()
     return loss.detach()
 
 
 def _run_epoch(
-    number: int, model: Module, task: Task, batches: Iterable[Any], optimizer: torch.optim.Optimizer
+    number: int,
+    replicas: Replicas,
+    task: Task,
+    batches: Iterable[Any],
+    optimizer: torch.optim.Optimizer,
+    average: WeightAverage,
 ) -> Epoch:
     """Train on every batch, then validate. Leaves the model in evaluation mode."""
+    model = replicas.model
     held_out = _validation_parameters(model)
-    weights = [p for p in model.parameters() if p.requires_grad and p not in set(held_out)]
+    weights = [p for p in model.parameters() if p not in set(held_out)]
     model.train()
-    losses = [_step(optimizer, task.loss(model, batch), weights) for batch in batches]
+    losses = [_step(optimizer, replicas.loss(batch), held_out) for batch in batches]
     model.eval()
     for batch in task.batches(split="valid") if held_out else ():
-        _step(optimizer, task.loss(model, batch), held_out)
-    with torch.no_grad():
+        _step(optimizer, replicas.loss(batch), weights)
+    with torch.no_grad(), average.after_epoch(number):
         epoch = Epoch(number, float(torch.stack(losses).mean()), *task.validate(model))
     if not math.isfinite(epoch.train_loss + epoch.valid_loss + epoch.valid_score):
         raise FloatingPointError(

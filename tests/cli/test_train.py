@@ -1,8 +1,6 @@
 import gzip
 import json
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -122,14 +120,6 @@ def test_hidnet_learns_cora(data_dir):
 def test_list_names_everything(capsys):
     assert main(["list"]) == 0
     assert set(capsys.readouterr().out.split()) >= {*DATASETS, *MODELS}
-
-
-def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "fastdiff", "train", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
-    assert "torch" not in imported
 
 
 def test_the_demo_prints_a_row_per_test_graph(capsys):

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GCN as PygGCN
 
 from fastdiff.data import Dataset, Split
+from fastdiff.distributed import ALONE
 from fastdiff.experiments import load_preset, train_seed
 from fastdiff.training import TASKS, Schedule, summarize, train
 
@@ -16,6 +17,8 @@ CPU = torch.device("cpu")
 
 class Scripted:
     """A task whose validation results are given. Evaluation reports the model's weight."""
+
+    team = ALONE
 
     def __init__(self, scores, losses=None, higher_is_better=True):
         self.script = zip(losses or range(len(scores)), scores, strict=True)

@@ -1,0 +1,177 @@
+"""A data set of single graphs as one shard per process: in files, or straight from the first."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastdiff._atomic import replacing
+from fastdiff.data import Dataset, Split
+from fastdiff.distributed._graph import Cut
+from fastdiff.distributed._partition import Partition, has_many_graphs
+from fastdiff.distributed._team import Team
+
+FORMAT = 1
+MANIFEST = "shards.json"
+_FIELDS = ("task", "flow", "stand_in_features", "metric", "classes")
+
+Manifest = dict[str, Any]
+
+
+def is_splittable(dataset: Dataset) -> bool:
+    splits = dataset.splits.values()
+    return all(isinstance(split, Split) and not has_many_graphs(split.data) for split in splits)
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"cannot write shards to {folder}: it is a file")
+    if (folder / MANIFEST).exists() and not overwrite:
+        raise FileExistsError(
+            f"{folder} already holds shards; choose another --out, or pass --overwrite"
+        )
+
+
+class Shards:
+    """Each graph of the data set is partitioned on its own, and shard p has every part p."""
+
+    def __init__(
+        self, dataset: Dataset, parts: int, partition: Callable[..., Partition] = Partition.of
+    ) -> None:
+        self._splits = splits = dataset.splits
+        graphs = {id(split.data): split.data for split in splits.values()}
+        self.partitions = [partition(data, dataset.flow, parts) for data in graphs.values()]
+        fields = {name: getattr(dataset, name) for name in _FIELDS}
+        if dataset.train.y.dim() == 1:  # a shard may lack some classes
+            fields["classes"] = dataset.classes or max(int(s.y.max()) for s in splits.values()) + 1
+        self.manifest: Manifest = fields | {
+            "parts": parts,
+            "graphs": [vars(partition.cut) for partition in self.partitions],
+            "splits": {name: list(graphs).index(id(split.data)) for name, split in splits.items()},
+        }
+
+    def content(self, part: int) -> bytes:
+        tensors = {
+            f"graph/{number}/{name}": tensor
+            for number, partition in enumerate(self.partitions)
+            for name, tensor in partition.tensors(part).items()
+        }
+        for name, number in self.manifest["splits"].items():
+            nodes = self._splits[name].nodes
+            tensors[f"split/{name}"] = self.partitions[number].targets(part, nodes)[0]
+        return safetensors.torch.save(tensors)
+
+    def describe(self) -> Iterator[str]:
+        """A line per graph."""
+        for number, partition in enumerate(self.partitions):
+            splits = [name for name, graph in self.manifest["splits"].items() if graph == number]
+            yield f"{', '.join(splits)}: {partition.describe()}"
+
+    def write(self, folder: Path, source: Mapping[str, Any]) -> None:
+        """`source` says what was loaded. A folder that has the manifest has all its shards."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in [folder / MANIFEST, *folder.glob("shard-*.safetensors")]:
+            old.unlink(missing_ok=True)
+        digests = []
+        for part in range(self.manifest["parts"]):
+            with replacing(_path(folder, part)) as scratch:
+                scratch.write_bytes(content := self.content(part))
+            digests.append(hashlib.sha256(content).hexdigest())
+        manifest = {"format": FORMAT, "source": source} | self.manifest | {"sha256": digests}
+        with replacing(folder / MANIFEST) as scratch:
+            scratch.write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def load_together(load: Callable[[], Dataset], team: Team) -> Dataset:
+    """This process's shard, which the first loads and sends; or all of many graphs."""
+    if team.size == 1:
+        return load()
+    dataset = load() if team.is_first else None  # the others wait for its download too
+    if not team.announce(dataset and is_splittable(dataset)):
+        return dataset or load()
+    shards = Shards(dataset, team.size) if dataset else None
+    manifest = team.announce(shards and shards.manifest)
+    content = team.hand_out(lambda part: shards.content(part) if shards else b"")
+    return assemble(manifest, [safetensors.torch.load(content)], team)
+
+
+def read_shards(folder: Path, source: Mapping[str, Any], team: Team) -> Dataset:
+    """This process's shards, of the data that `source` describes. No other shard is opened."""
+    manifest = _read_manifest(folder)
+    if manifest != team.announce(manifest):
+        raise ValueError(f"process {team.rank} and process 0 have different shards in {folder}")
+    made = manifest["source"]
+    if other := [key for key in {**made, **source} if made.get(key) != source.get(key)]:
+        key = other[0]
+        raise ValueError(
+            f"{folder} was partitioned with {key}={made.get(key)}, but this run has "
+            f"{key}={source.get(key)}; give both commands the same data set and settings"
+        )
+    each, left = divmod(parts := manifest["parts"], team.size)
+    if left:
+        fitting = ", ".join(str(count) for count in range(1, parts + 1) if not parts % count)
+        raise ValueError(
+            f"the {parts} shards in {folder} suit {fitting} processes, not {team.size}; "
+            "partition again, or leave --shards out"
+        )
+    own = range(team.rank * each, (team.rank + 1) * each)
+    return assemble(manifest, [_read(folder, part, manifest) for part in own], team)
+
+
+def assemble(manifest: Manifest, shards: Sequence[dict[str, Tensor]], team: Team) -> Dataset:
+    """Consecutive shards as one data set. Each graph has its `cut`, unless it is whole."""
+
+    def joined(key: str) -> Tensor:
+        pieces = [shard.pop(key) for shard in shards]
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, int(key.endswith("edge_index")))
+
+    graphs, firsts = [], []
+    for number, described in enumerate(manifest["graphs"]):
+        keys = {name: f"graph/{number}/{name}" for name in ("x", "y", "edge_index", "edge_weight")}
+        data = Data(**{name: joined(key) for name, key in keys.items() if key in shards[0]})
+        cut = Cut(described["starts"][:: len(shards)], described["symmetric"])
+        graphs.append(data.update({"cut": cut}) if team.size > 1 else data)
+        firsts.append(cut.starts[team.rank])
+    splits = {
+        name: Split(graphs[number], joined(f"split/{name}") - firsts[number])
+        for name, number in manifest["splits"].items()
+    }
+    fields = {name: manifest[name] for name in _FIELDS}
+    return Dataset(splits.pop("train"), splits.pop("valid"), splits, **fields)
+
+
+def _path(folder: Path, part: int) -> Path:
+    return folder / f"shard-{part}.safetensors"
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} has no {MANIFEST}; `fastdiff partition` writes one")
+    try:
+        manifest = json.loads(path.read_bytes())
+        is_newer = manifest["format"] > FORMAT
+        is_whole = manifest.keys() >= {"source", "parts", "graphs", "splits", "sha256", *_FIELDS}
+    except (ValueError, LookupError, TypeError):
+        is_newer = is_whole = False
+    if is_newer:
+        raise ValueError(f"{path} has format {manifest['format']}, which needs a newer fastdiff")
+    if not is_whole:
+        raise ValueError(f"{path} is damaged; partition again")
+    return manifest
+
+
+def _read(folder: Path, part: int, manifest: Manifest) -> dict[str, Tensor]:
+    path = _path(folder, part)
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is missing; each host needs the shards of its processes")
+    with open(path, "rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != manifest["sha256"][part]:
+            raise ValueError(f"{path} is damaged, or belongs to another {MANIFEST}")
+    return safetensors.torch.load_file(path)

@@ -1,0 +1,113 @@
+"""The processes that train one model, and what they can tell each other.
+
+Every process must make the same calls in the same order. A process on its own makes none.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from fastdiff import _native
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int
+    size: int
+
+    @property
+    def is_first(self) -> bool:
+        """The first process prints and writes for all."""
+        return self.rank == 0
+
+    def total(self, partial: Tensor) -> Tensor:
+        """The sum over all processes. It may overwrite `partial`."""
+        if self.size > 1:
+            partial = partial.contiguous()
+            dist.all_reduce(partial)
+        return partial
+
+    def count(self, own: Tensor | int) -> int:
+        return int(self.total(torch.tensor(int(own))))
+
+    def stack(self, own: Tensor) -> Tensor:
+        """Every process's tensor, all of one shape: [...] -> [size, ...]"""
+        every = own.new_zeros((self.size, *own.shape))
+        every[self.rank] = own
+        return self.total(every)
+
+    def concatenate(self, own: Tensor) -> Tensor:
+        """Every process's vector, end to end."""
+        if self.size == 1:
+            return own
+        lengths = self.stack(torch.tensor(len(own))).tolist()
+        return self.swap(own.repeat(self.size), [len(own)] * self.size, lengths)()
+
+    def mean(self, own: Tensor, terms: Tensor | int) -> Tensor:
+        """The mean of all terms, given the mean of this process's, which may be none.
+
+        Its gradient is the one whose average over the processes is that of the whole mean.
+        """
+        if self.size == 1:
+            return own
+        terms = torch.as_tensor(terms, dtype=torch.float64, device=own.device)
+        own_sum = own.where(terms > 0, 0) * terms
+        whole_sum, all_terms = self.total(torch.stack([own_sum.detach(), terms]))
+        whole_sum = whole_sum + self.size * (own_sum - own_sum.detach())
+        return (whole_sum / all_terms.clamp(min=1)).to(own.dtype)
+
+    def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The same three of all processes' rows, without squaring a large mean."""
+        own = torch.stack([mean, variance, torch.full_like(mean, rows)])
+        means, variances, counts = self.stack(own).unbind(1)
+        shares = counts / counts.sum(0)
+        mean = (shares * means).sum(0)
+        return mean, (shares * (variances + (means - mean).square())).sum(0), counts[:, 0].sum()
+
+    def swap(self, rows: Tensor, sends: list[int], receives: list[int]) -> Callable[[], Tensor]:
+        """Starts sending process p the next sends[p] rows. The result waits for those received."""
+        received = _native.empty(rows, (sum(receives), *rows.shape[1:]))
+        work = dist.all_to_all_single(received, rows, receives, sends, async_op=True)
+
+        def wait() -> Tensor:
+            work.wait()
+            return received
+
+        return wait
+
+    def hand_out(self, content_for: Callable[[int], bytes]) -> bytes:
+        """The first process makes each process's content, one at a time."""
+        if not self.is_first:
+            dist.recv(length := torch.tensor(0), 0)
+            dist.recv(content := torch.empty(int(length), dtype=torch.uint8), 0)
+            return content.numpy().tobytes()
+        for rank in range(1, self.size):
+            content = torch.frombuffer(bytearray(content_for(rank)), dtype=torch.uint8)
+            dist.send(torch.tensor(len(content)), rank)
+            dist.send(content, rank)
+        return content_for(0)
+
+    def announce(self, value: Any) -> Any:
+        """The first process's value, as JSON carries it."""
+        return json.loads(self.hand_out(lambda _: json.dumps(value).encode()))
+
+
+ALONE = Team(0, 1)
+
+
+class Total(torch.autograd.Function):
+    """`Team.total`, where each process goes on to find its own share of the sum's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, team: Team, partial: Tensor) -> Tensor:
+        ctx.team = team
+        return team.total(partial.clone())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.team.total(grad.clone())

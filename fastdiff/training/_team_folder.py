@@ -1,0 +1,60 @@
+"""The run folder of several processes. The first keeps it, so the hosts need share no disk."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+
+from fastdiff.distributed import Team
+from fastdiff.training._checkpoint import Checkpoint, Snapshot, differences
+from fastdiff.training._run_folder import CHECKPOINT, RunFolder
+
+
+def choose_folder(
+    team: Team, out: Path | None, stem: Path, *, overwrite: bool, resume: bool
+) -> RunFolder:
+    """As `RunFolder.choose`."""
+    if not team.is_first:
+        return _Elsewhere(out or stem)
+    return RunFolder.choose(out, stem, overwrite=overwrite, resume=resume)
+
+
+def begin_together(team: Team, folder: RunFolder, identity: Mapping[str, Any]) -> Checkpoint:
+    """As `RunFolder.begin`, with every process continuing from the first's checkpoint."""
+    checkpoint = folder.begin(identity)
+    if team.size == 1:
+        return checkpoint
+    state, tensors = checkpoint.contents()
+    state, folder.finished = team.announce([state, folder.finished])
+    content = team.hand_out(lambda _: safetensors.torch.save(tensors))
+    if changes := differences(state["identity"], checkpoint.identity):
+        raise ValueError(
+            f"process {team.rank} must run the same command as process 0, which has {changes}"
+        )
+    if not team.is_first:
+        checkpoint.adopt(state, {k: v.clone() for k, v in safetensors.torch.load(content).items()})
+    return checkpoint
+
+
+class _Unwritten(Checkpoint):
+    due = False
+
+    def put(self, seed: int, snapshot: Snapshot) -> None:
+        pass
+
+
+class _Elsewhere(RunFolder):
+    """The folder of any process but the first, which touches no file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+    def begin(self, identity: Mapping[str, Any]) -> Checkpoint:
+        return _Unwritten(self.path / CHECKPOINT, identity)
+
+    def save(self, *_: Any, **__: Any) -> None:
+        pass

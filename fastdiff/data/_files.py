@@ -17,6 +17,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+_ROWS_AT_ONCE = 1 << 17
 CHECKSUMS = tomllib.loads(files(__package__).joinpath("checksums.toml").read_text("utf-8"))
 
 
@@ -75,16 +76,34 @@ def unpack_missing(url: str, inner: str, folder: Path, last: Collection[str] = (
                 source.rename(target)
 
 
-def read_numbers(path: Path, dtype: str, rows: int | None = None, blanks: bool = False) -> Tensor:
-    """A CSV file without a header, as OGB stores them. With `blanks`, an empty cell is NaN."""
+def read_numbers(
+    path: Path,
+    dtype: str,
+    rows: int | None = None,
+    blanks: bool = False,
+    *,
+    columns: int | None = None,
+    below: int | None = None,
+) -> Tensor:
+    """A CSV file without a header, as OGB stores them. With `blanks`, an empty cell is NaN.
+
+    With `below`, its numbers are indices. Read in pieces, it takes twice the result's memory.
+    """
 
     def read(path: Path) -> Tensor:
-        table = pd.read_csv(path, header=None, dtype=dtype, skip_blank_lines=not blanks)
-        if rows not in (None, len(table)):
-            raise ValueError(f"it has {len(table)} rows, expected {rows}")
-        if not blanks and table.isna().any(axis=None):
+        options = {"header": None, "dtype": dtype, "skip_blank_lines": not blanks}
+        with pd.read_csv(path, chunksize=_ROWS_AT_ONCE, **options) as pieces:
+            table = torch.cat([torch.tensor(piece.to_numpy()) for piece in pieces]).contiguous()
+        for name, expected, size in zip(
+            ("rows", "columns"), (rows, columns), table.shape, strict=True
+        ):
+            if expected not in (None, size):
+                raise ValueError(f"it has {size} {name}, expected {expected}")
+        if not blanks and table.isnan().any():
             raise ValueError("it has empty cells")
-        return torch.tensor(table.to_numpy()).contiguous()
+        if below is not None and not 0 <= table.min() <= table.max() < below:
+            raise ValueError(f"its numbers must lie from 0 to {below - 1}")
+        return table
 
     return parse(path, read)
 

@@ -13,6 +13,7 @@ from fastdiff.data._dppin import load_dppin_edge, load_dppin_link, load_dppin_no
 from fastdiff.data._ham import load_ham
 from fastdiff.data._molecules import load_molecules
 from fastdiff.data._planetoid import load_planetoid
+from fastdiff.data._products import load_ogbn_products
 from fastdiff.data._synthetic import load_synthetic
 from fastdiff.data._twitch import load_twitch
 from fastdiff.data._web import load_filtered_graph, load_web_graph
@@ -53,6 +54,7 @@ DATASETS = {
     "twitch": DatasetEntry(load_twitch, "friendships, trained in one region and tested in five"),
     "arxiv": DatasetEntry(load_arxiv_by_year, "citations, trained to 2014 and tested from 2018"),
     "ogbn-arxiv": DatasetEntry(load_ogbn_arxiv, "the same 169,343 papers, with OGB's split"),
+    "ogbn-products": DatasetEntry(load_ogbn_products, "co-purchases, 2,449,029 products"),
     "bace": DatasetEntry(
         partial(load_molecules, "bace"), "1,513 molecules, one assay", "graph", edge_features=True
     ),

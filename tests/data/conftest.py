@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fastdiff.data import _arxiv, _dppin, _ham, _molecules, _planetoid, _twitch, _web
+from fastdiff.data import _arxiv, _dppin, _ham, _molecules, _planetoid, _products, _twitch, _web
 
 
 class Host(HTTPServer):
@@ -39,6 +39,7 @@ def host(monkeypatch):
         for loader in (_dppin, _molecules, _planetoid, _twitch, _web):
             monkeypatch.setattr(loader, "URL", server.url)
         monkeypatch.setattr(_arxiv, "URL", f"{server.url}/arxiv.zip")
+        monkeypatch.setattr(_products, "URL", f"{server.url}/products.zip")
         monkeypatch.setattr(_ham, "URL", f"{server.url}/ham.zip")
         monkeypatch.setattr(_web, "FILTERED_URL", server.url)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

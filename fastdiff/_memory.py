@@ -19,7 +19,7 @@ _CGROUP_FILES = {
 
 
 def gibibytes(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB"
+    return f"{size / 2**30:,.{2 if size < 10 * 2**30 else 1}f} GiB"
 
 
 def used_bytes(device: torch.device | str = "cpu") -> int:

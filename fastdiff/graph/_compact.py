@@ -22,8 +22,8 @@ _MIN_EDGES = 1 << 17  # below this, the further calls cost more than the memory 
 _CHUNK = 1 << 18  # entries in one pass, so that temporaries stay in cache
 
 
-def suits_compact(edge_index: Tensor, edge_weight: Tensor | None) -> bool:
-    return edge_weight is None and edge_index.shape[1] >= _MIN_EDGES and on_cpu_kernels(edge_index)
+def suits_compact(edges: float, edge_weight: Tensor | None, like: Tensor) -> bool:
+    return edge_weight is None and edges >= _MIN_EDGES and on_cpu_kernels(like)
 
 
 def _chunks(offsets: Tensor) -> Iterator[tuple[slice, slice]]:

@@ -22,6 +22,7 @@ from fastdiff.graph._segments import Segments
 from fastdiff.graph._tensors import Tensors, checked_tensors, unpack
 from fastdiff.graph._weights import Weights
 
+_LARGE_EDGES = 1 << 22
 # Traced code passes a graph on as its tensors. The address of its edges leads back to its caches.
 _BY_ADDRESS: "WeakValueDictionary[int, Graph]" = WeakValueDictionary()
 
@@ -209,6 +210,11 @@ class Graph:
         """
         return storage.read(Path(path).expanduser(), cls)
 
+    def _expect_training(self) -> None:
+        """A large graph is then ordered in the first forward pass, while there is room for it."""
+        if self.num_edges >= _LARGE_EDGES and self._plain.locality:
+            self._plain.locality.expect_steady_use()
+
     def _operator(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         """The normalized adjacency, for features of type `dtype`."""
         weights, key = self._weights, (norm, bool(self_loops), _native.accumulator(dtype))
@@ -234,7 +240,7 @@ class Graph:
         edge_index, _, edge_weight, _ = self._checked_tensors()
         sources, targets = edge_index.unbind()
         ends = (targets, sources) if self._flow == "source_to_target" else (sources, targets)
-        kind = CompactPattern if suits_compact(edge_index, edge_weight) else Pattern
+        kind = CompactPattern if suits_compact(self.num_edges, edge_weight, edge_index) else Pattern
         return kind(*ends, (self.num_nodes,) * 2, Locality(self.num_nodes, edge_index))
 
     @cached

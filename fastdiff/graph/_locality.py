@@ -43,6 +43,10 @@ class Locality:
         """Whether the graph can have an order, and has none yet."""
         return self._possible and self.order is None
 
+    def expect_steady_use(self) -> None:
+        """Has the order found before the next product, rather than at a peak of memory later."""
+        self._columns = max(self._columns, _COLUMNS_BEFORE_ORDERING)
+
     def is_due(self, columns: int) -> bool:
         """Counts a product of this many columns, and tells whether to find the order first."""
         due = self.is_pending and self._columns >= _COLUMNS_BEFORE_ORDERING

@@ -1,6 +1,6 @@
 """Splitting a graph's nodes into parts of equal work, with few edges between them.
 
-METIS needs about 100 bytes per edge. A large graph is therefore first shrunk, by merging nodes that
+METIS needs much memory per edge. A large graph is therefore first shrunk, by merging nodes that
 are adjacent in its locality order, and the cut is then refined node by node on the graph itself.
 """
 
@@ -12,6 +12,7 @@ from fastdiff._extras import require
 from fastdiff.graph._graph import Graph
 from fastdiff.graph._validation import check_count
 
+_METIS_BYTES_PER_EDGE = 150
 _MOST_EDGES_FOR_METIS = 1 << 23
 _RUN = 256  # nodes that the locality order keeps together
 _RUNS_PER_PART = 16
@@ -43,6 +44,11 @@ def partition_nodes(graph: Graph, parts: int, edge_cost: float = 0.01) -> Tensor
     if load.min() == 0 or load.max() > _WORST_IMBALANCE * load.mean():
         return _even_runs(owner.argsort(stable=True), work, parts)
     return owner
+
+
+def partition_bytes(edges: float) -> float:
+    """About what `partition_nodes` holds for a moment."""
+    return _METIS_BYTES_PER_EDGE * min(edges, _MOST_EDGES_FOR_METIS)
 
 
 def _clusters(graph: Graph, parts: int) -> Tensor:

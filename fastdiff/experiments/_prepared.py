@@ -1,0 +1,113 @@
+"""A data set as one file of `Graph.save`, which training maps in place of parsing and sorting."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import mask_to_index
+
+from fastdiff.data import DATASETS, Dataset, Split
+from fastdiff.graph import Graph, _storage
+from fastdiff.graph._validation import check_node_list
+
+_FIELDS = ("task", "stand_in_features", "metric", "classes")
+_NEEDED = ("x", "y", "train", "valid", "test")
+_LENDS_ITS_PRESET = "ogbn-products"  # to a graph that came from no data set
+
+
+def is_prepared(dataset: str) -> bool:
+    """Whether what the user named is a file, or was meant to be."""
+    path = Path(dataset)
+    return dataset not in DATASETS and (path.suffix == ".safetensors" or path.is_file())
+
+
+def save_prepared(path: Path, dataset: Dataset, source: dict[str, Any]) -> Graph:
+    """`source` has the data set's name, under "dataset", and its settings."""
+    data, splits = dataset.train.data, dataset.splits
+    if list(dataset.tests) != ["test"] or not all(
+        isinstance(split, Split) and split.data is data for split in splits.values()
+    ):
+        raise ValueError(f"{source['dataset']} is not one graph with targets at its nodes")
+    graph = Graph._sharing(data.edge_index, len(data.x), data.edge_weight, data.batch, dataset.flow)
+    tensors = {name: data[name] for name in ("x", "y", "edge_attr") if name in data}
+    tensors |= {name: split.nodes for name, split in splits.items()}
+    fields = {name: getattr(dataset, name) for name in _FIELDS}
+    _storage.write(path, graph, tensors, {"source": source, "fields": fields})
+    return graph
+
+
+def describe_prepared(path: Path) -> tuple[str, dict[str, Any]]:
+    """The data set whose presets apply, and the settings that tell this file from any other."""
+    header = _storage.read_header(path)
+    options = _note(header, "source") | {"checksum": header.get("checksum")}
+    name = options.pop("dataset", None)
+    return name if isinstance(name, str) and name in DATASETS else _LENDS_ITS_PRESET, options
+
+
+def load_prepared(path: Path) -> Dataset:
+    graph, tensors = Graph.load(path)
+    if missing := [name for name in _NEEDED if name not in tensors]:
+        raise ValueError(
+            f"{path} lacks {', '.join(missing)}; to train on it, save the graph with "
+            f"{', '.join(f'{name}=' for name in _NEEDED)}"
+        )
+    x, y = tensors["x"], tensors["y"]
+    if x.dim() != 2 or len(x) != graph.num_nodes or x.is_complex():
+        raise _wrong(path, "x", f"real numbers of shape [{graph.num_nodes}, features]", x)
+    if y.dim() not in (1, 2) or len(y) != graph.num_nodes or y.is_complex():
+        raise _wrong(path, "y", f"{graph.num_nodes} targets, or as many rows of them", y)
+    y, task = _targets(y)
+    splits = [_nodes(path, name, tensors[name], graph.num_nodes) for name in _NEEDED[2:]]
+    noted = _note(_storage.read_header(path), "fields")
+    fields: dict[str, Any] = {"task": task} | {
+        name: noted[name] for name in _FIELDS if name in noted
+    }
+    if y.dim() == 1:
+        _check_classes(path, y[torch.cat(splits)], fields.get("classes") or graph.num_nodes)
+
+    edge_index, _, weight, batch = graph._tensors
+    x = x.float() if x.is_floating_point() else x
+    data = Data(x, edge_index, tensors.get("edge_attr"), y, edge_weight=weight, batch=batch)
+    data.graph = graph
+    return Dataset.transductive(data, *splits, flow=graph._flow, **fields)
+
+
+def _note(header: dict[str, Any], name: str) -> dict[str, Any]:
+    notes = header.get("notes")
+    note = notes.get(name) if isinstance(notes, dict) else None
+    return note if isinstance(note, dict) else {}
+
+
+def _targets(y: Tensor) -> tuple[Tensor, str]:
+    """Floats are values, one column of integers is classes, and several are yes-or-no labels."""
+    columns = y.unsqueeze(1) if y.dim() == 1 else y
+    if y.is_floating_point():
+        return columns.float(), "node-regression"
+    if columns.shape[1] == 1:
+        return columns[:, 0].long(), "node-classification"
+    return (columns != 0).float(), "node-multilabel"
+
+
+def _nodes(path: Path, name: str, nodes: Tensor, num_nodes: int) -> Tensor:
+    if nodes.dtype == torch.bool and nodes.shape == (num_nodes,):
+        return mask_to_index(nodes)
+    try:
+        return check_node_list(f"{name} in {path}", nodes, num_nodes)
+    except TypeError:
+        raise _wrong(path, name, f"a list of nodes, or {num_nodes} booleans", nodes) from None
+
+
+def _check_classes(path: Path, y: Tensor, most: int) -> None:
+    if len(outside := y[(y < 0) | (y >= most)]):
+        raise ValueError(
+            f"{path}: y holds the class {int(outside[0])} at a node of train, valid or test; "
+            "number the classes from 0 without gaps, and leave unlabelled nodes out of all three"
+        )
+
+
+def _wrong(path: Path, name: str, expected: str, tensor: Tensor) -> ValueError:
+    return ValueError(
+        f"{path}: {name} must be {expected}, got {tensor.dtype} of shape {list(tensor.shape)}"
+    )

@@ -1,0 +1,145 @@
+"""The peak memory of a run, before any of it is allocated."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.nn import Module
+
+from fastdiff._memory import LIMIT_VARIABLE, available_bytes, gibibytes, used_bytes
+from fastdiff.graph._compact import suits_compact
+from fastdiff.graph._partition import partition_bytes
+from fastdiff.training._batches import CHUNK_NODES, Examples, Graphs
+from fastdiff.training._node_batches import check_node_batches, obstacle
+from fastdiff.training._probe import Load, TooLarge, probe
+from fastdiff.training._trainer import Schedule
+
+# The weights, their gradient, Adam's two moments and the best epoch's; then a checkpoint's four.
+_COPIES_OF_WEIGHTS = 9
+# What sorting and normalizing hold for a moment, per edge: without weights, and with them.
+_PREPARING_COMPACT, _PREPARING = 16, 32
+_SAFE_SHARE = 0.7  # of the free memory, for a suggested batch: edges do not spread evenly
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In bytes, on the device that trains."""
+
+    held: float  # by the process already, the data included
+    kept: float  # still to be added for good: prepared graphs, weights and optimizer
+    step: float  # passing, in a training step
+    evaluation: float  # passing, in evaluation or in the preparation for it
+    step_load: Load
+
+    @property
+    def peak(self) -> float:
+        return self.held + self.kept + max(self.step, self.evaluation)
+
+
+def estimate_memory(
+    build: Callable[[], Module], splits: Mapping[str, Sequence[Examples]], schedule: Schedule
+) -> Estimate:
+    """`build` makes the network that the examples are given to."""
+    every = [examples for split in splits.values() for examples in split]
+    trained, scored = max(splits["train"], key=_size), max(every, key=_size)
+    graphs, whole = trained._graphs, _load(trained)
+    share = 1.0
+    if schedule.batch_nodes:
+        share = 1 / math.ceil(whole.nodes / schedule.batch_nodes)
+    elif schedule.batch_size:
+        share = 1 / math.ceil(whole.graphs / schedule.batch_size)
+    step_load, largest = whole.scaled(share), _load(scored)
+    at_once = min(1, max(CHUNK_NODES / largest.nodes, 1 / largest.graphs))
+    step = probe(build, trained, step_load, training=True)
+    evaluation = probe(build, scored, largest.scaled(at_once), training=False)
+
+    stepped = {examples._graphs for examples in splits["train"]} if share == 1 else set()
+    only_scored = {examples._graphs for examples in every} - stepped
+    kept = (
+        _COPIES_OF_WEIGHTS * step.parameters
+        + step.kept * sum(map(_entries, stepped)) / _entries(graphs)
+        + evaluation.kept / at_once * sum(map(_entries, only_scored)) / _entries(scored._graphs)
+    )
+
+    def preparing(load: Load) -> float:
+        is_compact = suits_compact(load.edges, graphs.edge_weight, graphs.x)
+        return load.edges * (_PREPARING_COMPACT if is_compact else _PREPARING)
+
+    evaluating = evaluation.passing + preparing(largest.scaled(at_once))
+    stepping = step.passing
+    if share < 1:  # a step then makes its own features and graph
+        stepping += step.kept + share * graphs.x.nbytes + preparing(step_load)
+        if schedule.batch_nodes and graphs.x.is_cpu:
+            evaluating = max(evaluating, partition_bytes(whole.edges))
+    return Estimate(used_bytes(graphs.x.device), kept, stepping, evaluating, step_load)
+
+
+def check_memory(
+    build: Callable[[], Module], splits: Mapping[str, Sequence[Examples]], schedule: Schedule
+) -> str:
+    """Refuses a run that will not fit, with the options. Else returns the estimate in words."""
+    first = splits["train"][0]
+    graphs, device = first._graphs, first._graphs.x.device
+    if schedule.batch_nodes:
+        check_node_batches(graphs, first._index, schedule.batch_nodes)
+    if graphs.team.size > 1:
+        return "not estimated for several processes"
+    try:
+        estimate = estimate_memory(build, splits, schedule)
+    except TooLarge as error:
+        needed, held = f"over {gibibytes(used_bytes(device) + error.args[0])}", used_bytes(device)
+        raise _refusal(needed, held + available_bytes(device), device, []) from None
+    except (ValueError, ArithmeticError, torch.linalg.LinAlgError):
+        # The sample may be at fault. If the settings are, training says so at once.
+        return "not estimated, since the model failed on a sample graph"
+    room = estimate.held + available_bytes(device)
+    if estimate.peak > room:
+        batches = _batches_that_fit(estimate, room, first)
+        raise _refusal(f"about {gibibytes(estimate.peak)}", room, device, batches)
+    return f"about {gibibytes(estimate.peak)} at the peak, of {gibibytes(room)} available"
+
+
+def _batches_that_fit(estimate: Estimate, room: float, examples: Examples) -> list[str]:
+    free, load = room - estimate.held - estimate.kept, estimate.step_load
+    if estimate.evaluation > free:
+        return []
+    share = _SAFE_SHARE * free / estimate.step
+    if share * load.graphs >= 1:
+        return [f"--set batch_size={_round_down(share * load.graphs)} (fewer graphs in a step)"]
+    if obstacle(examples._graphs, examples._index):
+        return []
+    nodes = _round_down(share * load.nodes)
+    return [f"--batch-nodes {nodes} (steps on parts of the graph; evaluation stays exact)"]
+
+
+def _refusal(needed: str, room: float, device: torch.device, batches: list[str]) -> MemoryError:
+    options = [*batches, "a smaller model (--set hidden_channels=, heads=, order= or num_layers=)"]
+    if device.type == "cuda":
+        options += ["--device cpu", "torchrun on several GPUs"]
+    else:
+        options += ["torchrun on several machines", f"{LIMIT_VARIABLE}=GIB if you have more"]
+    return MemoryError(
+        f"training needs {needed} on {device}, but {gibibytes(room)} is available. "
+        f"Options: {'; '.join(options)}"
+    )
+
+
+def _load(examples: Examples) -> Load:
+    graphs, index = examples._graphs, examples._index
+    targets = graphs.count if index is None else index.shape[-1]
+    return Load(len(graphs.x), graphs.edge_index.shape[1], graphs.count, targets)
+
+
+def _entries(graphs: Graphs) -> int:
+    return len(graphs.x) + graphs.edge_index.shape[1]
+
+
+def _size(examples: Examples) -> tuple[int, float]:
+    return _entries(examples._graphs), _load(examples).targets
+
+
+def _round_down(number: float) -> int:
+    """To two digits."""
+    unit = 10 ** max(0, len(str(int(number))) - 2)
+    return int(number) // unit * unit

@@ -58,6 +58,10 @@ def load_prepared(path: Path) -> Dataset:
         raise _wrong(path, "x", f"real numbers of shape [{graph.num_nodes}, features]", x)
     if y.dim() not in (1, 2) or len(y) != graph.num_nodes or y.is_complex():
         raise _wrong(path, "y", f"{graph.num_nodes} targets, or as many rows of them", y)
+    if (edge_attr := tensors.get("edge_attr")) is not None:
+        if edge_attr.dim() != 2 or len(edge_attr) != graph.num_edges:
+            raise _wrong(path, "edge_attr", f"of shape [{graph.num_edges}, features]", edge_attr)
+        edge_attr = edge_attr.float()
     y, task = _targets(y)
     splits = [_nodes(path, name, tensors[name], graph.num_nodes) for name in _NEEDED[2:]]
     noted = _note(_storage.read_header(path), "fields")
@@ -69,7 +73,7 @@ def load_prepared(path: Path) -> Dataset:
 
     edge_index, _, weight, batch = graph._tensors
     x = x.float() if x.is_floating_point() else x
-    data = Data(x, edge_index, tensors.get("edge_attr"), y, edge_weight=weight, batch=batch)
+    data = Data(x, edge_index, edge_attr, y, edge_weight=weight, batch=batch)
     data.graph = graph
     return Dataset.transductive(data, *splits, flow=graph._flow, **fields)
 

@@ -42,7 +42,7 @@ def sort_entries(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorte
 
 
 def same_entries(a: Layout, b: Layout) -> bool:
-    return torch.equal(a.offsets, b.offsets) and torch.equal(a.columns, b.columns)
+    return a is b or (torch.equal(a.offsets, b.offsets) and torch.equal(a.columns, b.columns))
 
 
 def entries_of_rows(starts: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,7 +84,7 @@ class Pattern:
         """The best layout there is so far."""
         if self.order is None:
             return self._by_column if transposed else self._by_row
-        return self._ordered_by_column if transposed else self._ordered_by_row
+        return self._ordered[transposed]
 
     def layout(self, transposed: bool = False) -> Layout:
         return self.entries(transposed).layout
@@ -107,11 +107,11 @@ class Pattern:
 
     def is_symmetric(self, values: Tensor | None) -> bool:
         """Whether the matrix with these values (default: ones) equals its transpose."""
-        if self._by_row.layout is not self._by_column.layout:
+        ours, theirs = (self._by_row, self._by_column) if self.order is None else self._ordered
+        if not same_entries(ours.layout, theirs.layout):
             return False
         return values is None or torch.equal(
-            values.index_select(0, self._by_row.positions),
-            values.index_select(0, self._by_column.positions),
+            values.index_select(0, ours.positions), values.index_select(0, theirs.positions)
         )
 
     def count_work(self, columns: int) -> None:
@@ -124,15 +124,16 @@ class Pattern:
             self.locality.find(*((layout.offsets, layout.columns) for layout in self.layouts()))
 
     @cached
-    def _ordered_by_row(self) -> Sorted:
+    def _ordered(self) -> tuple[Sorted, Sorted]:
+        """By row and by column, in place of the layouts without an order."""
         assert self.order is not None
-        return _reorder(self._by_row, self.order)
-
-    @cached
-    def _ordered_by_column(self) -> Sorted:
-        assert self.order is not None
-        if not self.is_symmetric(None):
-            return _reorder(self._by_column, self.order)
-        moved = entries_of_rows(self._by_column.layout.offsets, self.order.nodes)[0]
-        positions = self._by_column.positions.index_select(0, moved)
-        return self._ordered_by_row._replace(positions=positions)
+        by_row, by_column = self._by_row, self._by_column
+        ordered = _reorder(by_row, self.order)
+        if by_column.layout is by_row.layout:
+            moved = entries_of_rows(by_row.layout.offsets, self.order.nodes)[0]
+            transpose = ordered._replace(positions=by_column.positions.index_select(0, moved))
+        else:
+            transpose = _reorder(by_column, self.order)
+        for name in ("_by_row", "_by_column"):
+            vars(self).pop(name, None)
+        return ordered, transpose

@@ -93,3 +93,9 @@ def test_a_prepared_undirected_edge_takes_20_bytes(norm, self_loops):
     case = graphs.undirected(1024, 100_000)
     graph = Graph(case.edge_index).prepare(norm, self_loops)
     assert 20 * case.num_edges < held_bytes(graph, set()) < 20.5 * case.num_edges
+
+
+def test_a_weighted_one_takes_52():
+    case = graphs.undirected(1024, 100_000)
+    graph = case.graph(weight=case.weights().float()).prepare("row")
+    assert 52 * case.num_edges < held_bytes(graph, set()) < 52.5 * case.num_edges

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from fastdiff._extras import MissingExtra
-from fastdiff.cli import bench, check, partition, predict, reproduce, train, tune
+from fastdiff.cli import bench, check, partition, predict, prepare, reproduce, train, tune
 from fastdiff.cli.list import list_names
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it by name
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command("train")(train.train)
 app.command("predict")(predict.predict)
+app.command("prepare")(prepare.prepare)
 app.command("partition")(partition.partition)
 app.command("reproduce")(reproduce.reproduce)
 app.command("tune")(tune.tune)

@@ -20,12 +20,25 @@ from fastdiff.cli._options import (
 
 _MANY = "Several processes (torchrun -m fastdiff train)"
 _FOR_DATA_SETS = ("dataset", "random_features", "data_dir", "shards")
-_FOR_BOTH = ("model", "preset", "runs", "epochs", "seed", "out", "overwrite", "resume")
+_FOR_BOTH = (
+    "model",
+    "preset",
+    "runs",
+    "epochs",
+    "batch_nodes",
+    "seed",
+    "out",
+    "overwrite",
+    "resume",
+)
 
 
 def train(
     dataset: Annotated[
-        str | None, typer.Argument(help="A data set from `fastdiff list`, in place of your tables.")
+        str | None,
+        typer.Argument(
+            help="A name from `fastdiff list` or a prepared file, in place of your tables."
+        ),
     ] = None,
     model: Annotated[
         str | None, Option(help="A model from `fastdiff list`.", show_default="the preset's")
@@ -34,6 +47,14 @@ def train(
     runs: Annotated[int, Option(min=1, help="Number of seeds to train.")] = 1,
     epochs: Annotated[
         int | None, Option(min=1, help="Most epochs per seed.", show_default="the preset's")
+    ] = None,
+    batch_nodes: Annotated[
+        int | None,
+        Option(
+            min=3,
+            help="Train on parts of the graph of at most this many nodes. Evaluation stays exact.",
+            show_default="the whole graph",
+        ),
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The first seed.")] = 0,
     assignments: SetOption = None,
@@ -125,6 +146,7 @@ def _train_named(
     preset: str,
     runs: int,
     epochs: int | None,
+    batch_nodes: int | None,
     seed: int,
     device: str | None,
     out: Path | None,
@@ -138,12 +160,12 @@ def _train_named(
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
     from fastdiff.training._team_folder import begin_together, choose_folder
 
-    flags = {"epochs": epochs, "random_features": random_features}
+    flags = {"epochs": epochs, "batch_nodes": batch_nodes, "random_features": random_features}
     changes |= {key: value for key, value in flags.items() if value is not None}
     settings = load_preset(dataset, model, changes, preset)
     target, seeds = resolve_device(device), list(range(seed, seed + runs))
 
-    stem, team = Path("runs", f"{dataset}-{settings.model}"), current_team()
+    stem, team = Path("runs", f"{Path(dataset).stem}-{settings.model}"), current_team()
     with choose_folder(team, out, stem, overwrite=overwrite, resume=resume) as folder:
         identity = {"dataset": dataset, "model": settings.model, "seeds": seeds}
         checkpoint = begin_together(team, folder, identity | settings.values)
@@ -159,6 +181,8 @@ def _train_named(
         print_setup(experiment)
         if team.size > 1:
             typer.echo(describe_sharing(data.train.data, team))
+        memory = experiment.task.check_memory(experiment.build_model, settings.schedule)
+        typer.echo(f"Memory: {memory}")
         results = train_with_progress(experiment, seeds, checkpoint)
         try:
             print_scores(experiment, results)

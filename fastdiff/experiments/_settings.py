@@ -6,7 +6,7 @@ A setting is a keyword of the data set's loader, of the model's constructor or o
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from pathlib import Path
 from types import NoneType
@@ -15,6 +15,7 @@ from typing import Any, get_args
 from torch.nn import Module
 
 from fastdiff.data import DATASETS, Dataset, load_dataset
+from fastdiff.experiments._prepared import describe_prepared, is_prepared, load_prepared
 from fastdiff.experiments._presets import DEFAULT, find_preset, read_preset, require_known
 from fastdiff.models._assembly import assemble, task_settings
 from fastdiff.models._registry import MODELS
@@ -35,6 +36,8 @@ class Settings:
     schedule: Schedule
 
     def load_dataset(self, data_dir: Path | None = None) -> Dataset:
+        if is_prepared(self.dataset):
+            return load_prepared(Path(self.dataset))
         return load_dataset(self.dataset, data_dir, **self.options)
 
     @property
@@ -67,7 +70,14 @@ def load_preset(
     """A model's settings in a preset (a name or a file), with `changes` applied.
 
     Later ones win: the defaults in the code, `[shared]`, the model's table, `changes`.
+    `dataset` may be a prepared file, whose own settings stay as they are.
     """
+    if is_prepared(dataset):
+        name, options = describe_prepared(Path(dataset))
+        settings = load_preset(name, model, changes, preset)
+        if fixed := settings.options.keys() & set(changes or ()):
+            raise ValueError(f"{min(fixed)} was fixed when {dataset} was prepared; prepare it anew")
+        return replace(settings, dataset=dataset, options=options)
     content = read_preset(find_preset(dataset, preset))
     if model is None:
         model = content.get("default_model") or read_preset(find_preset(dataset))["default_model"]

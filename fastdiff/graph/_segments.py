@@ -27,6 +27,7 @@ class Segments:
     """
 
     is_split = False
+    magnification = 1.0  # a sample for the memory estimate stands for so many times its nodes
 
     def __init__(self, sizes: list[int], device: torch.device) -> None:
         self.sizes = sizes

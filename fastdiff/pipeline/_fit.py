@@ -53,6 +53,7 @@ def fit(
     model: str | None = None,
     runs: int = 1,
     epochs: int | None = None,
+    batch_nodes: int | None = None,
     seed: int = 0,
     preset: str | PathLike[str] = DEFAULT,
     settings: Mapping[str, Any] | None = None,
@@ -84,7 +85,8 @@ def fit(
     if (molecules is None) == (edges is None) or (molecules is not None and nodes is not None):
         raise ValueError("pass --nodes and --edges, or else --molecules")
     parsed = Options.parse(options)
-    changes = dict(settings or {}) | ({} if epochs is None else {"epochs": epochs})
+    flags = {"epochs": epochs, "batch_nodes": batch_nodes}
+    changes = dict(settings or {}) | {key: v for key, v in flags.items() if v is not None}
 
     stem = Path("runs", "graph" if molecules is None else "molecules")
     place = None if out is None else Path(out).expanduser()
@@ -154,7 +156,7 @@ def _lineup(
         return load_for_task(path, model, level, encoding.level == MOLECULE, direction | changes)
 
     own = load(shipped if preset == DEFAULT else Path(preset), model, changes)
-    schedule = {key: own.values[key] for key in ("epochs", "patience", "batch_size")}
+    schedule = {key: own.values[key] for key in ("epochs", "patience", "batch_size", "batch_nodes")}
     others = [name for name in BASELINES if baselines and name != own.model]
     return [own, *(load(shipped, name, schedule) for name in others)]
 
@@ -181,6 +183,8 @@ def _train(
         name, task = settings.model, TableTask(share, settings.model, device, team)
         arguments[name] = task.dimensions | settings.arguments
         build, saved = partial(_build, name, arguments[name], device), checkpoint.of(name)
+        if settings is own:  # the baselines are smaller
+            report.say("memory", task.check_memory(build, own.schedule))
         results[name] = []
         for seed in seeds:
             result = train_with_bar(build, task, settings, seed, saved, quiet=report.quiet)

@@ -1,6 +1,6 @@
 """Views on a device, and the trainer's task made of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from fastdiff.pipeline._encoding import EDGE, LINK, MOLECULE, NODE, Encoding
 from fastdiff.pipeline._heads import Heads
 from fastdiff.pipeline._problem import Problem, View
 from fastdiff.training._batches import Batch, Examples, Graphs
+from fastdiff.training._estimate import check_memory
 from fastdiff.training._task import Scores
 
 BLIND_MODEL = "mlp"  # sees nothing that comes from the edges
@@ -77,11 +78,15 @@ class TableTask:
             "corrects": encoding.level == NODE and encoding.uses_labels and model != BLIND_MODEL,
         }
 
+    def check_memory(self, build_model: Callable[[], Any], schedule: Any) -> str:
+        splits = {name: [view.examples for view in views] for name, views in self._views.items()}
+        return check_memory(lambda: build_model().network, splits, schedule)
+
     def batches(
-        self, batch_size: int = 0, split: str = "train"
+        self, batch_size: int = 0, split: str = "train", batch_nodes: int = 0
     ) -> Iterator[tuple[Prepared, Batch]]:
         for view in self._views[split]:
-            for batch in view.examples.batches(batch_size):
+            for batch in view.examples.batches(batch_size, batch_nodes):
                 yield view, batch
 
     def loss(self, model: Any, batch: tuple[Prepared, Batch]) -> Tensor:

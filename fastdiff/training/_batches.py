@@ -19,6 +19,7 @@ from fastdiff.distributed._graph import Cut, SplitGraph
 from fastdiff.distributed._halo import Halo
 from fastdiff.graph import Graph
 from fastdiff.ops._features import Features, compress
+from fastdiff.training._node_batches import node_batches
 
 # Many graphs are evaluated about this many nodes at a time, which bounds the memory.
 CHUNK_NODES = 8192
@@ -77,6 +78,7 @@ class Graphs:
     ) -> None:
         self.team = team
         self.cut: Cut | None = getattr(data, "cut", None)
+        self._prepared: Graph | None = getattr(data, "graph", None)
         self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
         self.edge_weight, self.edge_attr = (
             tensor if tensor is None else tensor.to(device)
@@ -90,9 +92,11 @@ class Graphs:
 
     @cached_property
     def whole(self) -> Batch:
-        if self.cut is None:
+        if self._prepared is not None and self.x.is_cpu and self.cut is None:
+            graph = self._prepared
+        elif self.cut is None:
             batch = self.batch if self.count > 1 else None
-            graph = Graph(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
+            graph = Graph._sharing(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
         else:
             graph = SplitGraph(self.edge_index, self.edge_weight, self.flow, self.cut, self.team)
         x = _as_float(self.x)
@@ -127,7 +131,7 @@ class Graphs:
             tensor if tensor is None else tensor.index_select(0, edges)
             for tensor in (self.edge_weight, self.edge_attr)
         )
-        graph = Graph(edge_index, len(nodes), edge_weight, batch, self.flow)
+        graph = Graph._sharing(edge_index, len(nodes), edge_weight, batch, self.flow)
         trained_on = None if self.trained_on is None else self.trained_on[nodes]
         return Batch(self.x.index_select(0, nodes), graph, edge_attr, trained_on)
 
@@ -143,9 +147,14 @@ class Examples:
         self._index = None if index is None else index.to(graphs.x.device)
         self._dealer = graphs.team if graphs.cut is None else ALONE
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        """At most `size` graphs at a time (0 for all), in an order drawn from torch's generator."""
+    def batches(self, size: int, nodes: int = 0) -> Iterator[Batch]:
+        """At most so many `nodes`, else graphs (0 for all), as drawn from torch's generator."""
+        if nodes:
+            yield from node_batches(self._graphs, self._index, nodes)
+            return
         if not 0 < size < self._graphs.count:
+            if self._graphs.team.size == 1:
+                self._whole.graph._expect_training()
             yield self._whole if self._dealer.size == 1 else self._share_of_all
             return
         shuffled = self._scored[torch.randperm(len(self._scored))]

@@ -13,6 +13,7 @@ from fastdiff.data import Dataset, PairSplit, Split
 from fastdiff.data._dataset import AnySplit
 from fastdiff.distributed import ALONE, Team
 from fastdiff.training._batches import Batch, Examples, Graphs
+from fastdiff.training._estimate import check_memory
 from fastdiff.training._metrics import has_both_classes
 from fastdiff.training._objectives import OBJECTIVES, Objective
 from fastdiff.training._task import Scores, Task
@@ -59,9 +60,15 @@ class SupervisedTask:
         if data.edge_attr is not None:
             self.dimensions["edge_channels"] = data.edge_attr.size(1)
 
-    def batches(self, batch_size: int = 0, split: str = "train") -> Iterator[tuple[Batch, Tensor]]:
+    def check_memory(self, build_model: Callable[[], Module], schedule: Any) -> str:
+        splits = {name: [examples] for name, examples in self._examples.items()}
+        return check_memory(build_model, splits, schedule)
+
+    def batches(
+        self, batch_size: int = 0, split: str = "train", batch_nodes: int = 0
+    ) -> Iterator[tuple[Batch, Tensor]]:
         y = self._y[split]
-        for batch in self._examples[split].batches(batch_size):
+        for batch in self._examples[split].batches(batch_size, batch_nodes):
             yield batch, y if batch.rows is None else y[batch.rows]
 
     def loss(self, model: Module, batch: tuple[Batch, Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """All that the trainer knows of the data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -21,11 +21,16 @@ class Task(Protocol):
     higher_is_better: bool
     team: Team  # losses and scores are those of all its processes' data
 
-    def batches(self, batch_size: int = 0, split: str = "train") -> Iterable[Any]:
-        """One epoch of batches of so many graphs (0 for all), in the form `loss` takes.
+    def batches(
+        self, batch_size: int = 0, split: str = "train", batch_nodes: int = 0
+    ) -> Iterable[Any]:
+        """One epoch of batches of so many nodes, else graphs (0 for all), as `loss` takes them.
 
         Their order depends on torch's global generator alone, so that a run resumes exactly.
         """
+
+    def check_memory(self, build_model: Callable[[], Module], schedule: Any) -> str:
+        """Refuses a run that will not fit in memory, and else says in words what it will take."""
 
     def loss(self, model: Module, batch: Any) -> Tensor:
         """The training loss of one batch."""

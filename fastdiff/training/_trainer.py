@@ -27,6 +27,7 @@ class Schedule:
     Training stops after `patience` epochs in which neither the validation score nor the
     validation loss has matched its best; 0 never stops early.
     `batch_size` is the number of graphs in a step, 0 for all.
+    `batch_nodes`, unless 0, is the most nodes in a step, and takes the place of `batch_size`.
     With `averaging`, what is validated and kept is a running mean of the weights, of which each
     epoch keeps that share.
     """
@@ -37,6 +38,7 @@ class Schedule:
     weight_decay: float = 0.0
     encoder_decay: float = 0.0
     batch_size: int = 0
+    batch_nodes: int = 0
     averaging: float = 0.0
 
     def __post_init__(self) -> None:
@@ -102,7 +104,8 @@ class _State:
         return done >= schedule.epochs or 0 < schedule.patience <= done - self._last_progress
 
     def advance(self, seed: int) -> Epoch:
-        number, batches = len(self._history) + 1, self._task.batches(self._schedule.batch_size)
+        number, schedule = len(self._history) + 1, self._schedule
+        batches = self._task.batches(schedule.batch_size, batch_nodes=schedule.batch_nodes)
         self._replicas.start_epoch(seed, number)
         epoch = _run_epoch(
             number, self._replicas, self._task, batches, self._optimizer, self._average

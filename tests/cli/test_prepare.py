@@ -1,0 +1,83 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from fastdiff.cli import main
+from tests import graphs
+from tests.tiny_data import write_tiny_data
+
+NODES = torch.arange(60)
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+    write_tiny_data(tmp_path / "data", monkeypatch)
+
+
+def train(source, *more):
+    return main(["train", source, "--epochs", "2", "--device", "cpu", *more])
+
+
+def save(**changes):
+    tensors = {"x": torch.randn(60, 4), "y": NODES % 3, "train": NODES < 20, "valid": NODES[20:40]}
+    tensors |= {"test": NODES[40:].int()} | changes
+    graph = graphs.directed(60, 200).graph()
+    graph.save("own.safetensors", **{name: t for name, t in tensors.items() if t is not None})
+
+
+def test_a_prepared_file_trains_as_its_data_set_does(capsys):
+    prepare = ["prepare", "squirrel-filtered", "--set", "split=1", "--out", "new/s.safetensors"]
+    assert main(prepare) == 0
+    assert train("squirrel-filtered", "--set", "split=1", "--out", "a") == 0
+    assert train("new/s.safetensors", "--out", "b") == 0
+    for name in ("weights.safetensors", "history.json"):
+        assert Path("a", name).read_bytes() == Path("b", name).read_bytes()
+    assert train("new/s.safetensors", "--set", "split=2") == main(prepare) == 1
+    errors = capsys.readouterr().err
+    assert "split was fixed when" in errors
+    assert "pass --overwrite" in errors
+
+
+@pytest.mark.parametrize(
+    ("y", "task"),
+    [
+        (NODES[:, None] % 3, "classification"),
+        (NODES.double(), "regression"),
+        (torch.stack([NODES % 2 == 0, NODES % 3 == 0], 1), "multilabel"),
+    ],
+)
+def test_a_users_own_graph_trains(y, task):
+    save(y=y)
+    assert train("own.safetensors", "--batch-nodes", "30", "--out", "run") == 0
+    run = json.loads(Path("run/run.json").read_text())
+    assert (run["task"], run["schedule"]["batch_nodes"]) == (f"node-{task}", 30)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y": None, "test": None}, "lacks y, test"),
+        ({"x": torch.ones(59, 4)}, "x must be real numbers of shape [60, features]"),
+        ({"edge_attr": torch.ones(3, 2)}, "edge_attr must be of shape [200, features]"),
+        ({"y": NODES - 1}, "the class -1"),
+        ({"y": NODES * 10**9}, "the class 1000000000"),
+        ({"valid": NODES + 1}, "holds 60, but the graph has 60"),
+        ({"valid": NODES.float()}, "valid must be a list of nodes, or 60 booleans"),
+        ({"valid": NODES[:0]}, "the valid split has no labels"),
+    ],
+)
+def test_wrong_tensors_are_named(changes, message, capsys):
+    save(**changes)
+    assert train("own.safetensors") == 1
+    assert message in capsys.readouterr().err
+
+
+def test_many_graphs_and_missing_files_are_refused(capsys):
+    assert main(["prepare", "bace", "--out", "b"]) == train("absent.safetensors") == 1
+    errors = capsys.readouterr().err
+    assert "bace is not one graph" in errors
+    assert "No such file" in errors

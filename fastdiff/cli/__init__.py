@@ -1,5 +1,6 @@
 """The `fastdiff` command. Each subcommand is one file, and imports torch only when it runs."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ def main(args: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     args = sys.argv[1:] if args is None else args
     try:
+        _refuse_copies(args)
         return app(args or ["--help"], prog_name="fastdiff", standalone_mode=False) or 0
     except (ValueError, OSError, MissingExtra) as error:
         message, status = str(error), 1
@@ -45,3 +47,10 @@ def main(args: Sequence[str] | None = None) -> int:
         message, status = error.format_message(), error.exit_code
     typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
     return status
+
+
+def _refuse_copies(args: Sequence[str]) -> None:
+    """Under torchrun, the copies of any other command would race for the same output."""
+    several = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1"
+    if several and list(args[:1]) != ["train"]:
+        raise ValueError("only `train` runs on several processes; start this without torchrun")

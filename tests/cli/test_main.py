@@ -44,3 +44,11 @@ def test_a_mistake_is_one_line_that_names_it(arguments, cause, tmp_path, monkeyp
     assert main(arguments.split()) != 0
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("error: ") and cause in line
+
+
+@pytest.mark.parametrize(("processes", "status"), [("1", 0), ("2", 1)])
+def test_only_train_runs_under_torchrun(processes, status, monkeypatch, capsys):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    monkeypatch.setenv("WORLD_SIZE", processes)
+    assert main(["list"]) == status
+    assert ("without torchrun" in capsys.readouterr().err) == bool(status)

@@ -29,6 +29,7 @@ for part in ORDER[: ORDER.index("models")]:
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} hides a part behind a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for package, *rest in (f"{prefix}{name.name}".split(".") for name in node.names):
                 if package == "fastdiff" and rest and not rest[0].startswith("_"):
@@ -45,3 +46,8 @@ def test_a_part_imports_only_those_below_it(folder):
         for part in imported_parts(path)
     }
     assert {(name, part) for name, part in found if part not in ALLOWED[folder]} == set()
+
+
+def test_a_module_that_serves_all_parts_imports_none():
+    found = {path.name: set(imported_parts(path)) for path in PACKAGE.glob("_[a-z]*.py")}
+    assert found == {name: set() for name in found}

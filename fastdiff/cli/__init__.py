@@ -52,5 +52,5 @@ def main(args: Sequence[str] | None = None) -> int:
 def _refuse_copies(args: Sequence[str]) -> None:
     """Under torchrun, the copies of any other command would race for the same output."""
     several = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1"
-    if several and list(args[:1]) != ["train"]:
+    if several and "train" not in args[:1]:
         raise ValueError("only `train` runs on several processes; start this without torchrun")

@@ -44,7 +44,8 @@ class Partition:
     @classmethod
     def of(cls, data: Data, flow: str, parts: int, owners: Tensor | None = None) -> Self:
         """By default few edges are cut. Within a part, neighbours get numbers close together."""
-        graph = Graph._sharing(data.edge_index, len(data.x), data.edge_weight, flow=flow)
+        graph = getattr(data, "graph", None)  # a prepared file has one, with its order
+        graph = graph or Graph._sharing(data.edge_index, len(data.x), data.edge_weight, flow=flow)
         if owners is None:
             owners = partition_nodes(graph, parts)
         symmetric = graph._operator("row", False, torch.float64).real_spectrum

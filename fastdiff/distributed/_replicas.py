@@ -29,6 +29,8 @@ class Replicas:
         self._loss: Callable[[Any], Tensor] = partial(loss, model)
         if team.size > 1:
             _share_statistics(model, team)
+            for weight in model.parameters():  # DDP minds even the stride of an axis of length 1
+                weight.register_hook(partial(torch.clone, memory_format=torch.contiguous_format))
             self._loss = DistributedDataParallel(
                 _Loss(model, self._loss),
                 bucket_cap_mb=_BUCKET_MIB,

@@ -72,4 +72,5 @@ class HiDNet(torch.nn.Module):
         x, source = features_and_graph("HiDNet", x, edge_index)
         check_input("HiDNet", x, self.lin1)
         hidden = self.activation(self.lin1(drop_features(x, self.input_dropout, self.training)))
-        return self.dmp(self.lin2(hidden), source, edge_weight, batch)
+        hidden = self.lin2(hidden)  # which in inference frees the wider layer
+        return self.dmp(hidden, source, edge_weight, batch)

@@ -15,7 +15,13 @@ from fastdiff.distributed import current_team, joined
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [__name__, "fastdiff.pipeline", "fastdiff.distributed._shards", "torch._dynamo"]
+    [
+        __name__,
+        "fastdiff.pipeline",
+        "fastdiff.distributed._shards",
+        "matplotlib.figure",
+        "rdkit.Chem",
+    ]
 )
 
 

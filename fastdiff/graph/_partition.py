@@ -12,11 +12,12 @@ from fastdiff._extras import require
 from fastdiff.graph._graph import Graph
 from fastdiff.graph._validation import check_count
 
-_METIS_BYTES_PER_EDGE = 150
-_MOST_EDGES_FOR_METIS = 1 << 23
+_METIS_BYTES_PER_EDGE = 125
+_MOST_EDGES_FOR_METIS = 1 << 22
 _RUN = 256  # nodes that the locality order keeps together
 _RUNS_PER_PART = 16
 _CHUNK = 1 << 22  # edges or counters in one pass
+_BYTES_PER_CHUNK = 56 * _CHUNK
 _ROUNDS = 4
 _IMBALANCE = 1.03  # METIS's own aim
 _WORST_IMBALANCE = 1.1
@@ -48,7 +49,9 @@ def partition_nodes(graph: Graph, parts: int, edge_cost: float = 0.01) -> Tensor
 
 def partition_bytes(edges: float) -> float:
     """About what `partition_nodes` holds for a moment."""
-    return _METIS_BYTES_PER_EDGE * min(edges, _MOST_EDGES_FOR_METIS)
+    if edges > _MOST_EDGES_FOR_METIS:
+        return _BYTES_PER_CHUNK
+    return _METIS_BYTES_PER_EDGE * edges
 
 
 def _clusters(graph: Graph, parts: int) -> Tensor:

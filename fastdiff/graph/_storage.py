@@ -48,7 +48,10 @@ def write(path: Path, graph: "Graph", beside: Mapping[str, Tensor], notes: Any =
     header["checksum"] = _checksum(header, tensors)
     try:
         with replacing(path) as scratch:
+            scratch.touch()
+            usual_mode = scratch.stat().st_mode  # safetensors would let only the owner read
             save_file(tensors, scratch, {_KEY: json.dumps(header)})
+            scratch.chmod(usual_mode)
     except SafetensorError as error:
         raise OSError(f"cannot write {path}: {error}") from error
 

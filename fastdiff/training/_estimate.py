@@ -85,15 +85,15 @@ def check_memory(
         check_node_batches(graphs, first._index, schedule.batch_nodes)
     if graphs.team.size > 1:
         return "not estimated for several processes"
+    room = used_bytes(device) + available_bytes(device)
     try:
         estimate = estimate_memory(build, splits, schedule)
     except TooLarge as error:
-        needed, held = f"over {gibibytes(used_bytes(device) + error.args[0])}", used_bytes(device)
-        raise _refusal(needed, held + available_bytes(device), device, []) from None
+        needed = f"over {gibibytes(used_bytes(device) + error.args[0])}"
+        raise _refusal(needed, room, device, []) from None
     except (ValueError, ArithmeticError, torch.linalg.LinAlgError):
         # The sample may be at fault. If the settings are, training says so at once.
         return "not estimated, since the model failed on a sample graph"
-    room = estimate.held + available_bytes(device)
     if estimate.peak > room:
         batches = _batches_that_fit(estimate, room, first)
         raise _refusal(f"about {gibibytes(estimate.peak)}", room, device, batches)

@@ -54,6 +54,11 @@ def test_a_loaded_graph_gives_the_same_bits(case, weighted, tmp_path):
         torch.testing.assert_close(outputs(copy), expected, rtol=0, atol=0)
 
 
+def test_the_file_is_as_readable_as_any_other(path):
+    (other := path.with_name("other")).touch()
+    assert path.stat().st_mode == other.stat().st_mode
+
+
 def test_nothing_is_sorted_or_ordered_again(path, monkeypatch):
     for kernel in ("sort_entries", "locality_order"):
         monkeypatch.delattr(_native.extension, kernel)

@@ -74,6 +74,7 @@ def test_a_refusal_names_batches_that_fit(monkeypatch):
     run = experiment("adit-series", 20_000, **settings)
     room = 0.6 * estimate(run).peak
     monkeypatch.setattr(_estimate, "available_bytes", lambda device: room)
+    monkeypatch.setattr(_estimate, "used_bytes", lambda device: 0)
     with pytest.raises(MemoryError, match=r"needs about .* on cpu.*hidden_channels") as refusal:
         check(run)
     (nodes,) = re.findall(r"--batch-nodes (\d+)", str(refusal.value))

@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "common/args.h"
@@ -43,8 +44,9 @@ void dispatch(const std::string& backend, const Args& args, const Launch& launch
 #ifdef FASTDIFF_WITH_cuda
   if (backend == "cuda") return cuda::run(args, launch);
 #endif
-  if (launch.dtype != DType::kFloat32 && launch.dtype != DType::kFloat64) {
-    throw std::invalid_argument("the CPU kernels take float32 and float64");
+  constexpr bool kFlux = std::is_same_v<Args, FluxArgs> || std::is_same_v<Args, FluxBackwardArgs>;
+  if (launch.dtype == DType::kFloat16 || (launch.dtype == DType::kBFloat16 && kFlux)) {
+    throw std::invalid_argument("this CPU kernel does not read that 16-bit type");
   }
 #ifdef FASTDIFF_WITH_avx2
   if (backend == "avx512") return cpu::avx512::run(args, launch);

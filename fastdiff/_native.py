@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
-from typing import Any
 
 import torch  # before the extension, which must find torch's OpenMP runtime already loaded
 from torch import Tensor
@@ -17,12 +15,11 @@ CUDA = "cuda"
 _DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 _HUGE_PAGE_WORTHY_BYTES = 4 << 20
 
-extension: Any = None
 load_error: str | None = None
 try:
-    extension = import_module("fastdiff._C")
+    import fastdiff._C as extension
 except ImportError as error:
-    load_error = str(error)
+    extension, load_error = None, str(error)  # type: ignore[assignment]
 
 _chosen: str | None = None
 _forked = False
@@ -95,9 +92,10 @@ def has_kernels(device: torch.device) -> bool:
     return False
 
 
-def runs_half_precision(device: torch.device) -> bool:
-    """Whether the kernels read 16-bit tensors. Elsewhere the ops convert them to float32."""
-    return backend_name(device) == CUDA
+def reads(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether the kernels read this 16-bit type. If not, the ops convert it to float32."""
+    backend = backend_name(device)
+    return backend == CUDA or (backend != REFERENCE and dtype == torch.bfloat16)
 
 
 def _stream_and_device(tensor: Tensor) -> tuple[int, int]:

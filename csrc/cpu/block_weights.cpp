@@ -74,7 +74,7 @@ void block_weights_backward(const BlockWeightsBackwardArgs& backward, const Laun
 
 }  // namespace
 
-FASTDIFF_DEFINE_KERNEL(BlockWeightsArgs, block_weights)
-FASTDIFF_DEFINE_KERNEL(BlockWeightsBackwardArgs, block_weights_backward)
+FASTDIFF_DEFINE_WIDE_KERNEL(BlockWeightsArgs, block_weights)
+FASTDIFF_DEFINE_WIDE_KERNEL(BlockWeightsBackwardArgs, block_weights_backward)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

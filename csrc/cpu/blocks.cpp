@@ -27,41 +27,34 @@ template <class T>
 void block_outer(const BlockOuterArgs& args, const Launch& launch) {
   using A = Acc<T>;
   const int64_t depth = args.left.cols;
-  parallel_blocks<A>(args.blocks, depth, launch,
-                     [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
-                       A* b = scratch<A>(1, depth * padded<A>(n));
-                       A* c = scratch<A>(2, kRowsPerTask * padded<A>(n));
-                       pack_panels(row_of<T>(args.right, first), 1, args.right.stride, depth, n, b);
-                       multiply<T>({end - begin, n, depth, row_of<T>(args.left, first + begin),
-                                    args.left.stride, false, b, c, padded<A>(n)});
-                       for (int64_t u = begin; u < end; ++u) {
-                         write_row(block + u * n, c + (u - begin) * padded<A>(n), n,
-                                   args.accumulate);
-                       }
-                     });
+  const auto body = [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
+    A* spare = scratch<A>(1, depth * padded<A>(n));
+    A* c = scratch<A>(2, kRowsPerTask * padded<A>(n));
+    const Panels<A> b =
+        pack_panels(row_of<T>(args.right, first), 1, args.right.stride, depth, n, spare);
+    TileProduct<A> product{end - begin, n, depth, nullptr, 0, false, b, c, padded<A>(n)};
+    read_rows<T>(product, args.left, first + begin);
+    multiply<T>(product, {{args.left, args.right, {}}, first + end, first + 2 * end - begin});
+    for (int64_t u = begin; u < end; ++u) {
+      write_row(block + u * n, c + (u - begin) * padded<A>(n), n, args.accumulate);
+    }
+  };
+  parallel_blocks<A>(args.blocks, depth, launch, body);
 }
 
 template <class T>
 void block_product(const BlockProductArgs& args, const Launch& launch) {
   using A = Acc<T>;
   const int64_t width = args.x.cols;
-  parallel_blocks<A>(
-      args.blocks, width, launch,
-      [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
-        A* b = scratch<A>(1, n * padded<A>(width));
-        A* c = scratch<A>(2, kRowsPerTask * padded<A>(width));
-        pack_panels(row_of<T>(args.x, first), args.x.stride, 1, n, width, b);
-        const A* a = block + begin * (args.transpose ? 1 : n);
-        T* out = row_of<T>(args.out, first + begin);
-        if (width % kLanes<T> == 0) {
-          return multiply<T>({end - begin, width, n, a, n, args.transpose, b, out, args.out.stride,
-                              args.accumulate});
-        }
-        multiply<T>({end - begin, width, n, a, n, args.transpose, b, c, padded<A>(width)});
-        for (int64_t i = 0; i < end - begin; ++i) {
-          write_row(out + i * args.out.stride, c + i * padded<A>(width), width, args.accumulate);
-        }
-      });
+  const auto body = [&](A* block, int64_t n, int64_t first, int64_t begin, int64_t end) {
+    const Panels<A> b = panels_of<T>(args.x, first, first + n, scratch<A>(1, n * padded<A>(width)));
+    A* c = scratch<A>(2, kRowsPerTask * padded<A>(width));
+    const A* a = block + begin * (args.transpose ? 1 : n);
+    multiply_into<T>({end - begin, width, n, a, n, args.transpose, b, c, padded<A>(width)},
+                     args.out, first + begin, args.accumulate,
+                     {{args.x, args.out, {}}, first + end, first + 2 * end - begin});
+  };
+  parallel_blocks<A>(args.blocks, width, launch, body);
 }
 
 void exchange(double& a, double& b) {

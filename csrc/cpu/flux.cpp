@@ -67,7 +67,7 @@ void flux_backward(const FluxBackwardArgs& backward, const Launch& launch) {
 
 }  // namespace
 
-FASTDIFF_DEFINE_KERNEL(FluxArgs, flux)
-FASTDIFF_DEFINE_KERNEL(FluxBackwardArgs, flux_backward)
+FASTDIFF_DEFINE_WIDE_KERNEL(FluxArgs, flux)
+FASTDIFF_DEFINE_WIDE_KERNEL(FluxBackwardArgs, flux_backward)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -50,21 +50,33 @@ void for_each_tile(const Matrix& base, const RowTerms<Acc<T>>& terms, const Stac
   const int64_t step =
       smaller(16 * kRowsPerTile, round_up(ceil_div(rows + 1, 4 * launch.threads), 12));
   parallel(launch, ceil_div(rows, step), rows * (depth + 8) * (cols + 8) / 4, [&](Tasks& tasks) {
-    A* b = scratch<A>(1, depth * padded<A>(cols));
+    Panels<A> b{};
     A* c = scratch<A>(2, kRowsPerTile * padded<A>(cols));
     int64_t packed = -1;
     const auto piece = [&](int64_t graph, int64_t begin, int64_t stop) {
       if (const int64_t offset = graph * right.graph_stride; offset != packed) {
         const A* matrix = static_cast<const A*>(right.data) + (packed = offset);
-        pack_panels(matrix, right.row_stride, right.col_stride, depth, cols, b);
+        b = pack_panels(matrix, right.row_stride, right.col_stride, depth, cols,
+                        scratch<A>(1, depth * padded<A>(cols)));
       }
       for (; begin < stop; begin += kRowsPerTile) {
         const RowTerms<A> own{terms.scale ? terms.scale + begin : nullptr,
                               terms.extra + begin * terms.extra_stride, terms.extras,
                               terms.extra_stride};
-        consume({smaller(kRowsPerTile, stop - begin), cols, base.cols, row_of<T>(base, begin),
-                 base.stride, false, b, c, padded<A>(cols), false, 0, own},
-                graph, begin);
+        TileProduct<A> tile{smaller(kRowsPerTile, stop - begin),
+                            cols,
+                            base.cols,
+                            nullptr,
+                            0,
+                            false,
+                            b,
+                            c,
+                            padded<A>(cols),
+                            false,
+                            0,
+                            own};
+        read_rows<T>(tile, base, begin);
+        consume(tile, graph, begin);
       }
     };
     for (int64_t task; tasks.take(task);) {
@@ -86,20 +98,12 @@ template <class T>
 void expand(const ExpandArgs& args, const Launch& launch) {
   using A = Acc<T>;
   const Matrix &base = args.factor.base, &out = args.out;
-  const bool in_place = out.cols % kLanes<T> == 0;
+  const auto consume = [&](const TileProduct<A>& tile, int64_t, int64_t begin) {
+    const int64_t end = begin + tile.rows;
+    multiply_into<T>(tile, out, begin, args.accumulate, {{base, out, {}}, end, end + tile.rows});
+  };
   for_each_tile<T>(base, terms_of<A>(args.factor), args.summary, out.cols, args.segments, launch,
-                   [&](TileProduct<A> tile, int64_t, int64_t begin) {
-                     if (in_place) {
-                       tile.c = row_of<T>(out, begin);
-                       tile.c_stride = out.stride;
-                       tile.accumulate = args.accumulate;
-                     }
-                     finish_rows<T>(
-                         tile, begin, {base, out, {}}, [&](int64_t row, const A* result) {
-                           if (!in_place)
-                             write_row(row_of<T>(out, row), result, out.cols, args.accumulate);
-                         });
-                   });
+                   consume);
 }
 
 template <class T>
@@ -187,9 +191,9 @@ void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int6
     for (int64_t begin = first; begin < stop; begin += kSummedRows) {
       const int64_t end = smaller(stop, begin + kSummedRows);
       pack_factor<T>(args.factor, begin, end, top, bottom, a, padded<A>(height));
-      pack_panels(row_of<T>(z_block, begin), z.stride, 1, end - begin, width, b);
-      multiply<T>({height, width, end - begin, a, padded<A>(height), true, b, c, padded<A>(width),
-                   begin > first, symmetric_rows},
+      const Panels<A> panels = panels_of<T>(z_block, begin, end, b);
+      multiply<T>({height, width, end - begin, a, padded<A>(height), true, panels, c,
+                   padded<A>(width), begin > first, symmetric_rows},
                   {{base, z_block, {}}, end, 2 * end - begin});
     }
     A* partial = static_cast<A*>(args.partials) + (chunk + graph) * width_of(args.factor) * z.cols;

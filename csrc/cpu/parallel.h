@@ -9,32 +9,53 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 // Roughly the multiply-adds that waking another thread costs.
 constexpr int64_t kParallelWork = 1 << 15;
 
+// Each thread starts on its own run of the tasks, so that from kernel to kernel it meets the rows
+// that its cache already holds. Then it helps with the other runs.
 class Tasks {
  public:
-  explicit Tasks(int64_t count) : count_(count) {}
+  static constexpr int kMaxRuns = 64;
+  struct alignas(kCacheLine) Run {
+    int64_t next, end;
+  };
+
+  Tasks(Run* runs, int count, int first) : runs_(runs), count_(count), first_(first) {}
 
   bool take(int64_t& task) {
-    task = __atomic_fetch_add(&next_, 1, __ATOMIC_RELAXED);
-    return task < count_;
+    for (; finished_ < count_; ++finished_) {
+      Run& run = runs_[(first_ + finished_) % count_];
+      task = __atomic_fetch_add(&run.next, 1, __ATOMIC_RELAXED);
+      if (task < run.end) return true;
+    }
+    return false;
   }
 
  private:
-  int64_t next_ = 0;
-  const int64_t count_;
+  Run* const runs_;
+  const int count_, first_;
+  int finished_ = 0;
 };
 
 // Runs worker(tasks) on each thread; a worker sets itself up and then takes tasks until none is
 // left.
 template <class Worker>
 void parallel(const Launch& launch, int64_t count, int64_t work, Worker worker) {
-  Tasks tasks(count);
-  if (launch.threads < 2 || count < 2 || work < kParallelWork) return worker(tasks);
-  bool out_of_memory = false;
-#pragma omp parallel num_threads(launch.threads)
-  try {
+  const bool serial = launch.threads < 2 || count < 2 || work < kParallelWork;
+  const int parts = serial ? 1 : int(smaller(launch.threads, Tasks::kMaxRuns));
+  Tasks::Run runs[Tasks::kMaxRuns];
+  for (int i = 0; i < parts; ++i) runs[i] = {count * i / parts, count * (i + 1) / parts};
+  const auto work_from = [&](int first) {
+    Tasks tasks(runs, parts, first);
     worker(tasks);
-  } catch (...) {  // an exception must not leave the region, and only scratch() throws
-    __atomic_store_n(&out_of_memory, true, __ATOMIC_RELAXED);
+  };
+  if (serial) return work_from(0);
+  bool out_of_memory = false;
+#pragma omp parallel for schedule(static) num_threads(launch.threads)
+  for (int thread = 0; thread < launch.threads; ++thread) {
+    try {
+      work_from(thread);
+    } catch (...) {  // an exception must not leave the region, and only scratch() throws
+      __atomic_store_n(&out_of_memory, true, __ATOMIC_RELAXED);
+    }
   }
   if (out_of_memory) throw_out_of_memory();
 }

@@ -6,8 +6,10 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "common/args.h"
+#include "cpu/bfloat16.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {
 
@@ -22,8 +24,15 @@ template <class T>
 struct Accumulator {
   using type = T;
 };
+template <>
+struct Accumulator<BFloat16> {
+  using type = float;
+};
 template <class T>
 using Acc = typename Accumulator<T>::type;
+// Whether T is converted on its way to and from the registers.
+template <class T>
+constexpr bool kNarrow = !std::is_same_v<T, Acc<T>>;
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
@@ -41,14 +50,29 @@ using Vec = typename Vector<Acc<T>, Lanes>::type;
 
 template <int Lanes, class T>
 inline Vec<T, Lanes> load(const T* source) {
-  Vec<T, Lanes> value;
-  std::memcpy(&value, source, sizeof value);
-  return value;
+  if constexpr (!kNarrow<T>) {
+    Vec<T, Lanes> value;
+    std::memcpy(&value, source, sizeof value);
+    return value;
+  } else if constexpr (Lanes == 1) {
+    return *source;
+  } else {
+    const auto halves = load<Lanes>(&source->bits);
+    return same_bits<Vec<T, Lanes>>(__builtin_convertvector(halves, Vec<uint32_t, Lanes>) << 16);
+  }
 }
 
 template <class T, class V>
 inline void store(T* target, V value) {
-  std::memcpy(target, &value, sizeof value);
+  constexpr int kCount = sizeof(V) / sizeof(Acc<T>);
+  if constexpr (!kNarrow<T>) {
+    std::memcpy(target, &value, sizeof value);
+  } else if constexpr (kCount == 1) {
+    *target = value;
+  } else {
+    const auto words = rounded_to_bfloat16<Vec<uint32_t, kCount>>(value);
+    store(&target->bits, __builtin_convertvector(words, Vec<uint16_t, kCount>));
+  }
 }
 
 template <class T>
@@ -136,11 +160,18 @@ inline __attribute__((always_inline)) void prefetch(const void* start, int64_t b
   for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(address + i, 0, Cache);
 }
 
-// Defines run() as kernel<T> for the launch's storage type. The binding admits only these two.
-#define FASTDIFF_DEFINE_KERNEL(Args, kernel)                                 \
-  void run(const Args& args, const Launch& launch) {                         \
-    if (launch.dtype == DType::kFloat32) return kernel<float>(args, launch); \
-    kernel<double>(args, launch);                                            \
+// Defines run() as kernel<T> for the launch's storage type. The binding admits no float16.
+#define FASTDIFF_DEFINE_KERNEL(Args, kernel)                                     \
+  void run(const Args& args, const Launch& launch) {                             \
+    if (launch.dtype == DType::kFloat32) return kernel<float>(args, launch);     \
+    if (launch.dtype == DType::kBFloat16) return kernel<BFloat16>(args, launch); \
+    kernel<double>(args, launch);                                                \
+  }
+
+// The same for a kernel that never gets 16-bit node arrays.
+#define FASTDIFF_DEFINE_WIDE_KERNEL(Args, kernel)                                     \
+  void run(const Args& args, const Launch& launch) {                                  \
+    (launch.dtype == DType::kFloat32 ? kernel<float> : kernel<double>)(args, launch); \
   }
 
 // Calls body(Constant<count>{}) for a run-time count from 1 to Max.

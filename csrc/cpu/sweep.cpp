@@ -29,7 +29,7 @@ template <class T, int Lanes, int Count, bool Differences>
 __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& product, int64_t begin,
                                            int64_t stop, int64_t first, int64_t end) {
   using V = Vec<T, Lanes>;
-  constexpr int64_t kBytes = Count * sizeof(V);
+  constexpr int64_t kBytes = Count * Lanes * sizeof(T);
   constexpr int64_t kAhead =
       larger(kMinEntriesAhead, smaller(kMaxEntriesAhead, kBytesAhead / kBytes));
   const int64_t last = Count == 1 ? 0 : end - first - Lanes;
@@ -115,14 +115,14 @@ void sweep_panels(const Csr& matrix, const Product& product, int64_t begin, int6
 
 template <class T>
 void sweep_rows(const Csr& matrix, const Product& product, int64_t begin, int64_t end) {
-  if (product.differences) {
-    sweep_panels<T, kLanes<T>, true>(matrix, product, begin, end);
-  } else {
-    sweep_panels<T, kLanes<T>, false>(matrix, product, begin, end);
+  if constexpr (!kNarrow<T>) {
+    if (product.differences) return sweep_panels<T, kLanes<T>, true>(matrix, product, begin, end);
   }
+  sweep_panels<T, kLanes<T>, false>(matrix, product, begin, end);
 }
 
 template void sweep_rows<float>(const Csr&, const Product&, int64_t, int64_t);
 template void sweep_rows<double>(const Csr&, const Product&, int64_t, int64_t);
+template void sweep_rows<BFloat16>(const Csr&, const Product&, int64_t, int64_t);
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -14,10 +14,10 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
                                                       int64_t j, int64_t p, int64_t depth) {
   constexpr int L = kLanes<A>;
   const RowTerms<A>& terms = product.terms;
-  const int64_t inset = j % kPanelWidth<A>;
   const int64_t zeros = product.triangular ? smaller(depth, larger(0, j - p)) : 0;
-  const A* b = product.b + (j - inset) * (product.depth + terms.extras) +
-               (p + zeros) * kPanelWidth<A> + inset;
+  const int64_t b_stride = product.b.row_stride;
+  const A* b = product.b.start + j / kPanelWidth<A> * product.b.panel_stride +
+               (p + zeros) * b_stride + j % kPanelWidth<A>;
   Vec<A> sums[Rows][Vectors];
   const auto each = [&](auto body) {
 #pragma GCC unroll 8
@@ -28,7 +28,7 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
   };
   const auto add_products = [&](const A* a, int64_t row_stride, int64_t step, int64_t count) {
 #pragma GCC unroll 4
-    for (int64_t done = 0; done < count; ++done, a += step, b += kPanelWidth<A>) {
+    for (int64_t done = 0; done < count; ++done, a += step, b += b_stride) {
       each([&](Vec<A>& sum, int row, int col) { sum += a[row * row_stride] * load<L>(b + col); });
     }
   };
@@ -132,8 +132,8 @@ void multiply(const TileProduct<Acc<T>>& product, const Upcoming& upcoming) {
 }
 
 template <class T>
-void pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_t depth,
-                 int64_t cols, Acc<T>* panels) {
+Panels<Acc<T>> pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_t depth,
+                           int64_t cols, Acc<T>* panels) {
   constexpr int L = kLanes<T>;
   constexpr int64_t kWidth = kPanelWidth<Acc<T>>;
   const int64_t whole = col_stride == 1 ? cols / kWidth * kWidth : 0;
@@ -147,7 +147,8 @@ void pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_
   for (int64_t j = whole; j < cols; j += kWidth) {
     const int64_t width = smaller(kWidth, cols - j);
     Acc<T>* panel = panels + j * depth;
-    if (width < kWidth) std::memset(panel, 0, depth * kWidth * sizeof(Acc<T>));
+    for (int64_t p = 0; width % L && p < depth; ++p)
+      store(panel + p * kWidth + width / L * L, Vec<T>{});
     const T* part = source + j * col_stride;
     if (col_stride == 1) {
       for (int64_t p = 0; p < depth; ++p) {
@@ -171,11 +172,14 @@ void pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_
       }
     }
   }
+  return {panels, kWidth, depth * kWidth};
 }
 
-template void multiply<float>(const TileProduct<float>&, const Upcoming&);
-template void multiply<double>(const TileProduct<double>&, const Upcoming&);
-template void pack_panels(const float*, int64_t, int64_t, int64_t, int64_t, float*);
-template void pack_panels(const double*, int64_t, int64_t, int64_t, int64_t, double*);
+#define FASTDIFF_INSTANTIATE(T)                                           \
+  template void multiply<T>(const TileProduct<Acc<T>>&, const Upcoming&); \
+  template Panels<Acc<T>> pack_panels(const T*, int64_t, int64_t, int64_t, int64_t, Acc<T>*);
+FASTDIFF_INSTANTIATE(float)
+FASTDIFF_INSTANTIATE(double)
+FASTDIFF_INSTANTIATE(BFloat16)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -18,7 +18,7 @@ def check(device: DeviceOption = None) -> None:
     if _native.backend_name(target) == _native.REFERENCE:
         raise ValueError(f"no kernel runs on {target}, so the ops use their slower reference there")
 
-    dtypes = [t for t in ALLOWED if t.itemsize > 2 or _native.runs_half_precision(target)]
+    dtypes = [t for t in ALLOWED if t.itemsize > 2 or _native.reads(t, target)]
     typer.echo("\nWorst error of values and gradients against float64, in roundings")
     typer.echo(" " * 24 + "".join(f"{str(t).removeprefix('torch.'):>10}" for t in dtypes))
     typer.echo(f"{'allowed':<24}" + "".join(f"{ALLOWED[t]:>10}" for t in dtypes))

@@ -32,14 +32,11 @@ class Segments:
     def __init__(self, sizes: list[int], device: torch.device) -> None:
         self.sizes = sizes
         self.ptr = torch.tensor([0, *accumulate(sizes)], device=device)
+        self.node_counts = self.ptr.diff()
         self.count = len(sizes)
         self.num_nodes = sum(sizes)
         self.largest = max(sizes)
         self.block_entries = sum(size * size for size in sizes)
-
-    @cached
-    def node_counts(self) -> Tensor:
-        return self.ptr.diff()
 
     @cached
     def graph_of_node(self) -> Tensor:

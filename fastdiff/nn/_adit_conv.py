@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff._tracing import is_tracing
 from fastdiff.graph import Graph
 from fastdiff.graph._validation import check_choice, check_count, check_node_list
 from fastdiff.nn._adit_forms import FORMS, Variant
@@ -17,7 +16,7 @@ from fastdiff.ops import advective_solve
 from fastdiff.ops._advective_series import series
 from fastdiff.ops._batching import gather_edges
 from fastdiff.ops._checks import check_edge_attr, check_nodes, check_norm, check_number
-from fastdiff.ops._series_layer import series_layer, suits_fusion
+from fastdiff.ops._layer import adit_layer
 from fastdiff.ops._top_attention import top_attention
 
 # Among few channels some query comes close to zero, and the fused op's gradient, which never forms
@@ -167,8 +166,8 @@ class ADiTConv(GraphLayer):
         return self.lin_edge(gather_edges(edge_attr, graph, self.norm))  # N rows rather than E
 
     def _propagate(self, graph: Graph, x: Tensor, source: Tensor | None) -> Tensor:
-        if source is None and self._fuses(graph):
-            return series_layer(x, *self._fused_weights(x), graph, self.beta, self.norm)
+        if source is None and self._fuses:
+            return adit_layer(x, *self._fused_weights(x), graph, self.beta, self.theta, self.norm)
         q, k = self._per_head(self.lin_query, x), self._per_head(self.lin_key, x)
         x = x.to(q.dtype)  # which autocast may have lowered
         if not self._is_standard:
@@ -200,14 +199,13 @@ class ADiTConv(GraphLayer):
     def _maps(self) -> tuple[Linear, ...]:
         return self.lin_query, self.lin_key, self.lin_out
 
-    def _fuses(self, graph: Graph) -> bool:
+    @property
+    def _fuses(self) -> bool:
         return (
             self._is_standard
-            and self.solver == "series"
-            and self.order > 0
+            and (self.solver == "inverse" or self.order > 0)
             and self.channels >= _MIN_FUSED_CHANNELS
             and all(is_plain(lin, Linear) and lin.bias is not None for lin in self._maps)
-            and (is_tracing() or suits_fusion(graph, self.channels))
         )
 
     def _fused_weights(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -218,7 +216,8 @@ class ADiTConv(GraphLayer):
             torch.cat([lin.weight, lin.bias[:, None]], 1).view(heads, channels, channels + 1).mT
             for lin in (self.lin_query, self.lin_key)
         )
-        to_out = self.lin_out.weight.T.reshape(heads, self.order + 1, channels, channels)
+        terms = self.order + 1 if self.solver == "series" else 1
+        to_out = self.lin_out.weight.T.reshape(heads, terms, channels, channels)
         dtype = _native.accumulator(x.dtype)
         weights = [t.to(dtype) for t in (to_query, to_key, to_out, self.lin_out.bias)]
         return weights[0], weights[1], weights[2] / heads, weights[3] / heads

@@ -19,8 +19,9 @@ from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.cuda import without_tf32
 from fastdiff.ops._kernels.spmm import edge_dots, run_program
 from fastdiff.ops._library import registered, x_per_head
-from fastdiff.ops._solvers.native import Dense, Iterated, Woodbury, sparse_inverse
+from fastdiff.ops._solvers.native import Dense, Iterated
 from fastdiff.ops._solvers.system import Stalled, System, first_that_works
+from fastdiff.ops._solvers.woodbury import Woodbury, sparse_inverse
 from fastdiff.ops.reference import advective_solve as reference
 
 
@@ -65,7 +66,7 @@ def advective_solve(
     return in_batch_order(compute, graph, q, k, x)
 
 
-def _prefers_dense(segments: Segments, width: int) -> bool:
+def prefers_dense(segments: Segments, width: int) -> bool:
     """Inverting costs n^3, so one large graph outweighs any number of small ones."""
     return prefers_blocks(segments, width) and segments.largest <= 4 * max(width, 32)
 
@@ -85,7 +86,7 @@ class _Solve(Op):
         self, needs: Sequence[bool], q: Tensor, k: Tensor, x: Tensor, _: Tensor
     ) -> tuple[Tensor, Any]:
         system, solve = self.system, partial(self._solve_heads, q, k, x)
-        if _prefers_dense(system.segments, q.shape[2]):
+        if prefers_dense(system.segments, q.shape[2]):
             return solve(Dense.solve)
         if sweeps := sparse_inverse(system, x.dtype):
             with suppress(Stalled):  # the general solvers get their turn

@@ -166,7 +166,7 @@ def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Te
     smooth, spread, difference = operators
     is_split = isinstance(difference, SplitOperator)
     if not (is_split or (smooth.learned and _native.has_kernels(x.device))):
-        return _Flux(operators, settings)(x)
+        return _Flux(operators, settings, half=_native.is_cuda(x))(x)
     products = (
         partial(multiply, smooth),
         partial(multiply, spread),
@@ -204,6 +204,7 @@ class _SplitDifferences(torch.autograd.Function):
 class _Flux(Op):
     operators: FluxOperators
     settings: FluxSettings
+    half: bool = False  # the differences need a wider buffer, which only CUDA's kernel has
     name = "dmp"
 
     def reference(self, x: Tensor) -> Tensor:

@@ -1,14 +1,13 @@
 """What all ops share: the choice of kernel or reference, and the bridge to autograd."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad, profiler
-from torch.utils import _pytree as pytree
 
 from fastdiff import _native
 
@@ -39,7 +38,7 @@ def in_supported_type(compute: Callable[..., Tensor], *inputs: Any, half: bool =
         raise NotImplementedError("fastdiff's ops have no forward-mode derivatives")
     dtype, device = inputs[0].dtype, inputs[0].device
     with _exact_types(device):
-        if dtype.itemsize > 2 or (half and _native.runs_half_precision(device)):
+        if dtype.itemsize > 2 or (half and _native.reads(dtype, device)):
             return compute(*inputs)
         return compute(*(t if t is None else t.float() for t in inputs)).to(dtype)
 
@@ -52,13 +51,14 @@ class Op(ABC):
 
     name: str
     half = True  # whether 16-bit storage is accurate enough
+    weights = 0  # how many of the last inputs are small matrices, which may have any strides
 
     @abstractmethod
     def reference(self, *inputs: Any) -> Tensor: ...
 
     @abstractmethod
     def forward(self, needs: Sequence[bool], *inputs: Any) -> tuple[Tensor, Any]:
-        """The result, and a pytree of what `backward` wants. `needs` marks inputs to derive by."""
+        """The result, and nested tuples for `backward`. `needs` marks the inputs to derive by."""
 
     @abstractmethod
     def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, *inputs: Any) -> Gradients:
@@ -71,20 +71,41 @@ class Op(ABC):
     def _run(self, *inputs: Any) -> Tensor:
         if not _native.has_kernels(inputs[0].device):
             return self.reference(*inputs)
-        inputs = tuple(t if t is None else adjacent_columns(t) for t in inputs)
+        rows = len(inputs) - self.weights
+        inputs = (*(t if t is None else adjacent_columns(t) for t in inputs[:rows]), *inputs[rows:])
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
             return _Native.apply(self, *inputs)
         return self.forward((False,) * len(inputs), *inputs)[0]
+
+
+# torch's pytrees would do for these two, at a tenth of a small layer's time.
+def _without_tensors(saved: Any, kept: list[Tensor]) -> Any:
+    """Moves the tensors to `kept`, and leaves their class in their place."""
+    if isinstance(saved, Tensor):
+        kept.append(saved)
+        return Tensor
+    if isinstance(saved, list | tuple):
+        return _like(saved, [_without_tensors(part, kept) for part in saved])
+    return saved
+
+
+def _with_tensors(skeleton: Any, tensors: Iterator[Tensor]) -> Any:
+    if isinstance(skeleton, list | tuple):
+        return _like(skeleton, [_with_tensors(part, tensors) for part in skeleton])
+    return next(tensors) if skeleton is Tensor else skeleton
+
+
+def _like(sequence: Any, parts: list[Any]) -> Any:
+    return getattr(sequence, "_make", type(sequence))(parts)
 
 
 class _Native(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: Op, *inputs: Tensor | None) -> Tensor:
         out, saved = op.forward(ctx.needs_input_grad[1:], *inputs)
-        leaves, ctx.structure = pytree.tree_flatten(saved)
-        ctx.op = op
-        ctx.constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        ctx.save_for_backward(*inputs, *(t if isinstance(t, Tensor) else None for t in leaves))
+        kept: list[Tensor] = []
+        ctx.op, ctx.skeleton = op, _without_tensors(saved, kept)
+        ctx.save_for_backward(*inputs, *kept)
         return out
 
     @staticmethod
@@ -94,8 +115,7 @@ class _Native(torch.autograd.Function):
         with labelled(f"fastdiff::{op.name}_backward"), _exact_types(grad.device):
             if torch.is_grad_enabled():
                 return None, *_differentiable_gradients(op, needs, grad, inputs)
-            leaves = [c if t is None else t for t, c in zip(rest, ctx.constants, strict=True)]
-            saved = pytree.tree_unflatten(leaves, ctx.structure)
+            saved = _with_tensors(ctx.skeleton, iter(rest))
             return None, *op.backward(needs, adjacent_columns(grad), saved, *inputs)
 
 

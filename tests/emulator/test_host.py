@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastdiff import _native, ops
+from fastdiff.graph._caching import cacheable
 from fastdiff.nn import ADiTConv
 from fastdiff.ops._kernels import cuda
 from tests import graphs
@@ -70,9 +71,10 @@ def test_synchronization_is_noticed(action):
 @on_graphs("hub", "large-batch", "unsorted-small-batch")
 def test_a_step_on_a_prepared_graph_neither_synchronizes_nor_caches(backend, make_step, case):
     """What is cached during a capture holds no values until the first replay."""
-    with mock.patch.object(torch, "inference_mode", wraps=torch.inference_mode) as caching:
+    enter = cacheable.__enter__
+    with mock.patch.object(cacheable, "__enter__", autospec=True, side_effect=enter) as caching:
         step, _ = make_step(case, backend)
-        assert caching.called  # by `cacheable`
+        assert caching.called
         caching.reset_mock()
         with no_synchronization():
             assert all(gradient is not None for gradient in step())

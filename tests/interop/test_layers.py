@@ -88,7 +88,7 @@ def test_autocast_stays_close_to_float32(make):
 def test_checkpointing_gives_the_same_gradients(make):
     layer, x, graph = make(), features(), CASE.graph()
     found = passes(layer, x, graph, lambda *args: checkpoint(layer, *args, use_reentrant=False))
-    torch.testing.assert_close(found, passes(layer, x, graph))
+    assert_same_bits(found, passes(layer, x, graph))
 
 
 @on_layers()

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from fastdiff import Graph, ops
+from fastdiff import Graph, _native, ops
 from fastdiff.models import ADiT, HiDNet
 from tests import graphs
 from tests.graphs import CASES
@@ -39,6 +39,22 @@ def test_long_sums_in_half_precision(call, half, nodes):
     rows = [(1 + t.detach() / 8).to(half) for t in inputs(case, "cpu", depth=2, width=2)]
     found, expected = call(*rows, case.graph()), call(*(t.float() for t in rows), case.graph())
     assert (found - expected).abs().max() <= 2 * torch.finfo(half).eps * expected.abs().max()
+
+
+@on_ops(without=["advective_solve", "dmp-g3"])
+def test_the_cpu_kernels_read_bfloat16_as_it_is(call, monkeypatch):
+    case, seen, target = graphs.star(300), set(), _native.target
+    monkeypatch.setattr(_native, "target", lambda rows: seen.add(rows.dtype) or target(rows))
+    call(*inputs(case, "cpu", torch.bfloat16), case.graph())
+    assert seen == {torch.bfloat16}
+
+
+def test_bfloat16_results_are_rounded_as_torch_rounds():
+    x = torch.randn(2, 4099).bfloat16()
+    x[0, :4] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e-40])
+    x[:, 4] = torch.finfo(torch.bfloat16).max
+    found = ops.spmm(x, Graph(torch.tensor([[0, 1], [0, 0]])), norm=None)[0]
+    torch.testing.assert_close(found, x.sum(0), rtol=0, atol=0, equal_nan=True)
 
 
 @on_models

@@ -137,7 +137,7 @@ def test_every_registered_op_passes_opcheck():
         "advective_series": (q, k, x, 0.5, 2),
         "advective_solve": (q, k, x, 0.5, 1.0, "row", randn(case.num_edges, 4)),
         "series_with_source": (q, k, x, randn(n, 4), 0.5, 1, "row"),
-        "adit_series_layer": (x, *layer, 0.5, "row"),
+        "adit_layer": (x, *layer, 0.5, 1.0, "row"),
         "gather_edges": (randn(case.num_edges, 4), "row"),
         "solve_advection": (x, 0.5, 0.3, 1.0, "row"),
         "two_hop_solve": (q, k, x, 0.5, 0.3, 1.0, "row"),

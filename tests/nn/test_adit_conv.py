@@ -46,12 +46,49 @@ def test_value_and_gradients(backend, dtype, case, solver):
     check(ADiTConv(16, heads=2, solver=solver, beta=0.7), case, backend, dtype)
 
 
-@on_graphs("directed", "large-batch")
+@on_graphs("directed", "large-batch", "small-batch")
 @pytest.mark.parametrize(
     ("channels", "heads", "order"), [(3, 2, 2), (16, 1, 0), (17, 3, 2), (24, 2, 4), (40, 1, 3)]
 )
 def test_series_of_any_shape(backend, dtype, case, channels, heads, order):
     check(ADiTConv(channels, heads, order=order, norm="sym"), case, backend, dtype)
+
+
+@on_graphs("hub", "large-batch", "small-batch")
+@pytest.mark.parametrize(("channels", "heads", "norm"), [(17, 3, "sym"), (32, 1, "row")])
+def test_inverse_of_any_shape(backend, dtype, case, channels, heads, norm):
+    check(ADiTConv(channels, heads, "inverse", norm=norm), case, backend, dtype)
+
+
+@on_graphs("directed")
+def test_inverse_where_the_sparse_part_alone_is_singular(backend, dtype, case):
+    check(ADiTConv(16, 2, "inverse", beta=-1.5, theta=0.5), case, backend, dtype)
+
+
+@pytest.mark.parametrize("nodes", [10, 500])
+def test_a_singular_inverse_names_its_settings(backend, nodes):
+    conv = ADiTConv(16, solver="inverse", beta=0.5, theta=0.5).to(backend)
+    with pytest.raises(torch.linalg.LinAlgError, match=r"theta=0\.5 and beta=0\.5"):
+        conv(torch.randn(nodes, 16, device=backend), graphs.ring(nodes).graph(backend))
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_the_scale_of_x_does_not_make_the_inverse_look_singular(backend, scale):
+    conv, case = ADiTConv(16, solver="inverse"), graphs.undirected(500, 900)
+    x, weight = scale * randn(500, 16), case.weights()
+    expected = dense.adit_conv(case, weight, x, conv, dict(conv.double().named_parameters()), None)
+    graph = case.graph(backend, weight.to(backend))
+    found = conv.to(backend, torch.float32)(x.to(backend, torch.float32), graph)
+    assert (found.cpu() - expected).norm() < 1e-6 * expected.norm()
+
+
+def test_the_inverse_has_the_same_bits_in_the_node_order():
+    case, conv = graphs.undirected(4000, 9000), ADiTConv(80, 2, "inverse")
+    x, results = torch.randn(4000, 80, requires_grad=True), []
+    for graph in (case.graph(), case.graph().prepare("row")):
+        out = conv(x, graph)
+        results.append([out, *torch.autograd.grad(out.square().sum(), [x, *conv.parameters()])])
+    assert all(map(torch.equal, *results))
 
 
 @on_graphs("directed", "unsorted-small-batch")
@@ -62,15 +99,24 @@ def test_edge_features_and_learned_weights(backend, dtype, case, solver, edge_di
     check(conv, case, backend, dtype, learned=True)
 
 
+def after_a_relu():
+    return (randn(500, 32) + 1).relu() * (torch.rand(500, 1) < 0.9)
+
+
 def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
-    x = (randn(500, 32) + 1).relu() * (torch.rand(500, 1) < 0.9)
+    x = after_a_relu()
     check(ADiTConv(32, heads=2), graphs.undirected(500, 900), backend, dtype, x)
+
+
+def test_a_large_mean_costs_the_inverse_no_digits(backend):
+    x = after_a_relu()
+    check(ADiTConv(32, 2, "inverse"), graphs.undirected(500, 900), backend, torch.float32, x)
 
 
 @pytest.mark.parametrize("channels", [17, 70, 300])
 def test_the_triangular_projections_of_large_graphs(backend, dtype, monkeypatch, channels):
     monkeypatch.setattr("fastdiff.ops._kernels.low_rank._MIN_TRIANGULAR_ROWS", 1)
-    monkeypatch.setattr("fastdiff.ops._series_layer.prefers_blocks", lambda *_: False)
+    monkeypatch.setattr("fastdiff.ops._layer.prefers_blocks", lambda *_: False)
     check(ADiTConv(channels), CASES["directed"], backend, dtype)
 
 
@@ -84,8 +130,10 @@ def test_zero_queries_attend_uniformly(backend):
     assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), [x, *conv.parameters()]))
 
 
-def test_nan_stays_in_its_graph(backend):
-    conv, case = ADiTConv(16, order=2).to(backend), CASES["large-batch"]
+@on_graphs("large-batch", "small-batch")
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+def test_nan_stays_in_its_graph(backend, case, solver):
+    conv = ADiTConv(16, solver=solver, order=2).to(backend)
     x = torch.randn(case.num_nodes, 16).index_fill(0, torch.tensor(0), torch.nan)
     x = x.to(backend).requires_grad_()
     out = conv(x, case.graph(backend))
@@ -93,8 +141,9 @@ def test_nan_stays_in_its_graph(backend):
         assert torch.equal(rows.isnan().any(1).cpu(), case.batch == 0)
 
 
-def test_second_derivatives_of_the_fused_op():
-    conv, graph = ADiTConv(16, order=2).double(), CASES["directed"].graph()
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+def test_second_derivatives_of_the_fused_op(solver):
+    conv, graph = ADiTConv(16, solver=solver, order=2).double(), CASES["directed"].graph()
     x = randn(61, 16).requires_grad_()
     assert torch.autograd.gradgradcheck(lambda x: conv(x, graph), [x], fast_mode=True)
 

@@ -1,9 +1,12 @@
 """Attention within small graphs, written out as one dense block each."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
+from fastdiff import _native
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._kernels.blocks import (
     BlockWeights,
@@ -38,12 +41,14 @@ class BlockAttention(NamedTuple):
         block_product(self.segments.blocks, self.weights, z, out=out, accumulate=accumulate)
 
     def gradient(self, grad_q: Tensor, grad_k: Tensor) -> "BlockGradient":
-        return BlockGradient(self, grad_q, grad_k)
+        return BlockGradient(self, (grad_q, grad_k))
 
 
 class BlockGradient:
-    def __init__(self, attention: BlockAttention, grad_q: Tensor, grad_k: Tensor) -> None:
-        self._attention, self._grad_q, self._grad_k = attention, grad_q, grad_k
+    """`finish` adds to the gradients of the queries and keys in `onto`; `of_rows` needs none."""
+
+    def __init__(self, attention: BlockAttention, onto: Sequence[Tensor] = ()) -> None:
+        self._attention, self._onto = attention, onto
         self._blocks = attention.segments.blocks
         self._grad_weights = attention.weights.new_zeros(attention.weights.shape)
 
@@ -60,11 +65,17 @@ class BlockGradient:
         weights = self._attention.weights
         block_product(self._blocks, weights, grad, transposed=True, out=grad_z, accumulate=True)
 
-    def finish(self) -> None:
+    def of_rows(self) -> Iterator[Tensor]:
+        """The gradient of the queries and then, in the same memory, that of the keys."""
         _, q, k, parts = self._attention
-        blocks, grad_dots = self._blocks, self._grad_weights
-        query_slopes, key_slopes = block_weights_backward_(blocks, parts, grad_dots)[:, :, None]
-        block_product(blocks, grad_dots, k, out=self._grad_q, accumulate=True)
-        self._grad_q.addcmul_(q, query_slopes)
-        block_product(blocks, grad_dots, q, transposed=True, out=self._grad_k, accumulate=True)
-        self._grad_k.addcmul_(k, key_slopes)
+        blocks, grad_dots, grad = self._blocks, self._grad_weights, _native.empty_like(q)
+        slopes = block_weights_backward_(blocks, parts, grad_dots)[:, :, None]
+        for transposed, own, other in ((False, q, k), (True, k, q)):
+            torch.mul(own, slopes[int(transposed)], out=grad)
+            yield block_product(
+                blocks, grad_dots, other, transposed=transposed, out=grad, accumulate=True
+            )
+
+    def finish(self) -> None:
+        for total, grad in zip(self._onto, self.of_rows(), strict=True):
+            total += grad

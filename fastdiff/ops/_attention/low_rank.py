@@ -34,6 +34,11 @@ class Side(NamedTuple):
         columns = [last] if self.projection is None else [scale, last]
         return Factor(self.base, scale, torch.stack(columns, 1))
 
+    def lift(self) -> Tensor:
+        """diag(projection, 1), which takes this side's factor to that of the queries or keys."""
+        assert self.projection is not None
+        return torch.block_diag(self.projection, self.projection.new_ones(1))
+
     def dots(self, vectors: Tensor, segments: Segments) -> Tensor:
         """r [base, 1] . vector (or r base . vector), with one [D, 1] vector per graph."""
         width = self.base.shape[1]
@@ -100,18 +105,33 @@ class LowRankAttention(NamedTuple):
             scale,
         )
 
-    def apply(
+    def summary(self, z: Tensor) -> Tensor:
+        """K'^T z"""
+        return self.segments.total(summarize(self.key, z, self.segments.ptr))
+
+    def spread(
         self,
-        z: Tensor,
-        out: Tensor,
+        summary: Tensor,
+        out: Tensor | None = None,
         accumulate: bool = False,
-        then: Tensor | None = None,
         onto: SparseTerm | None = None,
     ) -> Tensor:
-        """Puts C z, or C z `then`, into `out` as `expand` does. Returns the summary for `add`."""
-        summary = self.segments.total(summarize(self.key, z, self.segments.ptr))
-        mixed = _times(self.mixing, summary if then is None else summary @ then)
-        expand(self.query, mixed, self.segments.ptr, out=out, accumulate=accumulate, onto=onto)
+        """Puts Q' T summary into `out` as `expand` does."""
+        mixed, ptr = _times(self.mixing, summary), self.segments.ptr
+        return expand(self.query, mixed, ptr, out=out, accumulate=accumulate, onto=onto)
+
+    def spread_column(self, summary: Tensor) -> Tensor:
+        """Q' T summary for one column, as [N]."""
+        mixed = _times(self.mixing, summary)
+        attended = self.queries.dots(mixed, self.segments).masked_fill_(self.uniform, 0)
+        return attended.add_(self.segments.per_node(mixed[:, -1, 0])).mul_(self.weight)
+
+    def apply(
+        self, z: Tensor, out: Tensor, accumulate: bool = False, onto: SparseTerm | None = None
+    ) -> Tensor:
+        """Puts C z into `out`. Returns the summary for `add`."""
+        summary = self.summary(z)
+        self.spread(summary, out, accumulate, onto)
         return summary
 
     def gradient(self, grad_q: Tensor, grad_k: Tensor) -> "LowRankGradient":
@@ -135,32 +155,39 @@ class LowRankGradient:
         pullback(self._attention.query, summary, left, self._ptr, self._query)
         pullback(self._attention.key, small, right, self._ptr, self._key)
 
+    def add_mixing(self, queried: Tensor, summary: Tensor) -> None:
+        """Adds to the gradient of T, given Q'^T left and K'^T right."""
+        if self._mixing is not None:
+            self._mixing += (queried @ summary.mT).sum(0)
+
     def add(
         self,
         grad: Tensor,
         z: Tensor,
         summary: Tensor,
         grad_z: Tensor,
-        then: Tensor | None = None,
         onto: SparseTerm | None = None,
-    ) -> Tensor | None:
-        """Goes back through `apply`, and returns the gradient of `then`. That of z is added to
-        `grad_z`, or to `onto` and written there."""
+    ) -> None:
+        """Goes back through `apply`."""
+        self.through_summary(self.through_spread(grad, summary), z, grad_z, onto)
+
+    def through_spread(self, grad: Tensor, summary: Tensor) -> Tensor:
+        """Returns this process's share of the summary's gradient."""
         attention = self._attention
-        folded = summary if then is None else summary @ then
-        small = self._unmix(summarize(attention.query, grad, self._ptr), folded)
-        grad_then = None
-        if then is not None:
-            grad_then = summary.flatten(0, 1).T @ small.flatten(0, 1)
-            small = small @ then.T
-        small = attention.segments.total(small)
-        pullback(attention.query, _times(attention.mixing, folded), grad, self._ptr, self._query)
-        if z is attention.keys.base and grad_z is self._key.base and onto is None:
+        pullback(attention.query, _times(attention.mixing, summary), grad, self._ptr, self._query)
+        return self._unmix(summarize(attention.query, grad, self._ptr), summary)
+
+    def through_summary(
+        self, share: Tensor, z: Tensor, grad_z: Tensor, onto: SparseTerm | None = None
+    ) -> None:
+        """The gradient of z is added to `grad_z`, or to `onto` and written there."""
+        attention = self._attention
+        small = attention.segments.total(share)
+        if z.is_set_to(attention.keys.base) and grad_z is self._key.base and onto is None:
             self._add_quadratic(small)
         else:
             pullback(attention.key, small, z, self._ptr, self._key)
             expand(attention.key, small, self._ptr, out=grad_z, accumulate=True, onto=onto)
-        return grad_then
 
     def _add_quadratic(self, small: Tensor) -> None:
         """Where x is both the keys' base and the values, its two gradients r x S^T and r x S are
@@ -177,10 +204,8 @@ class LowRankGradient:
 
     def _unmix(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Goes back through T summary."""
-        if self._mixing is None or self._attention.mixing is None:
-            return grad
-        self._mixing += torch.einsum("gif,gjf->ij", grad, summary)
-        return self._attention.mixing.T @ grad
+        self.add_mixing(grad, summary)
+        return grad if self._attention.mixing is None else self._attention.mixing.T @ grad
 
     def finish(self) -> tuple[Tensor, Tensor] | None:
         """Goes back through w and r. Returns the gradients of the projections, if there are any."""

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph._locality import NodeOrder
-from fastdiff.graph._operator import Operator
+from fastdiff.graph._operator import Operator, Sparse
 from fastdiff.ops._kernels.spmm import local_order, move_rows
 
 
@@ -25,7 +25,7 @@ class FluxSettings(NamedTuple):
 
 def _arguments(
     operators: FluxOperators, transposed: bool, x: Tensor, buffers: int, order: NodeOrder | None
-) -> tuple[tuple[object, ...], tuple[Tensor, ...]]:
+) -> tuple[tuple[Sparse, ...], tuple[Tensor, ...]]:
     matrices = tuple(
         operator.sparse(transposed, order is not None).with_scratch(x.shape[1])
         for operator in operators

@@ -1,5 +1,6 @@
 """Products of tall matrices with small ones, per graph of `ptr` or, without it, as one graph."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -28,9 +29,16 @@ class Factor(NamedTuple):
         return self.base.shape[1] + (0 if self.extra is None else self.extra.shape[1])
 
 
+@lru_cache(maxsize=16)
+def _whole_on_cpu(rows: int) -> Tensor:
+    return torch.tensor([0, rows], device="cpu")
+
+
 def _boundaries(ptr: Tensor | None, rows: Tensor) -> Tensor:
     if ptr is not None:
         return ptr
+    if not _native.is_cuda(rows):
+        return _whole_on_cpu(rows.shape[0])
     return torch.arange(2, device=rows.device).mul_(rows.shape[0])  # no copy from the host
 
 
@@ -62,6 +70,9 @@ def expand(
     base = factor.base
     if out is None:
         out = _native.empty(base, (len(base), summary.shape[2]))
+    if onto is not None and onto.is_split:  # its exchange cannot be fused
+        onto.write(out)
+        onto, accumulate = None, True
     if cuda.takes_step(factor, ptr, onto):
         return cuda.step(factor, summary, ptr, out, accumulate, onto)
     if onto is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from fastdiff import _native
@@ -63,10 +64,15 @@ def local_order(operator: Operator, x: Tensor, sweeps: int) -> NodeOrder | None:
     return operator.pattern.order if worthwhile else None
 
 
-def move_rows(order: NodeOrder, x: Tensor, out: Tensor, back: bool = False) -> Tensor:
-    """Copies x into the node order, or back out of it."""
-    layout = Layout(order.unit_offsets, order.places if back else order.nodes, None)
-    _run_sweeps(Sparse(layout, order.ones[x.dtype]), [x, out], ONE_PRODUCT)
+def move_rows(
+    order: NodeOrder, x: Tensor, out: Tensor, back: bool = False, scale: Tensor | None = None
+) -> Tensor:
+    """Copies x into the node order, or back out of it, with each row times its `scale`."""
+    rows = order.places if back else order.nodes
+    values = (
+        order.ones[_native.accumulator(x.dtype)] if scale is None else scale.index_select(0, rows)
+    )
+    _run_sweeps(Sparse(Layout(order.unit_offsets, rows, None), values), [x, out], ONE_PRODUCT)
     return out
 
 
@@ -75,31 +81,55 @@ def _result(operator: Operator, transposed: bool, x: Tensor) -> Tensor:
     return _native.empty(x, (rows, x.shape[1]))
 
 
+class Runner:
+    """Runs one program on one input after another, in the same scratch memory."""
+
+    def __init__(self, operator: Operator, transposed: bool, program: Program) -> None:
+        self._operator, self._transposed, self._program = operator, transposed, program
+        self._buffers = 1 + max(sweep.target for sweep in program)
+        self._space: Tensor | None = None
+
+    def __call__(self, x: Tensor, scale: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+        """The OUTPUT buffer after all sweeps, with each row of x times its `scale` as the INPUT."""
+        operator, transposed, program = self._operator, self._transposed, self._program
+        out = _result(operator, transposed, x) if out is None else out
+        is_split = isinstance(operator, SplitOperator)
+        if not is_split and (order := local_order(operator, x, len(program))):
+            self._run_in_order(order, x, scale, out)
+            return out
+        scratch = self._scratch(self._buffers - SCRATCH + (scale is not None), out)
+        if scale is not None:
+            x = torch.mul(x, scale[:, None], out=scratch.pop())
+        if isinstance(operator, SplitOperator):
+            operator.run(transposed, [x, out, *scratch], program)
+        else:
+            _run_sweeps(operator.sparse(transposed), [x, out, *scratch], program)
+        return out
+
+    def _run_in_order(self, order: NodeOrder, x: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        sparse = self._operator.sparse(self._transposed, local=True)
+        panels = -(-x.shape[1] * x.itemsize // _PANEL_BYTES)
+        width = -(-x.shape[1] // panels)
+        width = min(x.shape[1], -(-width // 16) * 16)  # whole cache lines
+        spare = [out] if width == x.shape[1] else []  # it is free until the last move
+        for source, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
+            local = spare + self._scratch(self._buffers - len(spare), source)
+            move_rows(order, source, local[INPUT], scale=scale)
+            _run_sweeps(sparse, local, self._program)
+            move_rows(order, local[OUTPUT], target, back=True)
+
+    def _scratch(self, count: int, like: Tensor) -> list[Tensor]:
+        if not count:
+            return []
+        size = count * like.numel()
+        if self._space is None or len(self._space) < size:
+            self._space = None  # freed before its successor is made
+            self._space = _native.empty(like, [size])
+        return list(self._space[:size].view(count, *like.shape))
+
+
 def run_program(operator: Operator, transposed: bool, x: Tensor, program: Program) -> Tensor:
-    """The OUTPUT buffer after all sweeps, with x as the INPUT."""
-    out = _result(operator, transposed, x)
-    buffers = 1 + max(sweep.target for sweep in program)
-    if isinstance(operator, SplitOperator):
-        scratch = [_native.empty_like(out) for _ in range(SCRATCH, buffers)]
-        operator.run(transposed, [x, out, *scratch], program)
-        return out
-    order = local_order(operator, x, len(program))
-    sparse = operator.sparse(transposed, local=order is not None)
-    if order is None:
-        scratch = [_native.empty_like(out) for _ in range(SCRATCH, buffers)]
-        _run_sweeps(sparse, [x, out, *scratch], program)
-        return out
-    panels = -(-x.shape[1] * x.itemsize // _PANEL_BYTES)
-    width = -(-x.shape[1] // panels)
-    width = min(x.shape[1], -(-width // 16) * 16)  # whole cache lines
-    spare = [out] if width == x.shape[1] else []  # it is free until the last move
-    space = _native.empty(x, (buffers - len(spare), len(x) * width))
-    for source, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
-        local = [*spare, *space[:, : source.numel()].unflatten(1, source.shape)]
-        move_rows(order, source, local[INPUT])
-        _run_sweeps(sparse, local, program)
-        move_rows(order, local[OUTPUT], target, back=True)
-    return out
+    return Runner(operator, transposed, program)(x)
 
 
 def product(

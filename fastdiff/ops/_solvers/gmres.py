@@ -22,7 +22,7 @@ def gmres(multiply: Multiply, b: Tensor, system: System) -> Tensor:
     # The usual way to be singular is L 1 = 0, which GMRES overlooks if b happens to be in range.
     system.check_regular(system.size * system.norms(ones) / row_sums, row_sums.isfinite(), b.dtype)
     column_bytes = system.segments.num_nodes * ones[0].nbytes  # the same in every process
-    width = max(1, _BASIS_BYTES // (_RESTART * column_bytes))
+    width = max(1, int(_BASIS_BYTES / (_RESTART * column_bytes * system.segments.magnification)))
     return torch.cat([_solve(multiply, part, system) for part in b.split(width, -1)], -1)
 
 

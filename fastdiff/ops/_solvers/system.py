@@ -42,13 +42,17 @@ class System:
         """The size of L's largest term, which sets that of its rounding errors."""
         return max(1, abs(self.diagonal), abs(self.beta) * self.adjacency.radius)
 
+    def adjacency_blocks(self, values: Tensor) -> Tensor:
+        """A, with these values, in the layout of `segments.blocks`."""
+        pattern = self.adjacency.pattern
+        places = self.segments.origins.index_select(0, pattern.rows) + pattern.columns
+        return sum_by_index(values, places, self.segments.block_entries)
+
     def sparse_blocks(self, values: Tensor) -> Tensor:
-        """(1 + theta) I - beta A in the layout of `segments.blocks`."""
-        origins, pattern = self.segments.origins, self.adjacency.pattern
-        places = origins.index_select(0, pattern.rows) + pattern.columns
-        diagonal = origins + torch.arange(len(origins), device=places.device)
-        entries = torch.cat([-self.beta * values, values.new_full(diagonal.shape, self.diagonal)])
-        return sum_by_index(entries, torch.cat([places, diagonal]), self.segments.block_entries)
+        """(1 + theta) I - beta A in that layout."""
+        blocks, origins = self.adjacency_blocks(-self.beta * values), self.segments.origins
+        blocks[origins + torch.arange(len(origins), device=origins.device)] += self.diagonal
+        return blocks
 
     def norms(self, z: Tensor) -> Tensor:
         """[N, ...] -> [G, ...] in float64, whose squares do not overflow."""

@@ -1,0 +1,68 @@
+"""ADiT's layer as one op, from x and the weights to the output.
+
+x is [N, d]. `to_query` and `to_key` are [H, d + 1, d], with the bias last. `to_out` is
+[H, K + 1, d, d] for a series of order K >= 1, or [H, 1, d, d] for the inverse, and `bias` is [d].
+"""
+
+from contextlib import suppress
+
+from torch import Tensor
+
+from fastdiff.graph import Graph
+from fastdiff.ops._advective_series import series as series_terms
+from fastdiff.ops._advective_solve import advective_solve, prefers_dense
+from fastdiff.ops._attention import prefers_blocks
+from fastdiff.ops._batching import in_batch_order
+from fastdiff.ops._checks import check_nodes
+from fastdiff.ops._layer.base import Layer, project
+from fastdiff.ops._layer.blocks import InverseOfBlocks, SeriesOfBlocks
+from fastdiff.ops._layer.inverse import InverseLayer
+from fastdiff.ops._layer.series import SeriesLayer
+from fastdiff.ops._library import like_x, registered
+from fastdiff.ops._linear import linear
+from fastdiff.ops._solvers.system import Stalled, System
+from fastdiff.ops._solvers.woodbury import sparse_inverse
+
+
+@registered("adit_layer", like_x)
+def adit_layer(
+    x: Tensor,
+    to_query: Tensor,
+    to_key: Tensor,
+    to_out: Tensor,
+    bias: Tensor,
+    graph: Graph,
+    beta: float,
+    theta: float,
+    norm: str | None,
+) -> Tensor:
+    """The layer of checked weights. Where no fused form applies, it is composed of the ops."""
+    check_nodes("ADiTConv", x, graph)
+    order = to_out.shape[1] - 1
+    if not graph._live_weights:
+        ordered = graph if graph._grouped is None else graph._grouped.graph
+        system = System(ordered._operator(norm, False, x.dtype), ordered._segments, beta, theta)
+        if layer := _fused(system, x, order):
+            with suppress(Stalled):  # the general solvers get their turn
+                return in_batch_order(
+                    lambda _, x: layer(x, to_query, to_key, to_out, bias), graph, x
+                )
+    q, k = (project(x, p.to(x.dtype), linear) for p in (to_query, to_key))
+    if order:
+        z = series_terms(q, k, x, None, graph, beta, order, norm)
+    else:
+        z = advective_solve(q, k, x, graph, beta, theta, norm)
+    return linear(z.flatten(1), to_out.flatten(0, 2).T.to(x.dtype), bias.to(x.dtype))
+
+
+def _fused(system: System, x: Tensor, order: int) -> Layer | None:
+    segments, channels = system.segments, x.shape[1]
+    if not segments.num_nodes:
+        return None
+    if not prefers_blocks(segments, channels):
+        if order:
+            return SeriesLayer(system)
+        return InverseLayer(system) if sparse_inverse(system, x.dtype) else None
+    if order:
+        return SeriesOfBlocks(system)
+    return InverseOfBlocks(system) if prefers_dense(segments, channels) else None

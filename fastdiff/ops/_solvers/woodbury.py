@@ -1,0 +1,103 @@
+"""L = M - Q' K'^T as sparse plus low rank, where M = (1 + theta) I - beta A is easy to invert."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.ops import _programs as programs
+from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
+from fastdiff.ops._kernels.blocks import inverse_of_each
+from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
+from fastdiff.ops._kernels.spmm import Program, Runner, product, run_program
+from fastdiff.ops._solvers.system import ACCEPTED_ROUNDINGS, Stalled, System
+
+_MAX_SWEEPS = 150  # beyond this, M is too close to singular to be a good part of L to invert
+
+
+def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
+    """The sweeps that apply M^-1 = ((1 + theta) I - beta A)^-1, or None if too many are needed."""
+    adjacency, eps = system.adjacency, torch.finfo(_native.accumulator(dtype)).eps
+    diagonal, reach = system.diagonal, system.beta * adjacency.radius
+    if abs(reach) >= diagonal:
+        return None
+    if reach == 0:
+        return programs.horner((1 / diagonal,))
+    # 1 / (1 - r t) = sum_k r^k t^k = (1 + 2 sum_k s^k T_k(t)) / w, where w = sqrt(1 - r^2) and
+    # s = r / (1 + w). The second form converges faster, but on a real spectrum only.
+    ratio = reach / diagonal
+    root = math.sqrt(1 - ratio * ratio)
+    rate, lead = (ratio / (1 + root), 2 / root) if adjacency.real_spectrum else (ratio, 1.0)
+    sweeps = max(1, int(math.log(eps * (1 - abs(rate)) / lead) / math.log(abs(rate))))
+    if sweeps > _MAX_SWEEPS:
+        return None
+    terms = [lead * rate**k / diagonal for k in range(sweeps + 1)]
+    terms[-1] /= 1 - rate  # adding the tail is exact at t = 1, where L amplifies errors most
+    if adjacency.real_spectrum:
+        return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / adjacency.radius)
+    return programs.horner(tuple(terms), 1 / adjacency.radius)
+
+
+def invert_small(system: System, coupling: Tensor, dtype: torch.dtype) -> Tensor:
+    """(I - K'^T W)^-1 in float64. It is singular exactly when L is."""
+    small = -coupling.double()
+    small.diagonal(dim1=1, dim2=2).add_(1)
+    inverse = inverse_of_each(small)
+    condition = torch.linalg.matrix_norm(inverse, torch.inf)
+    system.check_regular(condition, small.isfinite().flatten(1).all(1), dtype)
+    return inverse
+
+
+def mixture(system: System, x: Tensor) -> Tensor:
+    """[G, F]: fixed weights that mix all columns into one, whose residual is cheap to check."""
+    weights = torch.arange(x.shape[1], dtype=x.dtype, device=x.device).square().cos()
+    return weights.expand(system.segments.count, -1)
+
+
+def check_residual(system: System, attention: LowRankAttention, x: Tensor, z: Tensor) -> None:
+    """Raises `Stalled` unless the column z solves L z = x."""
+    x, z = x[:, None], z[:, None]
+    residual = product(system.adjacency, z, system.beta, plus=x).sub_(z, alpha=system.diagonal)
+    residual += attention.spread_column(attention.summary(z))[:, None]
+    if (system.backward_error(residual, z, x) > ACCEPTED_ROUNDINGS).any():
+        raise Stalled(system.failure("left too large a residual"))
+
+
+class Woodbury(NamedTuple):
+    """With W = M^-1 Q' and Y = M^-1 x: z = Y + W S, where S = (I - K'^T W)^-1 K'^T Y = K'^T z."""
+
+    attention: LowRankAttention
+    solved_query: Factor  # W
+    small_inverse: Tensor
+    summary: Tensor  # S
+
+    @classmethod
+    def solve(
+        cls, system: System, q: Tensor, k: Tensor, x: Tensor, z: Tensor, sweeps: Program, y: Tensor
+    ) -> "Woodbury":
+        ptr = system.segments.ptr
+        attention = LowRankAttention.of(q, k, system.segments)
+        solve = Runner(system.adjacency, False, sweeps)
+        base, extra = solve(q, attention.query_scale), solve(attention.weight[:, None])
+        coupling = torch.cat([attention.summary(part) for part in (base, extra)], 2)
+        inverse = invert_small(system, coupling, x.dtype)
+        summary = (inverse @ attention.summary(y).double()).to(x.dtype)
+        solved_query = Factor(base, None, extra)
+        expand(solved_query, summary, ptr, out=z.copy_(y), accumulate=True)
+        weights = mixture(system, x)
+        check_residual(system, attention, *(row_dots(t, weights, ptr) for t in (x, z)))
+        return cls(attention, solved_query, inverse, summary)
+
+    def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
+        """a = L^-T grad = M^-T (grad + K' T), where T = (I - W^T K')^-1 W^T grad = Q'^T a."""
+        ptr, sweeps = system.segments.ptr, sparse_inverse(system, grad.dtype)
+        assert sweeps is not None
+        projected = system.segments.total(summarize(self.solved_query, grad, ptr)).double()
+        small = (self.small_inverse.mT @ projected).to(grad.dtype)
+        right_side = _native.empty_like(grad).copy_(grad)
+        expand(self.attention.key, small, ptr, out=right_side, accumulate=True)
+        adjoint = run_program(system.adjacency, True, right_side, sweeps)
+        into.add_factored(adjoint, self.summary, z, small)
+        return adjoint

@@ -1,7 +1,6 @@
-"""fastdiff's commands, with all that takes time made tiny. torchrun can start this module."""
+"""fastdiff's commands, with all that takes time made tiny."""
 
 import functools
-import sys
 from dataclasses import replace
 
 import pytest
@@ -67,7 +66,3 @@ def run(arguments):
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch)
         return main([*arguments, *SHORTER.get(arguments[0], "").split()])
-
-
-if __name__ == "__main__":
-    sys.exit(run(sys.argv[1:]))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.distributed.processes import launch, values
 from tests.docs import miniature
 from tests.docs.pages import PAGES, ROOT, blocks, commands
 
@@ -69,7 +70,11 @@ def test_commands(page):
     """In their order, since one may read what an earlier one wrote."""
     miniature.write_tables()
     for program, *arguments in commands(PAGES[page]):
-        if program != "fastdiff":
+        if program == "torchrun":
+            (flag, size, *module), arguments = arguments[:4], arguments[4:]
+            assert (flag, module) == ("--nproc-per-node", ["-m", "fastdiff"])
+            assert values(launch(int(size), miniature.run, arguments)) == [0] * int(size)
+        elif program != "fastdiff":
             check_tool(program, *arguments)
         elif not any(word.startswith(REAL_TABLES) for word in arguments):
             assert miniature.run(arguments) == 0, arguments

@@ -36,6 +36,15 @@ def test_a_listed_signature_is_the_real_one(name):
     assert listed == (real[: len(listed)] if LISTED[name].endswith("...") else real)
 
 
+@pytest.mark.parametrize("name", LISTED)
+def test_a_listed_class_has_no_unlisted_method(name):
+    thing = reduce(getattr, name.split("."), fastdiff)
+    own = {member for member in vars(thing) if not member.startswith("_")}
+    (row,) = re.findall(rf"^\| `{name}[(`].*", PAGES["docs/api.md"], re.M)
+    as_in_torch = {"forward", "reset_parameters", "extra_repr"}
+    assert own - as_in_torch <= set(re.findall(r"`(\w+)`", row))
+
+
 def test_the_page_of_commands_is_current():
     page = runpy.run_path(str(ROOT / "scripts" / "cli_reference.py"))["page"]()
     assert PAGES["docs/cli.md"] == page, "run scripts/cli_reference.py"
@@ -54,6 +63,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_named_source_files_exist(page):
+    named = re.findall(r"`((?:fastdiff|csrc|tests|scripts|benchmarks)/[\w./-]*)`", PAGES[page])
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("index", ["README.md", "docs/README.md"])

@@ -54,8 +54,11 @@ def joined(device: str | None, timeout: int) -> Iterator[str | None]:
         signal.signal(signal.SIGTERM, terminate)
         if not _is_first_to_fail(store):
             raise SystemExit(1) from error
-        if reason := _lost_contact(error, timeout):
-            notes = getattr(error, "__notes__", [_RESUME] if _current.size > 1 else [])
+        reason, notes = _lost_contact(error, timeout), getattr(error, "__notes__", [])
+        if (reason or isinstance(error, KeyboardInterrupt)) and _current.size > 1 and not notes:
+            error.add_note(_RESUME)  # only the first process knows the folder
+            notes = [_RESUME]
+        if reason:
             raise ConnectionError("; ".join([reason, *notes])) from error
         raise
     finally:

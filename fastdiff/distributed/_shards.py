@@ -12,7 +12,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff._atomic import replacing
-from fastdiff.data import Dataset, Split
+from fastdiff.data import Dataset, PairSplit, Split
+from fastdiff.data._dataset import GraphSplit
 from fastdiff.distributed._graph import Cut
 from fastdiff.distributed._partition import Partition, has_many_graphs
 from fastdiff.distributed._team import Team
@@ -26,7 +27,7 @@ Manifest = dict[str, Any]
 
 def is_splittable(dataset: Dataset) -> bool:
     splits = dataset.splits.values()
-    return all(isinstance(split, Split) and not has_many_graphs(split.data) for split in splits)
+    return not any(isinstance(one, GraphSplit) or has_many_graphs(one.data) for one in splits)
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
@@ -63,8 +64,13 @@ class Shards:
             for name, tensor in partition.tensors(part).items()
         }
         for name, number in self.manifest["splits"].items():
-            nodes = self._splits[name].nodes
-            tensors[f"split/{name}"] = self.partitions[number].targets(part, nodes)[0]
+            split, targets = self._splits[name], self.partitions[number].targets
+            if isinstance(split, Split):
+                tensors[f"split/{name}/nodes"] = targets(part, split.nodes)[0]
+            else:
+                pairs, rows = targets(part, split.pairs)
+                tensors[f"split/{name}/pairs"] = pairs.contiguous()
+                tensors[f"split/{name}/y"] = split.y[rows]
         return safetensors.torch.save(tensors)
 
     def describe(self) -> Iterator[str]:
@@ -129,19 +135,23 @@ def assemble(manifest: Manifest, shards: Sequence[dict[str, Tensor]], team: Team
 
     def joined(key: str) -> Tensor:
         pieces = [shard.pop(key) for shard in shards]
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, int(key.endswith("edge_index")))
+        axis = int(key.endswith(("/edge_index", "/pairs")))
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, axis)
 
-    graphs, firsts = [], []
+    def split(key: str, number: int) -> Split | PairSplit:
+        if f"{key}/pairs" in shards[0]:
+            return PairSplit(graphs[number], joined(f"{key}/pairs"), joined(f"{key}/y"))
+        return Split(graphs[number], joined(f"{key}/nodes") - firsts[number])
+
+    graphs: list[Data] = []
+    firsts: list[int] = []
     for number, described in enumerate(manifest["graphs"]):
         keys = {name: f"graph/{number}/{name}" for name in ("x", "y", "edge_index", "edge_weight")}
         data = Data(**{name: joined(key) for name, key in keys.items() if key in shards[0]})
         cut = Cut(described["starts"][:: len(shards)], described["symmetric"])
         graphs.append(data.update({"cut": cut}) if team.size > 1 else data)
         firsts.append(cut.starts[team.rank])
-    splits = {
-        name: Split(graphs[number], joined(f"split/{name}") - firsts[number])
-        for name, number in manifest["splits"].items()
-    }
+    splits = {name: split(f"split/{name}", graph) for name, graph in manifest["splits"].items()}
     fields = {name: manifest[name] for name in _FIELDS}
     return Dataset(splits.pop("train"), splits.pop("valid"), splits, **fields)
 

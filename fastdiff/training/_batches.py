@@ -159,7 +159,10 @@ class Examples:
             return
         shuffled = self._scored[torch.randperm(len(self._scored))]
         # Sizes are even, since a last batch of one atom would fail batch norm.
-        for graphs in shuffled.tensor_split(-(-len(shuffled) // size)):
+        steps = -(-len(shuffled) // size)
+        if size >= self._dealer.size:  # then no step is too short for the processes
+            steps = min(steps, max(1, len(shuffled) // self._dealer.size))
+        for graphs in shuffled.tensor_split(steps):
             yield self._share(graphs)
 
     def predict(self, model: Module) -> Tensor:
@@ -192,8 +195,8 @@ class Examples:
         """This process's graphs of one step."""
         if len(graphs) < self._dealer.size:
             raise ValueError(
-                f"a step of {len(graphs)} graphs cannot occupy {self._dealer.size} processes; "
-                "start fewer, or raise batch_size if there are more graphs"
+                f"a step has {len(graphs)} of the {self._graphs.count} graphs, too few for "
+                f"{self._dealer.size} processes; start fewer, or take more with --set batch_size=N"
             )
         return self._select(self._dealt(graphs))
 

@@ -6,14 +6,15 @@ import safetensors.torch
 import torch
 from torch_geometric.data import Batch, Data
 
-from fastdiff.data import Dataset, PairSplit, Split
+from fastdiff.data import Dataset, PairSplit
 from fastdiff.data._dataset import GraphSplit
 from fastdiff.distributed._partition import Partition
 from fastdiff.distributed._replicas import Replicas
-from fastdiff.distributed._shards import Shards, assemble
+from fastdiff.distributed._shards import Shards, assemble, is_splittable
 from fastdiff.models import _assembly
 from fastdiff.models._registry import MODELS, SPLITTABLE
 from fastdiff.training import TASKS
+from tests.emulator.backend import emulated
 
 NODES, FEATURES = 90, 6
 NORMED = {"heads": 2, "residual": True, "batch_norm": True, "num_layers": 2}
@@ -41,16 +42,26 @@ BY_GMRES = {"gmres": ("adit-inverse", {"hidden_channels": 4, "norm": None, "beta
 SETTINGS = MAIN | VARIANTS | OTHERS | ON_MANY | BY_GMRES
 
 ONE_GRAPH = ("undirected", "directed", "reversed", "island", "untrained", "lone-node")
-CASES = [
+_ON_ANY_NUMBER = [
     *((data, model, "float32") for data in ONE_GRAPH for model in MAIN),
-    *((data, model, "float64") for data in ("undirected", "directed") for model in MAIN | VARIANTS),
-    ("reversed", "hidnet-g4", "float64"),
-    ("hub", "gmres", "float64"),
-    *(("directed", model, "float64") for model in OTHERS),
-    *((data, "series", "float64") for data in ("binary", "multilabel", "regression")),
-    *((data, model, "float64") for data in ("graphs", "pairs") for model in MAIN | ON_MANY),
     ("graphs", "series", "float32"),
 ]
+CASES = {
+    2: [
+        *_ON_ANY_NUMBER,
+        *(("undirected", model, "float64") for model in MAIN | VARIANTS),
+        *(("directed", model, "float64") for model in OTHERS),
+        *(("pairs", model, "float64") for model in MAIN | ON_MANY),
+        ("hub", "gmres", "float64"),
+    ],
+    3: [
+        *_ON_ANY_NUMBER,
+        *(("directed", model, "float64") for model in MAIN | VARIANTS),
+        *((data, "series", "float64") for data in ("binary", "multilabel", "regression", "links")),
+        *(("graphs", model, "float64") for model in MAIN | ON_MANY),
+        ("reversed", "hidnet-g4", "float64"),
+    ],
+}
 
 
 def _graph(nodes, edges, generator, dtype):
@@ -83,6 +94,10 @@ def one_graph(name, dtype):
     if name in ("multilabel", "regression"):
         data.y = _gappy(torch.randint(2, (NODES, 3), generator=generator).to(dtype), generator)
     parts = torch.arange(NODES).view(-1, 3).T
+    if name == "links":
+        pairs = torch.randint(NODES, (3, 2, 40), generator=generator)
+        train, valid, test = (PairSplit(data, ends, ends.sum(0) % 2) for ends in pairs)
+        return Dataset(train, valid, {"test": test}, "edge-binary")
     flow = "target_to_source" if name == "reversed" else "source_to_target"
     return Dataset.transductive(data, *parts, task=f"node-{objective}", flow=flow)
 
@@ -118,10 +133,12 @@ def many_graphs(name, dtype):
 @cache
 def task_of(team, name, dtype):
     dataset = (many_graphs if name in ("graphs", "pairs") else one_graph)(name, dtype)
-    if isinstance(dataset.train, Split) and team.size > 1:
-        shards = Shards(dataset, team.size, partial(Partition.of, owners=owners(name, team.size)))
-        own = safetensors.torch.load(shards.content(team.rank))
-        dataset = assemble(shards.manifest, [own], team)
+    if is_splittable(dataset) and team.size > 1:
+        each = 2 if name == "links" else 1
+        parts = each * team.size
+        shards = Shards(dataset, parts, partial(Partition.of, owners=owners(name, parts)))
+        own = [safetensors.torch.load(shards.content(each * team.rank + i)) for i in range(each)]
+        dataset = assemble(shards.manifest, own, team)
     return TASKS[dataset.task](dataset, torch.device("cpu"), team)
 
 
@@ -147,9 +164,14 @@ def step(team, data, setting, dtype):
         }
 
 
+def on_emulated_gpu(team, cases):
+    with emulated():
+        return {case: step(team, *case) for case in cases}
+
+
 def survey(team):
     """Every case's step, and what else the tests ask about."""
-    found = {case: step(team, *case) for case in CASES}
+    found = {case: step(team, *case) for case in CASES[team.size]}
     for name in ("island", "untrained"):
         ((batch, y),) = task_of(team, name, torch.float32).batches()
         found[name] = {"borrowed": batch.graph._halo.borrowed, "training nodes": len(y)}
@@ -159,6 +181,9 @@ def survey(team):
             found[name] = float(task.loss(build(task, name, {}), *task.batches()).detach())
         except ValueError as error:
             found[name] = str(error)
+
+    batches = task_of(team, "graphs", torch.float32).batches(team.size)
+    found["graphs by step"] = [batch.rows.tolist() for batch, _ in batches]
 
     draws = Replicas(torch.nn.Linear(1, 1), lambda *_: torch.rand(()), team)
     before, found["draws"] = torch.get_rng_state(), []

@@ -168,7 +168,7 @@ def test_a_process_that_hangs_is_given_up_after_the_timeout():
         (NAMED, "--seed {rank}", "same command as process 0, which has seeds=[0] (now [1])"),
         (NAMED, "--out n.csv", "it is a file"),
         (NAMED, "--set lr=1e30", "training diverged"),
-        ("--molecules m.csv --target logS", "--set batch_size=1", "cannot occupy 2 processes"),
+        ("--molecules m.csv --target logS", "--set batch_size=1", "too few for 2 processes"),
     ],
 )
 def test_a_refusal_is_one_line_and_leaves_no_folder(data, more, message):

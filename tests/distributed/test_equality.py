@@ -7,21 +7,28 @@ import torch
 
 from fastdiff.distributed import ALONE
 from fastdiff.models._registry import MODELS, SPLITTABLE
-from tests.distributed.cases import CASES, step, survey
+from tests.distributed.cases import CASES, MAIN, on_emulated_gpu, step, survey
 from tests.distributed.processes import in_team, launch, values
+from tests.emulator.builder import build
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
 
 alone = cache(lambda case: step(ALONE, *case))
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def processes(request):
-    return values(launch(request.param, in_team, survey))
+@pytest.fixture(scope="module")
+def launched():
+    """Each number of processes is started once."""
+    outcomes = cache(lambda size: launch(size, in_team, survey))
+    return lambda size: values(outcomes(size))
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
-def test_loss_gradients_and_scores_equal_those_of_one_process(processes, case):
+@pytest.fixture(params=CASES)
+def processes(launched, request):
+    return launched(request.param)
+
+
+def assert_equal_to_one_process(processes, case):
     expected, tolerance = alone(case), TOLERANCE[case[2]]
     largest = max(float(g.abs().max()) for g in expected["gradients"].values() if g is not None)
     assert largest > 1e-3
@@ -31,6 +38,27 @@ def test_loss_gradients_and_scores_equal_those_of_one_process(processes, case):
         for name in ("validation", "scores"):
             torch.testing.assert_close(found[name], expected[name], rtol=0, atol=tolerance)
         torch.testing.assert_close(found, processes[0][case], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("size", "data", "model", "dtype"), [(size, *case) for size in CASES for case in CASES[size]]
+)
+def test_loss_gradients_and_scores_equal_those_of_one_process(launched, size, data, model, dtype):
+    assert_equal_to_one_process(launched(size), (data, model, dtype))
+
+
+def test_the_cuda_kernels_take_a_split_graph_in_the_emulator():
+    build("_C")
+    cases = [("directed", model, "float32") for model in (*MAIN, "hidnet-g3")]
+    processes = values(launch(2, in_team, on_emulated_gpu, cases))
+    for case in cases:
+        assert_equal_to_one_process(processes, case)
+
+
+def test_every_graph_is_dealt_once_and_every_process_has_one_in_each_step(processes):
+    shares = [share for process in processes for share in process["graphs by step"]]
+    assert all(shares) and len(shares) == 8 // len(processes) * len(processes)
+    assert sorted(graph for share in shares for graph in share) == list(range(8))
 
 
 def test_one_process_has_no_boundary_and_one_no_training_node(processes):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,10 @@ DataDirOption = Annotated[
         help="Folder of data sets.", show_default="$FASTDIFF_DATA, else ~/.cache/fastdiff"
     ),
 ]
+DataModelOption = Annotated[
+    str | None,
+    typer.Option(help="The model whose data settings apply.", show_default="the preset's"),
+]
 PresetOption = Annotated[
     str, typer.Option(help="default, paper, or a file such as `fastdiff tune` writes.")
 ]
@@ -29,6 +33,14 @@ SetOption = Annotated[
 RandomFeaturesOption = Annotated[
     int | None, typer.Option(min=1, help="Give Arxiv this many random stand-in features.")
 ]
+
+
+def setting_changes(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Those of --set, and over them the `flags` that were given."""
+    from fastdiff.experiments import parse_assignments
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    return parse_assignments(assignments or []) | given
 
 
 @contextmanager

@@ -8,10 +8,12 @@ from typer import Option
 
 from fastdiff.cli._options import (
     DataDirOption,
+    DataModelOption,
     PresetOption,
     RandomFeaturesOption,
     SetOption,
     plain_failures,
+    setting_changes,
 )
 
 
@@ -21,10 +23,7 @@ def partition(
         int, Option(min=2, help="Number of shards: that of the processes, or a multiple of it.")
     ],
     out: Annotated[Path, Option(help="The folder to write.")],
-    model: Annotated[
-        str | None,
-        Option(help="The model whose data settings apply.", show_default="the preset's"),
-    ] = None,
+    model: DataModelOption = None,
     preset: PresetOption = "default",
     assignments: SetOption = None,
     random_features: RandomFeaturesOption = None,
@@ -33,11 +32,9 @@ def partition(
 ) -> None:
     """Split a data set's graph into shards, of which each training process loads only its own."""
     from fastdiff.distributed._shards import Shards, check_destination, is_splittable
-    from fastdiff.experiments import load_preset, parse_assignments
+    from fastdiff.experiments import load_preset
 
-    changes = parse_assignments(assignments or [])
-    if random_features is not None:
-        changes["random_features"] = random_features
+    changes = setting_changes(assignments, random_features=random_features)
     settings = load_preset(dataset, model, changes, preset)
     with plain_failures():
         check_destination(out, overwrite)

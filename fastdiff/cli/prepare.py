@@ -8,20 +8,19 @@ from typer import Option
 
 from fastdiff.cli._options import (
     DataDirOption,
+    DataModelOption,
     PresetOption,
     RandomFeaturesOption,
     SetOption,
     plain_failures,
+    setting_changes,
 )
 
 
 def prepare(
     dataset: Annotated[str, typer.Argument(help="A data set of one graph, from `fastdiff list`.")],
     out: Annotated[Path, Option(help="The file to write, such as products.safetensors.")],
-    model: Annotated[
-        str | None,
-        Option(help="The model whose data settings apply.", show_default="the preset's"),
-    ] = None,
+    model: DataModelOption = None,
     preset: PresetOption = "default",
     assignments: SetOption = None,
     random_features: RandomFeaturesOption = None,
@@ -29,13 +28,11 @@ def prepare(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file --out.")] = False,
 ) -> None:
     """Save a data set's prepared graph and features as a file that `train` memory-maps."""
-    from fastdiff.experiments import load_preset, parse_assignments
+    from fastdiff.experiments import load_preset
     from fastdiff.experiments._prepared import save_prepared
     from fastdiff.experiments._presets import find_preset
 
-    changes = parse_assignments(assignments or [])
-    if random_features is not None:
-        changes["random_features"] = random_features
+    changes = setting_changes(assignments, random_features=random_features)
     find_preset(dataset)  # refuses a file that is prepared already
     settings = load_preset(dataset, model, changes, preset)
     if out.is_dir():

@@ -16,6 +16,7 @@ from fastdiff.cli._options import (
     RandomFeaturesOption,
     SetOption,
     plain_failures,
+    setting_changes,
 )
 
 _MANY = "Several processes (torchrun -m fastdiff train)"
@@ -109,16 +110,14 @@ def train(
     """Train a model on your tables or on a named data set, print its scores and save the run."""
     flags = dict(locals())
     from fastdiff.distributed import joined
-    from fastdiff.experiments import parse_assignments
 
     common = {name: flags.pop(name) for name in _FOR_BOTH}
     named = {name: flags.pop(name) for name in _FOR_DATA_SETS}
     del flags["assignments"], flags["baselines"], flags["device"], flags["timeout"]
     with plain_failures(), joined(device, timeout) as common["device"]:
-        changes = parse_assignments(assignments or [])
         if dataset is not None:
             _refuse(flags, f"is for your own tables, not for the data set {dataset}")
-            _train_named(changes, **named, **common)
+            _train_named(assignments, **named, **common)
             return
         if not (nodes or edges or molecules):
             again = "; with --resume, repeat the whole command" if resume else ""
@@ -126,7 +125,7 @@ def train(
         _refuse(named, "is for named data sets")
         from fastdiff.pipeline import fit
 
-        fit(settings=changes, baselines=baselines, **common, **flags)
+        fit(settings=setting_changes(assignments), baselines=baselines, **common, **flags)
 
 
 def _refuse(flags: dict[str, Any], reason: str) -> None:
@@ -136,7 +135,7 @@ def _refuse(flags: dict[str, Any], reason: str) -> None:
 
 
 def _train_named(
-    changes: dict[str, Any],
+    assignments: list[str] | None,
     *,
     dataset: str,
     random_features: int | None,
@@ -160,8 +159,9 @@ def _train_named(
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
     from fastdiff.training._team_folder import begin_together, choose_folder
 
-    flags = {"epochs": epochs, "batch_nodes": batch_nodes, "random_features": random_features}
-    changes |= {key: value for key, value in flags.items() if value is not None}
+    changes = setting_changes(
+        assignments, epochs=epochs, batch_nodes=batch_nodes, random_features=random_features
+    )
     settings = load_preset(dataset, model, changes, preset)
     target, seeds = resolve_device(device), list(range(seed, seed + runs))
 

@@ -1,6 +1,8 @@
 """Joining the processes that torchrun started, and failing together."""
 
+import ctypes
 import os
+import platform
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -14,6 +16,7 @@ from fastdiff._device import resolve_device
 from fastdiff.distributed._team import ALONE, Team
 
 _RESUME = "the same command with --resume continues from the last checkpoint"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 _current = ALONE
 
@@ -42,6 +45,7 @@ def joined(device: str | None, timeout: int) -> Iterator[str | None]:
             backend, store=store, rank=team.rank, world_size=team.size, timeout=patience
         )
         _current = team
+        _keep_tensors_off_the_heap()
         with ExitStack() as silence:
             if not team.is_first:
                 nowhere = silence.enter_context(open(os.devnull, "w", encoding="utf-8"))
@@ -101,6 +105,14 @@ def _own_device(name: str | None) -> torch.device:
             "see `fastdiff check`"
         )
     return device
+
+
+def _keep_tensors_off_the_heap() -> None:
+    """glibc comes to put blocks of up to 32 MiB there, where a part's tensors leave large holes."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 def _is_first_to_fail(store: dist.Store | None) -> bool:

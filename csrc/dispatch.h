@@ -11,6 +11,7 @@
 #define FASTDIFF_DECLARE_BACKEND(name)              \
   namespace fastdiff::name {                        \
   FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL) \
+  FASTDIFF_DECLARE_KERNEL(ChainsArgs)               \
   }
 
 FASTDIFF_DECLARE_BACKEND(cpu::portable)
@@ -42,7 +43,9 @@ inline const std::vector<std::string>& instruction_sets() {
 template <class Args>
 void dispatch(const std::string& backend, const Args& args, const Launch& launch) {
 #ifdef FASTDIFF_WITH_cuda
-  if (backend == "cuda") return cuda::run(args, launch);
+  if constexpr (!std::is_same_v<Args, ChainsArgs>) {
+    if (backend == "cuda") return cuda::run(args, launch);
+  }
 #endif
   constexpr bool kFlux = std::is_same_v<Args, FluxArgs> || std::is_same_v<Args, FluxBackwardArgs>;
   if (launch.dtype == DType::kFloat16 || (launch.dtype == DType::kBFloat16 && kFlux)) {

@@ -38,19 +38,35 @@ FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object d
           steps};
 }
 
+using Steps = std::vector<std::tuple<int, int, int, int, double, double, double>>;
+
+// The result points into `sweeps`, which is filled here.
+RecurrenceArgs recurrence_args(Object sparse, const std::vector<Object>& buffers,
+                               const Steps& steps, std::vector<Sweep>& sweeps) {
+  if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");
+  for (const auto& [target, source, u, v, a, b, c] : steps) {
+    sweeps.push_back({target, source, u, v, a, b, c});
+  }
+  RecurrenceArgs args{csr(sparse), {}, sweeps.data(), int64_t(sweeps.size())};
+  for (size_t i = 0; i < buffers.size(); ++i) args.buffers[i] = matrix(buffers[i]);
+  return args;
+}
+
 void bind_sparse(py::module_& module) {
-  using Steps = std::vector<std::tuple<int, int, int, int, double, double, double>>;
+  using Links = std::vector<std::tuple<Object, std::vector<Object>, Steps>>;
   using FluxSettings = std::tuple<double, double, double, int64_t>;
   module.def("recurrence", [](const Target& on, Object sparse, const std::vector<Object>& buffers,
                               const Steps& steps) {
-    if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");
     std::vector<Sweep> sweeps;
-    for (const auto& [target, source, u, v, a, b, c] : steps) {
-      sweeps.push_back({target, source, u, v, a, b, c});
+    launch(on, recurrence_args(sparse, buffers, steps, sweeps));
+  });
+  module.def("chains", [](const Target& on, const Links& links, int64_t length) {
+    std::vector<std::vector<Sweep>> sweeps(links.size());
+    std::vector<RecurrenceArgs> args;
+    for (const auto& [sparse, buffers, steps] : links) {
+      args.push_back(recurrence_args(sparse, buffers, steps, sweeps[args.size()]));
     }
-    RecurrenceArgs args{csr(sparse), {}, sweeps.data(), int64_t(sweeps.size())};
-    for (size_t i = 0; i < buffers.size(); ++i) args.buffers[i] = matrix(buffers[i]);
-    launch(on, args);
+    launch(on, ChainsArgs{args.data(), int64_t(args.size()) / length, length});
   });
   module.def("edge_dots", [](const Target& on, Object layout, Object left, Object right,
                              double scale, Object out) {

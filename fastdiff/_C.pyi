@@ -39,6 +39,9 @@ def locality_order(layouts: Sequence[tuple[Tensor, Tensor]], order: Tensor, /) -
 def recurrence(
     on: _Target, sparse: Sparse, buffers: Sequence[Tensor], sweeps: Sequence[Sweep], /
 ) -> None: ...
+def chains(
+    on: _Target, links: Sequence[tuple[Sparse, Sequence[Tensor], Sequence[Sweep]]], length: int, /
+) -> None: ...
 def edge_dots(
     on: _Target, layout: Layout, left: Tensor, right: Tensor, scale: float, out: Tensor, /
 ) -> None: ...

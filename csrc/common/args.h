@@ -73,6 +73,13 @@ struct RecurrenceArgs {
   int64_t count;
 };
 
+// CPU only: chains of recurrences that share no buffer. Several chains get a thread each, so that
+// none waits for rows in another core's cache; a single one gets all threads.
+struct ChainsArgs {
+  const RecurrenceArgs* links;  // [chains, length]
+  int64_t chains, length;
+};
+
 // out[e] += scale * left[row of e] . right[column of e]: the gradient of a product's values.
 struct EdgeDotsArgs {
   Csr pattern;

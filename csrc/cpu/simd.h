@@ -14,6 +14,7 @@
 namespace fastdiff::cpu::FASTDIFF_ISA {
 
 FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL)
+FASTDIFF_DECLARE_KERNEL(ChainsArgs)
 
 constexpr int kVectorBytes = FASTDIFF_VECTOR_BYTES;
 constexpr int kVectorRegisters = FASTDIFF_VECTOR_REGISTERS;

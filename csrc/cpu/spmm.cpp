@@ -41,6 +41,16 @@ void recurrence(const RecurrenceArgs& args, const Launch& launch) {
 }
 
 template <class T>
+void chains(const ChainsArgs& args, const Launch& launch) {
+  Launch each = launch;
+  if (args.chains > 1) each.threads = 1;
+  parallel_for(launch, args.chains, kParallelWork, [&](int64_t chain) {
+    for (int64_t i = 0; i < args.length; ++i)
+      recurrence<T>(args.links[chain * args.length + i], each);
+  });
+}
+
+template <class T>
 void edge_dots(const EdgeDotsArgs& args, const Launch& launch) {
   constexpr int64_t kEntriesAhead = 8;
   const Csr& pattern = args.pattern;
@@ -63,6 +73,7 @@ void edge_dots(const EdgeDotsArgs& args, const Launch& launch) {
 }  // namespace
 
 FASTDIFF_DEFINE_KERNEL(RecurrenceArgs, recurrence)
+FASTDIFF_DEFINE_KERNEL(ChainsArgs, chains)
 FASTDIFF_DEFINE_KERNEL(EdgeDotsArgs, edge_dots)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

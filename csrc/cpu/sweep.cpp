@@ -9,6 +9,8 @@ constexpr int64_t kBytesAhead = 24576, kMinEntriesAhead = 32, kMaxEntriesAhead =
 constexpr int64_t kRowsAhead = 16;
 // A smaller source is likely to be in an outer cache, and is fetched into the innermost instead.
 constexpr int64_t kCachedBytes = 4 << 20, kCachedEntriesAhead = 16;
+// One that about fits the second level is not worth the instructions.
+constexpr int64_t kNearBytes = 2 << 20;
 
 // One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
 // the stores.
@@ -37,6 +39,8 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const int64_t* offsets = matrix.offsets;
   const int32_t *columns = matrix.columns, *order = matrix.order;
   const bool far = product.source.rows * kBytes >= kCachedBytes;
+  const bool narrow = product.target.cols <= 8;
+  const bool near = product.source.rows * kBytes < kNearBytes;
   const int64_t ahead = far ? kAhead : kCachedEntriesAhead;
   const int32_t* upcoming = columns + (offsets[stop] + ahead <= matrix.entries ? ahead : 0);
   const int64_t last_prefetched_row = far && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
@@ -65,21 +69,34 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
         if (other.data) fetch(row_of<T>(other, next) + first);
       }
     }
-    V sums[Count] = {};
-    for (const int64_t row_end = offsets[stored + 1]; e < row_end; ++e) {
+    const auto gather = [&](V* sums) __attribute__((always_inline)) {
       if constexpr (kBytes >= 16) {
         const T* later = source.row(upcoming[e]);
-        far ? fetch(later) : prefetch<kInnermost>(later, kBytes);
+        if (far) {
+          fetch(later);
+        } else if (!near) {
+          prefetch<kInnermost>(later, kBytes);
+        }
       }
       const T* neighbour = source.row(columns[e]);
-      const Acc<T> value = values[e];
+      const Acc<T> value = values[e++];
 #pragma GCC unroll 16
       for (int i = 0; i < Count; ++i) {
         V term = load<Lanes>(neighbour + at(i));
         if constexpr (Differences) term -= load<Lanes>(source.row(row) + at(i));
         sums[i] += value * term;
       }
+    };
+    const int64_t row_end = offsets[stored + 1];
+    V sums[Count] = {};
+    // So short a step would wait for the one before. Rows this narrow are never cut into panels, so
+    // the other order of the sum does not depend on how they would be.
+    if (Count * Lanes <= 8 && narrow) {
+      V others[Count] = {};
+      while (e + 4 <= row_end) gather(sums), gather(others), gather(sums), gather(others);
+      for (int i = 0; i < Count; ++i) sums[i] += others[i];
     }
+    while (e < row_end) gather(sums);
 #pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) sums[i] *= a;
     const auto add = [&](const Operand<T>& operand, Acc<T> scale) {

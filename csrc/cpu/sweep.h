@@ -26,10 +26,10 @@ inline int64_t row_at(const Csr& matrix, int64_t stored) {
 // equal in entries plus rows, since one hub can hold as many entries as a thousand other rows.
 template <class Body>
 void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body body) {
-  constexpr int64_t kRunElements = 2048, kTasksPerThread = 8;
+  constexpr int64_t kRunElements = 2048, kTasksPerThread = 32;
   const int64_t run = larger(32, kRunElements / larger(1, width));
   const int64_t cost = matrix.entries + matrix.rows;
-  const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, 512));
+  const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, 2048));
   const auto first_row = [&](int64_t task) {
     int64_t low = 0;
     for (int64_t high = matrix.rows; low < high;) {

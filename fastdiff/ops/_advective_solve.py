@@ -17,7 +17,8 @@ from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op
 from fastdiff.ops._kernels.cuda import without_tf32
-from fastdiff.ops._kernels.spmm import edge_dots, run_program
+from fastdiff.ops._kernels.runner import run_program
+from fastdiff.ops._kernels.spmm import edge_dots
 from fastdiff.ops._library import registered, x_per_head
 from fastdiff.ops._solvers.native import Dense, Iterated
 from fastdiff.ops._solvers.system import Stalled, System, first_that_works

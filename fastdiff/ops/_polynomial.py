@@ -16,7 +16,8 @@ from fastdiff.graph._operator import Operator
 from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op, labelled
-from fastdiff.ops._kernels.spmm import Program, product, run_program
+from fastdiff.ops._kernels.runner import run_program
+from fastdiff.ops._kernels.spmm import Program, product
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._spmm import multiply, recurrence
 from fastdiff.ops.reference import polynomial as reference

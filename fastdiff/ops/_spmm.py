@@ -10,7 +10,8 @@ from fastdiff.graph import Graph
 from fastdiff.graph._operator import Operator
 from fastdiff.ops._checks import check_nodes, check_norm
 from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
-from fastdiff.ops._kernels.spmm import ONE_PRODUCT, Program, edge_dots, run_program
+from fastdiff.ops._kernels.runner import run_program
+from fastdiff.ops._kernels.spmm import ONE_PRODUCT, Program, edge_dots
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops.reference.spmm import product_with
 

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from fastdiff import Graph, ops
+from fastdiff import Graph, _native, ops
 from tests import graphs
+from tests.emulator.backend import on_backends
 from tests.ops.calls import on_ops
 
 
@@ -26,6 +27,19 @@ def test_the_order_changes_no_bit(call, make):
             assert order_of(graph.prepare()) is not None
         results.append([out, *torch.autograd.grad(out, leaves, out, materialize_grads=True)])
     torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+@on_backends(*_native.cpu_backends()[:-1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("width", [33, 49, 64, 130, 193])
+def test_panels_change_no_bit_on_any_number_of_threads(backend, monkeypatch, dtype, width):
+    monkeypatch.setattr("fastdiff.ops._kernels.runner._MIN_LOCAL_BYTES", 0)
+    case, x = graphs.directed(1100, 9000), torch.randn(1100, width, device=backend).to(dtype)
+    expected = ops.polynomial(x, case.graph(backend), [0.1] * 5)
+    graph = case.graph(backend).prepare(self_loops=True)
+    for threads in (1, 2, 3, 5):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        assert torch.equal(ops.polynomial(x, graph, [0.1] * 5), expected)
 
 
 def test_only_a_graph_in_steady_use_is_ordered():

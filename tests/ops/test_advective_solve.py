@@ -35,6 +35,12 @@ def test_value_and_gradients(backend, dtype, case):
     check(case, backend, dtype, beta=0.8, theta=1.0)
 
 
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_a_system_near_singular_loses_no_more_digits_than_lu(backend, seed):
+    torch.manual_seed(seed)
+    check(CASES["outgoing"], backend, torch.float32, beta=0.8, theta=1.0)
+
+
 @on_graphs("undirected", "directed", "small-batch")
 @pytest.mark.parametrize(
     ("beta", "theta", "norm"),

@@ -86,21 +86,20 @@ def _layer(
     both_ways = forward_backward(build(of, conv, settings), [x], x.shape, conv.parameters())
 
     def run() -> list[Tensor]:
-        # Weight and bias are compared as one matrix. The gradient of the key's bias cancels almost
-        # to zero, so that on its own it is largely rounding.
+        # The biases are compared as one vector. The gradient of the key's cancels almost to zero,
+        # so that on its own it is largely rounding.
         out, grad_x, *grads = both_ways()
-        maps = zip(grads[::2], grads[1::2], strict=True)
-        return [out, grad_x, *(torch.column_stack(pair) for pair in maps)]
+        return [out, grad_x, *grads[::2], torch.cat(grads[1::2])]
 
     return run
 
 
 def series_work(settings: Settings, data: Data) -> Work:
     width, _, order, heads, _, _ = settings
-    output_maps = 2 if order == 1 else 1 + heads * order
+    output_maps = 2 + heads * (order - 1)
     # Per head: two norms and a Gram matrix, all symmetric, and a summary applied, both ways.
     dense = 3 * output_maps + heads * (8.5 + 6 * (order - 1))
-    sparse = 2 * (1 + heads * (order - 1))
+    sparse = 2 if order == 1 else 2 * (2 + heads * (order - 2))
     return (
         dense * dense_product(data.num_nodes, width)
         + sparse * sparse_product(data.num_nodes, data.num_edges, width)
@@ -118,7 +117,7 @@ def solve_work(settings: Settings, data: Data) -> Work:
 
 
 def _inverse_work(settings: Settings, data: Data) -> Work:
-    maps = 3 * (1 + 2 * settings.heads)
+    maps = 2 + 4 * settings.heads  # on x itself, with the lengths' products counted as symmetric
     return solve_work(settings, data) + maps * dense_product(data.num_nodes, settings.channels)
 
 

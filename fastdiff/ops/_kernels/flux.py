@@ -7,7 +7,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._locality import NodeOrder
 from fastdiff.graph._operator import Operator, Sparse
-from fastdiff.ops._kernels.spmm import local_order, move_rows
+from fastdiff.ops._kernels.runner import local_order, move_rows
 
 
 class FluxOperators(NamedTuple):

@@ -18,7 +18,7 @@ from fastdiff.ops._attention.low_rank import LowRankAttention
 from fastdiff.ops._function import Gradients
 from fastdiff.ops._kernels.cuda import without_tf32
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
-from fastdiff.ops._kernels.spmm import Runner
+from fastdiff.ops._kernels.runner import Runner
 from fastdiff.ops._layer.base import Layer, affine, affine_gradients, times
 from fastdiff.ops._solvers.woodbury import check_residual, invert_small, mixture, sparse_inverse
 
@@ -79,7 +79,7 @@ class InverseLayer(Layer):
         own = torch.cat([summarize(attention.key, part, segments.ptr) for part in parts], 2)
         coupling, keyed = segments.total(own.clone()).double().split([width, y.shape[1]], 2)
         to_query, to_key = (side.lift().double() for side in (attention.queries, attention.keys))
-        small = invert_small(self.system, to_key.T @ coupling @ to_query, y.dtype)
+        small = invert_small(self.system, to_key.T @ coupling @ to_query, solved.extra[:, -1])
         inverse = to_query @ small @ to_key.T
         summary = inverse @ keyed
         keyed = keyed.baddbmm(coupling, summary)

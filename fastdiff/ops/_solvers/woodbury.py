@@ -11,7 +11,8 @@ from fastdiff.ops import _programs as programs
 from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
 from fastdiff.ops._kernels.blocks import inverse_of_each
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
-from fastdiff.ops._kernels.spmm import Program, Runner, product, run_program
+from fastdiff.ops._kernels.runner import Runner, run_program
+from fastdiff.ops._kernels.spmm import Program, product
 from fastdiff.ops._solvers.system import ACCEPTED_ROUNDINGS, Stalled, System
 
 _MAX_SWEEPS = 150  # beyond this, M is too close to singular to be a good part of L to invert
@@ -40,13 +41,14 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
     return programs.horner(tuple(terms), 1 / adjacency.radius)
 
 
-def invert_small(system: System, coupling: Tensor, dtype: torch.dtype) -> Tensor:
-    """(I - K'^T W)^-1 in float64. It is singular exactly when L is."""
+def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:
+    """(I - K'^T W)^-1 in float64, given K'^T W and W's last column. It is singular when L is."""
     small = -coupling.double()
+    small[:, -1, -1] = -system.segments.sum(last.double())  # near 1, when L is near singular
     small.diagonal(dim1=1, dim2=2).add_(1)
     inverse = inverse_of_each(small)
     condition = torch.linalg.matrix_norm(inverse, torch.inf)
-    system.check_regular(condition, small.isfinite().flatten(1).all(1), dtype)
+    system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
     return inverse
 
 
@@ -82,7 +84,7 @@ class Woodbury(NamedTuple):
         solve = Runner(system.adjacency, False, sweeps)
         base, extra = solve(q, attention.query_scale), solve(attention.weight[:, None])
         coupling = torch.cat([attention.summary(part) for part in (base, extra)], 2)
-        inverse = invert_small(system, coupling, x.dtype)
+        inverse = invert_small(system, coupling, extra[:, 0])
         summary = (inverse @ attention.summary(y).double()).to(x.dtype)
         solved_query = Factor(base, None, extra)
         expand(solved_query, summary, ptr, out=z.copy_(y), accumulate=True)

@@ -23,7 +23,7 @@ from fastdiff.ops._kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, SplitOpe
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._polynomial import is_symmetric, rounding
 from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, resolve
-from fastdiff.ops._spmm import multiply, recurrence
+from fastdiff.ops._spmm import multiply, recurrence, suits_half
 from fastdiff.ops.reference import dmp as reference
 from fastdiff.ops.reference.spmm import differences, product_with
 
@@ -79,7 +79,8 @@ def dmp(
         return _flux_dmp(x, FluxOperators(smooth, spread, difference), settings)
     if smooth.learned or not _native.has_kernels(x.device):
         with labelled("fastdiff::dmp"):
-            return reference.dmp(x, partial(multiply, smooth), *settings)
+            product = partial(multiply, smooth)
+            return in_supported_type(lambda x: reference.dmp(x, product, *settings), x, half=False)
     program = _program(settings, growth <= 1 and is_symmetric(smooth), rounding(x))
     return recurrence("dmp", smooth, x, program)
 
@@ -166,7 +167,8 @@ def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Te
     smooth, spread, difference = operators
     is_split = isinstance(difference, SplitOperator)
     if not (is_split or (smooth.learned and _native.has_kernels(x.device))):
-        return _Flux(operators, settings, half=_native.is_cuda(x))(x)
+        half = suits_half(3 * settings.steps, 1 - settings.alpha - settings.beta)
+        return _Flux(operators, settings, half and _native.is_cuda(x))(x)
     products = (
         partial(multiply, smooth),
         partial(multiply, spread),

@@ -44,7 +44,18 @@ def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
 
 def recurrence(name: str, operator: Operator, x: Tensor, program: Program) -> Tensor:
     """Runs a polynomial in a constant operator, on a device that has kernels."""
-    return in_supported_type(lambda x: _Recurrence.apply(x, operator, False, program, name), x)
+    half = suits_half(len(program), max(sweep.c for sweep in program))
+    return in_supported_type(
+        lambda x: _Recurrence.apply(x, operator, False, program, name), x, half=half
+    )
+
+
+def suits_half(sweeps: int, kept: float) -> bool:
+    """Whether 16 bits will do between steps that each keep this share of their state.
+
+    Otherwise a step's change can be under the state's rounding, and be lost every time.
+    """
+    return sweeps <= 32 and kept <= 0.5
 
 
 class _Recurrence(torch.autograd.Function):

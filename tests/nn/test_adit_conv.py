@@ -183,3 +183,15 @@ def test_a_linear_map_of_another_type_is_refused(channels):
     conv.lin_out.half()
     with pytest.raises(TypeError, match=r"weight is torch\.float16 but x is torch\.float32"):
         conv(torch.randn(61, channels), CASES["directed"].graph())
+
+
+@on_graphs("directed", "small-batch")
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+@pytest.mark.parametrize("learned", [False, True])
+def test_every_form_runs_under_autocast(backend, case, solver, learned):
+    conv, x = ADiTConv(16, 2, solver).to(backend), torch.randn(case.num_nodes, 16, device=backend)
+    graph = case.graph(backend, case.weights().float().to(backend).requires_grad_(learned))
+    expected = conv(x, graph)
+    with torch.autocast(backend.type, torch.bfloat16):
+        found = conv(x, graph)
+    assert (found - expected).norm() < 2 * torch.finfo(torch.bfloat16).eps * expected.norm()

@@ -92,3 +92,14 @@ def test_unstable_settings_run_with_one_warning():
 def test_stable_settings_do_not_warn():
     with warnings.catch_warnings(action="error"):
         ops.dmp(torch.randn(5, 2), graphs.ring(5).graph(), alpha=0, beta=1, gamma=0.5)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("flux", ["paper", "g3"])
+@pytest.mark.parametrize(("dt", "steps"), [(0.002, 10), (0.02, 100)])
+def test_short_steps_do_not_stall_in_bfloat16(backend, learned, flux, dt, steps):
+    case = CASES["directed"]
+    graph = case.graph(backend, case.weights().to(backend).requires_grad_(learned))
+    x = torch.randn(case.num_nodes, 4, device=backend).bfloat16()
+    found, expected = (ops.dmp(t, graph, 0.1, 0.9, 0.3, dt, steps, flux) for t in (x, x.float()))
+    assert (found - expected).norm() <= torch.finfo(x.dtype).eps / 2 * expected.norm()

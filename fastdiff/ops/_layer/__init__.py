@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from torch import Tensor
 
+from fastdiff import _native
 from fastdiff.graph import Graph
 from fastdiff.ops._advective_series import series as series_terms
 from fastdiff.ops._advective_solve import advective_solve, prefers_dense
@@ -48,6 +49,7 @@ def adit_layer(
                     lambda _, x: layer(x, to_query, to_key, to_out, bias), graph, x
                 )
     q, k = (project(x, p.to(x.dtype), linear) for p in (to_query, to_key))
+    x = x.to(q.dtype)  # which autocast may have lowered
     if order:
         z = series_terms(q, k, x, None, graph, beta, order, norm)
     else:
@@ -63,6 +65,8 @@ def _fused(system: System, x: Tensor, order: int) -> Layer | None:
         if order:
             return SeriesLayer(system)
         return InverseLayer(system) if sparse_inverse(system, x.dtype) else None
+    if _native.is_cuda(x):  # which prefers a few wide products to one per term
+        return None
     if order:
         return SeriesOfBlocks(system)
     return InverseOfBlocks(system) if prefers_dense(segments, channels) else None

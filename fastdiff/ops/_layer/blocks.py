@@ -1,4 +1,4 @@
-"""The layer on batches of small graphs, where C + beta A is one dense block per graph.
+"""The CPU's layer on batches of small graphs, where C + beta A is one dense block per graph.
 
 Nearly all its time goes to the linear maps. So it takes them term by term, while a term is in
 cache, and fills, copies and concatenates nothing.

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import pandas as pd
-import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import coalesce, index_to_mask, is_undirected, to_undirected
 
 from fastdiff.bench import generated
 from fastdiff.data import DATASETS, data_root, load_dataset
+from fastdiff.data._molecules import read_molecules
 
 GENERATORS = {"generated": generated.citations, "grid": generated.road_grid}
 MOLECULES, DENSE_SOLVE_NODES = 32, 5000
@@ -67,17 +66,12 @@ def dense_solve_graph(source: Source) -> Data:
 
 def molecule_batch(source: Source) -> Data:
     """BACE's first molecules if the data folder has OGB's raw files, else generated ones."""
-    raw = data_root(source.data_dir) / "ogbg_molbace" / "raw"
-    if not raw.is_dir():
+    folder = data_root(source.data_dir) / "ogbg_molbace"
+    if not (folder / "raw").is_dir():
         return labelled(generated.molecules(MOLECULES), f"{MOLECULES} generated molecules")
-
-    def table(name: str, rows: int) -> torch.Tensor:
-        return torch.tensor(pd.read_csv(raw / f"{name}.csv.gz", header=None, nrows=rows).to_numpy())
-
-    atoms, bonds = (table(f"num-{part}-list", MOLECULES)[:, 0] for part in ("node", "edge"))
-    first_atom = (atoms.cumsum(0) - atoms).repeat_interleave(bonds)
-    batch = torch.repeat_interleave(atoms)
-    edge_index = table("edge", len(first_atom)).T + first_atom
+    every = read_molecules(folder)
+    batch = every.batch[every.batch < MOLECULES]
+    edge_index = every.edge_index[:, every.edge_index[0] < len(batch)]
     data = Data(edge_index=edge_index, batch=batch, num_nodes=len(batch))
     return labelled(data, f"{MOLECULES} BACE molecules")
 

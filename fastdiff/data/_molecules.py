@@ -15,14 +15,13 @@ _RAW = ("num-node-list", "num-edge-list", "node-feat", "edge-feat", "edge", "gra
 _PARTS = ("train", "valid", "test")
 
 
-def load_molecules(name: str, root: Path) -> Dataset:
-    """Read OGB's raw tables, which needs neither ogb nor RDKit."""
-    folder = root / f"ogbg_mol{name}"
-    raw = {table: folder / "raw" / f"{table}.csv.gz" for table in _RAW}
-    parts = [folder / "split/scaffold" / f"{part}.csv.gz" for part in _PARTS]
-    if not all(path.exists() for path in (*raw.values(), *parts)):
-        unpack_missing(f"{URL}/{name}.zip", name, folder)
+def _raw_files(folder: Path) -> dict[str, Path]:
+    return {table: folder / "raw" / f"{table}.csv.gz" for table in _RAW}
 
+
+def read_molecules(folder: Path) -> Data:
+    """OGB's raw tables as one batch, which needs neither ogb nor RDKit."""
+    raw = _raw_files(folder)
     atoms = read_numbers(raw["num-node-list"], "int64")[:, 0]
     bonds = read_numbers(raw["num-edge-list"], "int64", len(atoms))[:, 0]
     y = read_numbers(raw["graph-label"], "float32", len(atoms), blanks=True)
@@ -33,8 +32,17 @@ def load_molecules(name: str, root: Path) -> Dataset:
     bond_features = parse(raw["edge-feat"], lambda _: one_hot_columns(bond_codes, BOND_WIDTHS))
 
     ends += (atoms.cumsum(0) - atoms).repeat_interleave(bonds)[:, None]
-    molecule = torch.repeat_interleave(atoms)
-    union = Data(x=x, edge_index=both_ways(ends), edge_attr=bond_features.repeat_interleave(2, 0))
+    edge_attr, batch = bond_features.repeat_interleave(2, 0), torch.repeat_interleave(atoms)
+    return Data(x, both_ways(ends), edge_attr, y, batch=batch)
+
+
+def load_molecules(name: str, root: Path) -> Dataset:
+    folder = root / f"ogbg_mol{name}"
+    parts = [folder / "split/scaffold" / f"{part}.csv.gz" for part in _PARTS]
+    if not all(path.exists() for path in (*_raw_files(folder).values(), *parts)):
+        unpack_missing(f"{URL}/{name}.zip", name, folder)
+    union = read_molecules(folder)
+    molecule, y = union.pop("batch"), union.pop("y")
 
     def split(path: Path) -> GraphSplit:
         chosen = read_numbers(path, "int64")[:, 0].sort().values

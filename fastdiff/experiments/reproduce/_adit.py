@@ -187,7 +187,7 @@ ADIT = {
         "Coarse-grained groups of molecules, with drawings",
         "ADiT, Fig. 4",
         _ham,
-        ("adit-series", "gcn", "mlp"),
+        (*_FORMS, "gcn", "mlp"),
         {"release": "Split by molecular weight; accuracy over the bonds, in both directions."},
         draw=draw_groups,
     ),

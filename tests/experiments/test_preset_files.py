@@ -20,6 +20,10 @@ def load(tmp_path):
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_every_shipped_preset_has_settings_and_a_search_space_for_every_model(dataset, preset):
     pytest.importorskip("optuna")
+    if (dataset, preset) == ("ogbn-products", "paper"):  # neither paper uses it
+        with pytest.raises(ValueError, match="has no preset named paper"):
+            load_preset(dataset, preset=preset)
+        return
     for model in MODELS:
         settings = load_preset(dataset, model, preset=preset)
         assert SearchSpace(settings, preset, pinned={}).distributions

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def is_splittable(dataset: Dataset) -> bool:
 def check_destination(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"cannot write shards to {folder}: it is a file")
-    if (folder / MANIFEST).exists() and not overwrite:
+    if _existing(folder) and not overwrite:
         raise FileExistsError(
             f"{folder} already holds shards; choose another --out, or pass --overwrite"
         )
@@ -82,8 +83,8 @@ class Shards:
     def write(self, folder: Path, source: Mapping[str, Any]) -> None:
         """`source` says what was loaded. A folder that has the manifest has all its shards."""
         folder.mkdir(parents=True, exist_ok=True)
-        for old in [folder / MANIFEST, *folder.glob("shard-*.safetensors")]:
-            old.unlink(missing_ok=True)
+        for old in _existing(folder):
+            old.unlink()
         digests = []
         for part in range(self.manifest["parts"]):
             with replacing(_path(folder, part)) as scratch:
@@ -158,6 +159,12 @@ def assemble(manifest: Manifest, shards: Sequence[dict[str, Tensor]], team: Team
 
 def _path(folder: Path, part: int) -> Path:
     return folder / f"shard-{part}.safetensors"
+
+
+def _existing(folder: Path) -> list[Path]:
+    """The files that a partition replaces, the manifest first."""
+    shards = [p for p in folder.glob("shard-*") if re.fullmatch(r"shard-\d+\.safetensors", p.name)]
+    return [*folder.glob(MANIFEST), *shards]
 
 
 def _read_manifest(folder: Path) -> Manifest:

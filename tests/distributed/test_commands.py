@@ -244,3 +244,12 @@ def test_bad_shards_are_refused(capsys):
     assert "shards.json is damaged" in training()
     assert partition("--parts 2 --overwrite") == 0
     assert sorted(os.listdir("shards")) == ["shard-0.safetensors", shard.name, manifest.name]
+
+
+def test_partition_leaves_the_users_files_alone():
+    Path("shards").mkdir()
+    own, clashing = Path("shards/shard-eu.safetensors"), Path("shards/shard-7.safetensors")
+    own.touch()
+    clashing.touch()
+    assert partition() == 1 and clashing.exists()
+    assert partition("--overwrite") == 0 and own.exists()

@@ -91,6 +91,7 @@ class Shards:
                 scratch.write_bytes(content := self.content(part))
             digests.append(hashlib.sha256(content).hexdigest())
         manifest = {"format": FORMAT, "source": source} | self.manifest | {"sha256": digests}
+        manifest["checksum"] = _checksum(manifest)
         with replacing(folder / MANIFEST) as scratch:
             scratch.write_text(json.dumps(manifest, indent=2) + "\n")
 
@@ -167,6 +168,10 @@ def _existing(folder: Path) -> list[Path]:
     return [*folder.glob(MANIFEST), *shards]
 
 
+def _checksum(manifest: Manifest) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
 def _read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
@@ -174,13 +179,13 @@ def _read_manifest(folder: Path) -> Manifest:
     try:
         manifest = json.loads(path.read_bytes())
         is_newer = manifest["format"] > FORMAT
-        is_whole = manifest.keys() >= {"source", "parts", "graphs", "splits", "sha256", *_FIELDS}
+        is_whole = not is_newer and manifest.pop("checksum") == _checksum(manifest)
     except (ValueError, LookupError, TypeError):
         is_newer = is_whole = False
     if is_newer:
         raise ValueError(f"{path} has format {manifest['format']}, which needs a newer fastdiff")
     if not is_whole:
-        raise ValueError(f"{path} is damaged; partition again")
+        raise ValueError(f"{path} is damaged or was edited; partition again")
     return manifest
 
 

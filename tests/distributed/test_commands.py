@@ -238,6 +238,8 @@ def test_bad_shards_are_refused(capsys):
     shard, manifest = Path("shards/shard-1.safetensors"), Path("shards/shards.json")
     shard.write_bytes(shard.read_bytes()[:-1] + b"?")
     assert "shard-1.safetensors is damaged" in training()
+    manifest.write_text(manifest.read_text().replace('"symmetric": false', '"symmetric": true'))
+    assert "shards.json is damaged or was edited" in training()
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
     assert "needs a newer fastdiff" in training()
     manifest.write_text(manifest.read_text()[:-9])

@@ -101,7 +101,10 @@ def load_together(load: Callable[[], Dataset], team: Team) -> Dataset:
     if team.size == 1:
         return load()
     dataset = load() if team.is_first else None  # the others wait for its download too
-    if not team.announce(dataset and is_splittable(dataset)):
+    splittable = team.announce(dataset and is_splittable(dataset))
+    if not isinstance(splittable, bool):  # it is the manifest that `read_shards` announces
+        raise ValueError(f"process 0 has --shards, so process {team.rank} needs it too")
+    if not splittable:
         return dataset or load()
     shards = Shards(dataset, team.size) if dataset else None
     manifest = team.announce(shards and shards.manifest)
@@ -112,9 +115,13 @@ def load_together(load: Callable[[], Dataset], team: Team) -> Dataset:
 def read_shards(folder: Path, source: Mapping[str, Any], team: Team) -> Dataset:
     """This process's shards, of the data that `source` describes. No other shard is opened."""
     manifest = _read_manifest(folder)
-    if manifest != team.announce(manifest):
+    if isinstance(first := team.announce(manifest), bool):  # from `load_together`
+        raise ValueError(f"process {team.rank} has --shards, so process 0 needs it too")
+    if manifest != first:
         raise ValueError(f"process {team.rank} and process 0 have different shards in {folder}")
     made = manifest["source"]
+    if "checksum" in made and "checksum" in source:  # a prepared file, wherever it is now
+        made = made | {"dataset": source["dataset"]}
     if other := [key for key in {**made, **source} if made.get(key) != source.get(key)]:
         key = other[0]
         raise ValueError(

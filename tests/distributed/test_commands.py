@@ -14,6 +14,7 @@ import torch
 
 from fastdiff.cli import main
 from fastdiff.training import _checkpoint, _trainer
+from tests.cli.test_prepare import save
 from tests.distributed.processes import command, launch
 from tests.tables.samples import assay, customers
 
@@ -255,3 +256,25 @@ def test_partition_leaves_the_users_files_alone():
     clashing.touch()
     assert partition() == 1 and clashing.exists()
     assert partition("--overwrite") == 0 and own.exists()
+
+
+def with_shards_in(rank):
+    shards = "--shards shards" if os.environ["RANK"] == rank else ""
+    command(line("own.safetensors", f"{shards} --timeout 60"))
+
+
+@pytest.mark.parametrize("rank", "01")
+def test_shards_on_one_host_alone_are_refused_at_once(rank):
+    save()
+    assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 0
+    assert f"process {rank} has --shards" in error_of(launch(2, with_shards_in, rank))
+
+
+def test_shards_know_a_prepared_file_by_its_contents(capsys):
+    save()
+    assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 0
+    os.rename("own.safetensors", "moved.safetensors")
+    train(1, "moved.safetensors", "--shards shards")
+    save()
+    assert main(line("own.safetensors", "--shards shards").split()) == 1
+    assert "partitioned with checksum=" in capsys.readouterr().err

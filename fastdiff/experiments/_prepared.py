@@ -61,18 +61,25 @@ def load_prepared(path: Path) -> Dataset:
     if (edge_attr := tensors.get("edge_attr")) is not None:
         if edge_attr.dim() != 2 or len(edge_attr) != graph.num_edges:
             raise _wrong(path, "edge_attr", f"of shape [{graph.num_edges}, features]", edge_attr)
-        edge_attr = edge_attr.float()
-    y, task = _targets(y)
+        edge_attr = _finite(path, "edge_attr", edge_attr.float())
     splits = [_nodes(path, name, tensors[name], graph.num_nodes) for name in _NEEDED[2:]]
+    for name, nodes in zip(_NEEDED[2:], splits, strict=True):
+        if not len(nodes):
+            raise ValueError(f"{path}: the {name} split has no labels, as it lists no node")
+    y, task = _targets(y)
     noted = _note(_storage.read_header(path), "fields")
     fields: dict[str, Any] = {"task": task} | {
         name: noted[name] for name in _FIELDS if name in noted
     }
     if y.dim() == 1:
         _check_classes(path, y[torch.cat(splits)], fields.get("classes") or graph.num_nodes)
+    else:
+        _check_columns(path, y[torch.cat(splits)], task)
 
     edge_index, _, weight, batch = graph._tensors
-    x = x.float() if x.is_floating_point() else x
+    x = _finite(path, "x", x.float()) if x.is_floating_point() else x
+    if batch is not None:  # a gap would be a graph without nodes
+        batch = batch.unique(return_inverse=True)[1]
     data = Data(x, edge_index, edge_attr, y, edge_weight=weight, batch=batch)
     data.graph = graph
     return Dataset.transductive(data, *splits, flow=graph._flow, **fields)
@@ -91,7 +98,7 @@ def _targets(y: Tensor) -> tuple[Tensor, str]:
         return columns.float(), "node-regression"
     if columns.shape[1] == 1:
         return columns[:, 0].long(), "node-classification"
-    return (columns != 0).float(), "node-multilabel"
+    return columns.float(), "node-multilabel"
 
 
 def _nodes(path: Path, name: str, nodes: Tensor, num_nodes: int) -> Tensor:
@@ -109,6 +116,23 @@ def _check_classes(path: Path, y: Tensor, most: int) -> None:
             f"{path}: y holds the class {int(outside[0])} at a node of train, valid or test; "
             "number the classes from 0 without gaps, and leave unlabelled nodes out of all three"
         )
+
+
+def _check_columns(path: Path, y: Tensor, task: str) -> None:
+    if task == "node-multilabel":
+        wrong, expected = (y != 0) & (y != 1), "several columns of integers must be 0 or 1"
+    else:
+        wrong, expected = y.isinf(), "values must be finite, or NaN where unknown"
+    if wrong.any():
+        raise ValueError(
+            f"{path}: y holds {float(y[wrong][0]):g} at a node of train, valid or test; {expected}"
+        )
+
+
+def _finite(path: Path, name: str, values: Tensor) -> Tensor:
+    if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+        raise ValueError(f"{path}: {name} holds NaN or infinity; fill in those values")
+    return values
 
 
 def _wrong(path: Path, name: str, expected: str, tensor: Tensor) -> ValueError:

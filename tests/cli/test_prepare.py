@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from fastdiff import Graph
 from fastdiff.cli import main
+from fastdiff.experiments._prepared import load_prepared
 from tests import graphs
 from tests.tiny_data import write_tiny_data
 
@@ -65,6 +67,10 @@ def test_a_users_own_graph_trains(y, task):
         ({"edge_attr": torch.ones(3, 2)}, "edge_attr must be of shape [200, features]"),
         ({"y": NODES - 1}, "the class -1"),
         ({"y": NODES * 10**9}, "the class 1000000000"),
+        ({"y": torch.stack([NODES % 2, NODES % 2 * 2 - 1], 1)}, "y holds -1"),
+        ({"y": 1 / NODES}, "y holds inf"),
+        ({"x": (NODES / NODES)[:, None]}, "x holds NaN"),
+        ({"edge_attr": torch.full((200, 1), torch.inf)}, "edge_attr holds NaN or infinity"),
         ({"valid": NODES + 1}, "holds 60, but the graph has 60"),
         ({"valid": NODES.float()}, "valid must be a list of nodes, or 60 booleans"),
         ({"valid": NODES[:0]}, "the valid split has no labels"),
@@ -81,3 +87,16 @@ def test_many_graphs_and_missing_files_are_refused(capsys):
     errors = capsys.readouterr().err
     assert "bace is not one graph" in errors
     assert "No such file" in errors
+
+
+def test_partition_names_an_empty_split(capsys):
+    save(valid=NODES[:0])
+    assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 1
+    assert "the valid split has no labels" in capsys.readouterr().err
+
+
+def test_gaps_in_batch_are_no_graphs_to_deal_out():
+    splits = dict(zip(("train", "valid", "test"), NODES.split(20), strict=True))
+    graph = Graph(NODES.repeat(2, 1), batch=NODES % 4 * 2)
+    graph.save("gaps", x=torch.randn(60, 4), y=NODES % 3, **splits)
+    assert torch.equal(load_prepared(Path("gaps")).train.data.batch, NODES % 4)

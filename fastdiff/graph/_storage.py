@@ -151,7 +151,8 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     forms = {name: (str(tensor.dtype), tensor.shape) for name, tensor in tensors.items()}
     checksum = zlib.crc32(json.dumps([header, forms], sort_keys=True).encode())
     for name in sorted(name for name in tensors if tensors[name].numel()):
-        checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
+        flat = tensors[name].as_strided((tensors[name].numel(),), (1,))  # even of one element
+        checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
     return f"{checksum:08x}"
 
 

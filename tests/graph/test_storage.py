@@ -135,3 +135,9 @@ def test_other_files_and_values_are_refused(tmp_path):
         graphs.ring(3).graph().save(tmp_path / "graph", x=[1])
     with pytest.raises(FileNotFoundError, match="no folder"):
         graphs.ring(3).graph().save(tmp_path / "absent" / "graph")
+
+
+def test_a_single_element_of_a_strided_view_is_saved(tmp_path):
+    nodes = torch.tensor([[0, 1]])[:, 1]
+    Graph(torch.tensor([[0], [1]])).save(tmp_path / "graph", nodes=nodes)
+    assert Graph.load(tmp_path / "graph")[1]["nodes"].tolist() == [1]

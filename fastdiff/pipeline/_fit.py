@@ -183,8 +183,10 @@ def _train(
         name, task = settings.model, TableTask(share, settings.model, device, team)
         arguments[name] = task.dimensions | settings.arguments
         build, saved = partial(_build, name, arguments[name], device), checkpoint.of(name)
-        if settings is own:  # the baselines are smaller
+        if settings is own:
             report.say("memory", task.check_memory(build, own.schedule))
+            for baseline in lineup[1:] if team.size == 1 else ():
+                _check_baseline(share, baseline, device)
         results[name] = []
         for seed in seeds:
             result = train_with_bar(build, task, settings, seed, saved, quiet=report.quiet)
@@ -217,6 +219,17 @@ def _train(
     folder.save(run, heading | {"baselines": others}, results[own.model], attachments)
     if not report.quiet:
         print_comparison(scores)
+
+
+def _check_baseline(problem: Problem, settings: Settings, device: torch.device) -> None:
+    """A baseline keeps its size when the model is made smaller, and runs before the saving."""
+    name, task = settings.model, TableTask(problem, settings.model, device)
+    build = partial(_build, name, task.dimensions | settings.arguments, device)
+    try:
+        task.check_memory(build, settings.schedule)
+    except MemoryError as error:
+        error.add_note(f"it is the baseline {name} that needs this, so --no-baselines helps")
+        raise
 
 
 def _build(name: str, arguments: dict[str, Any], device: torch.device) -> Predictor:

@@ -89,3 +89,12 @@ def test_an_absurd_model_is_refused_before_it_is_built(tmp_path):
         settings = {"hidden_channels": 10**6}
         fit(*customers(60), target="churn", settings=settings, out=tmp_path / "run", **QUICK)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_baseline_that_outgrows_a_small_model_is_refused_before_training(tmp_path, monkeypatch):
+    monkeypatch.setattr(_estimate, "available_bytes", lambda device: 250_000)
+    options = QUICK | {"target": "churn", "epochs": 1, "settings": {"hidden_channels": 2}}
+    fit(*customers(200), out=tmp_path / "alone", **options)
+    with pytest.raises(MemoryError, match="--no-baselines"):
+        fit(*customers(200), out=tmp_path / "run", **options | {"baselines": True})
+    assert not (tmp_path / "run").exists()

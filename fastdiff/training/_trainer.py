@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,10 +105,9 @@ class _State:
 
     def advance(self, seed: int) -> Epoch:
         number, schedule = len(self._history) + 1, self._schedule
-        batches = self._task.batches(schedule.batch_size, batch_nodes=schedule.batch_nodes)
         self._replicas.start_epoch(seed, number)
         epoch = _run_epoch(
-            number, self._replicas, self._task, batches, self._optimizer, self._average
+            number, self._replicas, self._task, schedule, self._optimizer, self._average
         )
         if self._record(epoch):
             self._best = {name: value.clone() for name, value in self._average.weights.items()}
@@ -201,7 +200,7 @@ def _run_epoch(
     number: int,
     replicas: Replicas,
     task: Task,
-    batches: Iterable[Any],
+    schedule: Schedule,
     optimizer: torch.optim.Optimizer,
     average: WeightAverage,
 ) -> Epoch:
@@ -210,9 +209,10 @@ def _run_epoch(
     held_out = _validation_parameters(model)
     weights = [p for p in model.parameters() if p not in set(held_out)]
     model.train()
+    batches = task.batches(schedule.batch_size, batch_nodes=schedule.batch_nodes)
     losses = [_step(optimizer, replicas.loss(batch), held_out) for batch in batches]
     model.eval()
-    for batch in task.batches(split="valid") if held_out else ():
+    for batch in task.batches(split="valid", batch_nodes=schedule.batch_nodes) if held_out else ():
         _step(optimizer, replicas.loss(batch), weights)
     with torch.no_grad(), average.after_epoch(number):
         epoch = Epoch(number, float(torch.stack(losses).mean()), *task.validate(model))

@@ -58,6 +58,19 @@ def test_a_model_learns_in_batches_and_is_scored_on_the_whole_graph(model, commu
     assert result.scores["test"]["accuracy"] == int(hits.sum()) / len(hits) > whole - 0.1
 
 
+def test_steps_on_the_validation_loss_stay_within_batches_too(communities, monkeypatch):
+    run = Experiment(load_preset("cora", "adc", {"epochs": 1, "batch_nodes": 60}), communities, CPU)
+    loss, sizes = run.task.loss, []
+
+    def counted(model, batch):
+        sizes.append(batch[0].graph.num_nodes)
+        return loss(model, batch)
+
+    monkeypatch.setattr(run.task, "loss", counted)
+    run.train(0)
+    assert max(sizes) <= 60
+
+
 def test_a_batch_as_large_as_the_graph_is_the_graph(communities):
     whole, batched = (
         train_seed(load_preset("cora", "hidnet", {"epochs": 3, "batch_nodes": nodes}), communities)

@@ -25,7 +25,7 @@ class Scripted:
         self.higher_is_better = higher_is_better
         self.weights = []
 
-    def batches(self, batch_size):
+    def batches(self, batch_size, batch_nodes):
         return [1.0, 2.0]
 
     def loss(self, model, batch):

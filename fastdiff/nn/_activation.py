@@ -39,7 +39,7 @@ class Activation(torch.nn.Module):
         if is_tracing():  # the compiler fuses these itself
             z = x if residual is None else x + residual
             return functional.dropout((z if norm is None else norm(z)).relu(), dropout)
-        if norm is not None and not is_plain(norm, torch.nn.BatchNorm1d):  # SyncBatchNorm, say
+        if norm is not None and not _fuses(norm):  # SyncBatchNorm, say
             x, residual, norm = norm(x if residual is None else x + residual), None, None
         if norm is None:
             return Activate(None, False, dropout)(x, residual, None, None)
@@ -57,3 +57,11 @@ class Activation(torch.nn.Module):
         statistics = Statistics(norm.running_mean, norm.running_var, momentum, norm.eps)
         weight, bias = (t.to(_native.accumulator(x.dtype)) for t in (norm.weight, norm.bias))
         return Activate(statistics, norm.training, dropout, self.peers)(x, residual, weight, bias)
+
+
+def _fuses(norm: torch.nn.BatchNorm1d) -> bool:
+    return (
+        is_plain(norm, torch.nn.BatchNorm1d)
+        and norm.track_running_stats
+        and all(t is not None for t in (norm.weight, norm.bias, norm.running_mean))
+    )

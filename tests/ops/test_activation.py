@@ -59,3 +59,22 @@ def test_dropout(backend, create_graph):
 
 def test_nan_passes(backend):
     assert Activation(1)(torch.full((2, 1), torch.nan, device=backend)).isnan().all()
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"track_running_stats": False},
+        {"running_mean": None, "running_var": None},
+        {"weight": None, "bias": None},
+    ],
+    ids=["frozen-statistics", "no-statistics", "no-weights"],
+)
+def test_a_reconfigured_batch_norm_acts_as_torchs(training, changes):
+    layer, x = Activation(5, batch_norm=True).train(training), torch.randn(9, 5) + 1
+    for name, value in changes.items():
+        setattr(layer.norm, name, value)
+    plain = copy.deepcopy(layer.norm)
+    torch.testing.assert_close(layer(x), plain(x).relu())
+    torch.testing.assert_close(layer.norm.state_dict(), plain.state_dict())

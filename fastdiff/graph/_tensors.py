@@ -87,7 +87,9 @@ def _contents(source: Any, num_nodes: int | None) -> Arguments:
         if source.edge_index is None and "adj_t" not in source:
             raise ValueError("Graph: the Data has neither edge_index nor adj_t")
         structure = source.adj_t if source.edge_index is None else source.edge_index
-        if num_nodes is None or source.x is not None:
+        if isinstance(source.x, Tensor):  # torch.compile cannot trace `num_nodes`
+            num_nodes = source.x.shape[0]
+        elif num_nodes is None:
             num_nodes = source.num_nodes
         return unpack(structure, num_nodes, source.edge_weight, source.batch)
     if is_instance(source, "torch_geometric", "EdgeIndex"):

@@ -9,10 +9,12 @@ import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.data import Batch, Data
 
 from fastdiff import Graph, ops
 from fastdiff.graph import _pattern
 from fastdiff.models import ADiT, HiDNet
+from fastdiff.transforms import PrepareGraph
 from tests import graphs
 from tests.accuracy import randn
 from tests.graphs import CASES
@@ -59,6 +61,15 @@ def test_one_compilation_serves_every_size(make, prepared):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             graph = case.graph() if prepared else case.edge_index
             assert_same(model, traced, randn(case.num_nodes, 5), graph)
+
+
+@pytest.mark.parametrize("make", [partial(ADiT, edge_dim=2), HIDNET], ids=["adit", "hidnet"])
+def test_a_model_compiles_on_pygs_containers(make):
+    model = make(5, 16, 3).double()
+    traced = compiled(model)
+    items = [Data(randn(c.num_nodes, 5), c.edge_index, randn(c.num_edges, 2)) for c in SIZES]
+    for data in (items[0], PrepareGraph()(items[1]), Batch.from_data_list(items[::2])):
+        torch.testing.assert_close(traced(data), model(data))
 
 
 @on_layers(without=["adit", "hidnet", "learned-hidnet"])  # as above

@@ -1,4 +1,4 @@
-"""Keeping `torch.compile` and `torch.export` out of code that hands pointers to the kernels."""
+"""Keeping torch's tracers and transforms out of code that hands pointers to the kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -13,3 +13,13 @@ is_tracing = torch.compiler.is_compiling
 def untraced(function: Function) -> Function:
     """A compiled caller breaks its graph here, and runs the function as it is."""
     return cast(Function, torch.compiler.disable(function))
+
+
+def refuse_transforms() -> None:
+    """A trace would miss the kernels, and a transform would leave unusable tensors in caches."""
+    if torch.jit.is_tracing():
+        raise NotImplementedError("fastdiff does not run under torch.jit.trace; use torch.export")
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError(
+            "fastdiff does not run under torch.func's transforms; use torch.autograd"
+        )

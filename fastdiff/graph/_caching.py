@@ -5,6 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from fastdiff._tracing import refuse_transforms
+
 T = TypeVar("T")
 
 
@@ -15,6 +17,7 @@ class cacheable:
     """
 
     def __enter__(self) -> None:
+        refuse_transforms()
         self._had_grad = torch.is_grad_enabled()
         self._normal_mode = (
             torch.inference_mode(False) if torch.is_inference_mode_enabled() else None

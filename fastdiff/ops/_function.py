@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad, profiler
 
 from fastdiff import _native
+from fastdiff._tracing import refuse_transforms
 
 Gradients = Sequence[Tensor | None]
 
@@ -26,7 +27,7 @@ def labelled(name: str) -> AbstractContextManager[Any]:
     return profiler.record_function(name) if profiler._is_profiler_enabled else nullcontext()
 
 
-def _exact_types(device: torch.device) -> AbstractContextManager[Any]:
+def exact_types(device: torch.device) -> AbstractContextManager[Any]:
     """Autocast would change the types of the small matrices behind the kernels' pointers."""
     active = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if active else nullcontext()
@@ -36,8 +37,9 @@ def in_supported_type(compute: Callable[..., Tensor], *inputs: Any, half: bool =
     """Calls compute(*inputs), in float32 if the first input is 16-bit and no kernel reads that."""
     if forward_ad._current_level >= 0:  # the kernels would drop the tangents without a word
         raise NotImplementedError("fastdiff's ops have no forward-mode derivatives")
+    refuse_transforms()
     dtype, device = inputs[0].dtype, inputs[0].device
-    with _exact_types(device):
+    with exact_types(device):
         if dtype.itemsize > 2 or (half and _native.reads(dtype, device)):
             return compute(*inputs)
         return compute(*(t if t is None else t.float() for t in inputs)).to(dtype)
@@ -112,7 +114,7 @@ class _Native(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         op, needs, tensors = ctx.op, ctx.needs_input_grad[1:], ctx.saved_tensors
         inputs, rest = tensors[: len(needs)], tensors[len(needs) :]
-        with labelled(f"fastdiff::{op.name}_backward"), _exact_types(grad.device):
+        with labelled(f"fastdiff::{op.name}_backward"), exact_types(grad.device):
             if torch.is_grad_enabled():
                 return None, *_differentiable_gradients(op, needs, grad, inputs)
             saved = _with_tensors(ctx.skeleton, iter(rest))

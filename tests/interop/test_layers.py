@@ -136,6 +136,19 @@ def test_an_input_changed_after_the_forward_pass_raises_or_does_not_matter(make)
 
 
 @on_layers()
+@pytest.mark.parametrize("used", [False, True])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+def test_a_trace_or_transform_is_refused_and_spoils_nothing(make, used):
+    layer, x, graph = make().requires_grad_(False), features().detach(), CASE.graph()
+    expected = layer(x, graph if used else CASE.graph())
+    with pytest.raises(NotImplementedError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: layer(x, graph), x)
+    with pytest.raises(NotImplementedError, match=r"use torch\.autograd"):
+        torch.func.grad(lambda scale: (scale * layer(x, graph)).sum())(torch.ones(()))
+    assert_same_bits(layer(x, graph), expected)
+
+
+@on_layers()
 def test_threads_may_share_a_layer_and_a_new_graph(make):
     case, layer = graphs.undirected(1500, 4000), make().eval()
     inputs, graph = [features(case) for _ in range(4)], case.graph()

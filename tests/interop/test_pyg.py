@@ -178,6 +178,13 @@ def test_top_attended_are_the_largest_entries_of_the_attention(monkeypatch, name
         conv.top_attended(x, case.graph(), [-1])
 
 
+def test_top_attended_do_not_tie_under_autocast():
+    conv, x, graph = ADiTConv(16), torch.randn(2000, 16), graphs.ring(2000).graph()
+    with torch.autocast("cpu", torch.bfloat16):
+        _, weights = conv.top_attended(x, graph, [0, 1], k=20)
+    assert (weights.diff() < 0).all()
+
+
 @pytest.fixture
 def dataset():
     dataset = InMemoryDataset(transform=PrepareGraph())

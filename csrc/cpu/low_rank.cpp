@@ -7,7 +7,7 @@
 namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
-constexpr int64_t kRowsPerTile = 96, kSummedRows = 192;
+constexpr int64_t kRowsPerTile = 96, kSummedRows = kLargeCache ? 192 : 96;
 
 int64_t width_of(const Factor& factor) { return factor.base.cols + factor.extras; }
 

@@ -19,6 +19,8 @@ FASTDIFF_DECLARE_KERNEL(ChainsArgs)
 constexpr int kVectorBytes = FASTDIFF_VECTOR_BYTES;
 constexpr int kVectorRegisters = FASTDIFF_VECTOR_REGISTERS;
 constexpr int kCacheLine = 64;
+// Servers with AVX-512 have two to four times the second-level cache of those without.
+constexpr bool kLargeCache = kVectorBytes == 64;
 
 // The accumulator of a storage type.
 template <class T>

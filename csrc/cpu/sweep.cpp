@@ -5,12 +5,13 @@ namespace {
 
 constexpr int kMaxVectors = 8;
 // Rows are fetched this far ahead: enough to cover the latency of memory, within these bounds.
-constexpr int64_t kBytesAhead = 24576, kMinEntriesAhead = 32, kMaxEntriesAhead = 128;
+constexpr int64_t kBytesAhead = kLargeCache ? 24576 : 6144;
+constexpr int64_t kMinEntriesAhead = 32, kMaxEntriesAhead = 128;
 constexpr int64_t kRowsAhead = 16;
 // A smaller source is likely to be in an outer cache, and is fetched into the innermost instead.
 constexpr int64_t kCachedBytes = 4 << 20, kCachedEntriesAhead = 16;
 // One that about fits the second level is not worth the instructions.
-constexpr int64_t kNearBytes = 2 << 20;
+constexpr int64_t kNearBytes = kLargeCache ? 2 << 20 : 256 << 10;
 
 // One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
 // the stores.
@@ -43,7 +44,8 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const bool near = product.source.rows * kBytes < kNearBytes;
   const int64_t ahead = far ? kAhead : kCachedEntriesAhead;
   const int32_t* upcoming = columns + (offsets[stop] + ahead <= matrix.entries ? ahead : 0);
-  const int64_t last_prefetched_row = far && kBytes >= 32 ? matrix.rows - kRowsAhead : 0;
+  const bool fetches_own_rows = far && kBytes >= 32 && (kLargeCache || order);
+  const int64_t last_prefetched_row = fetches_own_rows ? matrix.rows - kRowsAhead : 0;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
   const Operand<T> source(product.source, first), target(product.target, first);
   const Operand<T> u(product.u, first), v(product.v, first);

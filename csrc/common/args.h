@@ -222,6 +222,7 @@ struct BlockWeightsBackwardArgs {
 
 // Inverts each block in place, by Gauss-Jordan elimination with row pivoting. These values are
 // double whatever the launch's type. A singular or non-finite block ends with non-finite entries.
+// One of more than blocks.largest rows is left to the caller.
 struct BlockInverseArgs {
   Blocks blocks;
   int32_t* pivots;  // [N] scratch

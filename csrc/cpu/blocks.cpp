@@ -100,7 +100,9 @@ void run(const BlockInverseArgs& args, const Launch& launch) {
   const int64_t* ptr = blocks.segments.ptr;
   const int64_t work = blocks.offsets[blocks.segments.count] * blocks.largest;
   parallel_for(launch, blocks.segments.count, work, [&](int64_t graph) {
-    invert(static_cast<double*>(blocks.values) + blocks.offsets[graph], ptr[graph + 1] - ptr[graph],
+    const int64_t n = ptr[graph + 1] - ptr[graph];
+    if (n > blocks.largest) return;
+    invert(static_cast<double*>(blocks.values) + blocks.offsets[graph], n,
            args.pivots + ptr[graph]);
   });
 }

@@ -83,7 +83,6 @@ __device__ __forceinline__ void for_entries(int size, Visit visit) {
 constexpr int kInverseThreads = 1024;
 
 // A thread block inverts one graph's block: in shared memory if it has at most `staged` entries.
-// A block of more than `largest` rows is left to the caller.
 __global__ void __launch_bounds__(kInverseThreads)
     inverse_kernel(BlockInverseArgs args, int64_t staged) {
   const Block<double> stored(args.blocks, blockIdx.x);

@@ -3,11 +3,13 @@
     python docs/results/update.py [runs/results/cells.jsonl ...]
 
 The stores named are merged in first, and cells that no table shows are dropped. A table stands
-between the lines `<!-- measured: NAME -->` and `<!-- end -->`. A number after NAME is `--points`.
+between the lines `<!-- measured: NAME -->` and `<!-- end -->`. After NAME may come `points=`,
+`preset=` and `models=`, as in `fastdiff reproduce`.
 """
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,17 +22,26 @@ from fastdiff.experiments.reproduce._scores import levelled, score_of
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.with_suffix(".md")
 CELLS = FOLDER / "cells.jsonl"
+TABLE = re.compile(r"(<!-- measured: ([^>]+) -->\n).*?(<!-- end -->)", re.S)
 
 
-def merge(sources):
+def parse(marker):
+    name, *words = marker.split()
+    options = dict(word.split("=") for word in words)
+    readers = {"points": int, "preset": str, "models": lambda text: text.split(",")}
+    return name, Selection(**{key: readers[key](text) for key, text in options.items()})
+
+
+def merge(sources, tables):
     with TemporaryDirectory(dir=FOLDER) as scratch:
         everything = Path(scratch, "everything")
         everything.write_bytes(b"\n".join(Path(path).read_bytes() for path in [CELLS, *sources]))
         merged, kept = Store(everything), Store(Path(scratch, "kept"))
         shown = {
             (record.cell, record.epochs, record.seed): record
-            for each in REPRODUCTIONS.values()
-            for panel in each.panels(Selection(protocols=list(each.protocols)))
+            for name, selection in tables
+            for each in [REPRODUCTIONS[name]]
+            for panel in each.panels(replace(selection, points=None, protocols=[*each.protocols]))
             for entry in levelled(panel, merged).entries
             for cell in entry.cells
             for record in merged.longest(cell, entry.epochs).records
@@ -44,9 +55,8 @@ def measured_points(panel, store):
     return len({entry.column for entry in panel.entries if score_of(entry, store).values})
 
 
-def section(store, name, points=None):
+def section(store, name, selection):
     reproduction = REPRODUCTIONS[name]
-    selection = Selection(points=points and int(points))
     panels = [levelled(panel, store) for panel in reproduction.panels(selection)]
     text = markdown(reproduction, panels, store)
     drawn = [panel for panel in panels if panel.axis and measured_points(panel, store) > 1]
@@ -59,12 +69,8 @@ def section(store, name, points=None):
 
 
 if __name__ == "__main__":
-    merge(sys.argv[1:])
+    page = PAGE.read_text("utf-8")
+    merge(sys.argv[1:], [parse(marker) for _, marker, _ in TABLE.findall(page)])
     store = Store(CELLS)
-    page = re.sub(
-        r"(<!-- measured: ([^>]+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}{section(store, *match[2].split())}{match[3]}",
-        PAGE.read_text("utf-8"),
-        flags=re.S,
-    )
+    page = TABLE.sub(lambda match: match[1] + section(store, *parse(match[2])) + match[3], page)
     PAGE.write_text(page, "utf-8")

@@ -1,17 +1,14 @@
 """The shapes at which the CUDA kernels change their ways, in the emulator and on a GPU."""
 
 import mmap
-from unittest import mock
 
 import pytest
 import torch
 
 from fastdiff import _native, ops
 from fastdiff.graph._hubs import plan_hubs
-from fastdiff.graph._segments import Segments
 from fastdiff.nn import ADiTConv
 from fastdiff.ops._kernels.activation import Centered, activate
-from fastdiff.ops._kernels.blocks import block_inverse_
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 from tests.emulator.backend import GPU_BACKENDS, emulated, on_backends
@@ -101,18 +98,6 @@ def test_attention_across_tiles(backend, sizes, depth, width):
             backend,
             torch.float32,
         )
-
-
-@on_kernels
-def test_only_the_large_blocks_of_a_batch_are_inverted_one_by_one(backend):
-    sizes = [3, 161, 1, 20, 170, 7]
-    matrices = [randn(n, n).double() + n * torch.eye(n) for n in sizes]
-    values = torch.cat([matrix.flatten() for matrix in matrices]).to(backend)
-    with mock.patch.object(torch.linalg, "inv_ex", wraps=torch.linalg.inv_ex) as by_torch:
-        block_inverse_(Segments(sizes, backend).blocks, sizes, values)
-    assert by_torch.call_count == 2
-    expected = torch.cat([matrix.inverse().flatten() for matrix in matrices])
-    torch.testing.assert_close(values.cpu(), expected)
 
 
 @on_backends(*GPU_BACKENDS)

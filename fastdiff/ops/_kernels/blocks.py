@@ -74,14 +74,11 @@ def block_weights_backward_(blocks: Blocks, of: BlockWeights, grad: Tensor) -> T
 
 def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
     """Inverts float64 blocks in place. A singular one ends with non-finite entries."""
-    done = 0  # the size up to which the kernel inverts; only CUDA's can skip larger blocks
-    if blocks.largest <= _LARGEST_NATIVE_INVERSE or _native.is_cuda(values):
-        done = min(blocks.largest, _LARGEST_NATIVE_INVERSE)
-        pivots = _native.empty(values, [blocks.nodes], torch.int32)
-        small = blocks._replace(largest=done)
-        _native.extension.block_inverse(_native.target(values), small, values, pivots)
+    small = blocks._replace(largest=min(blocks.largest, _LARGEST_NATIVE_INVERSE))
+    pivots = _native.empty(values, [blocks.nodes], torch.int32)
+    _native.extension.block_inverse(_native.target(values), small, values, pivots)
     for size, end in zip(sizes, itertools.accumulate(size * size for size in sizes), strict=True):
-        if size > done:
+        if size > small.largest:
             block = values[end - size * size : end].view(size, size)
             inverse, failure = torch.linalg.inv_ex(block)
             block.copy_(inverse).masked_fill_(failure != 0, torch.inf)

@@ -13,7 +13,7 @@ def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
     A lone node's weight is 1 by any formula, but only this one is free of cancellation.
     """
     limits = torch.finfo(denominator.dtype)
-    noise = size * (16 * limits.eps)
+    noise = size * (16 * limits.eps)  # as kNoiseRoundings in csrc/common/args.h
     if isinstance(noise, Tensor) and isinstance(size, Tensor):
         return denominator <= noise.masked_fill_(size == 1, limits.max)
     return denominator <= (limits.max if size == 1 else noise)

@@ -63,9 +63,7 @@ def load_prepared(path: Path) -> Dataset:
             raise _wrong(path, "edge_attr", f"of shape [{graph.num_edges}, features]", edge_attr)
         edge_attr = _finite(path, "edge_attr", edge_attr.float())
     splits = [_nodes(path, name, tensors[name], graph.num_nodes) for name in _NEEDED[2:]]
-    for name, nodes in zip(_NEEDED[2:], splits, strict=True):
-        if not len(nodes):
-            raise ValueError(f"{path}: the {name} split has no labels, as it lists no node")
+    _check_splits(path, splits, graph.num_nodes)
     y, task = _targets(y)
     noted = _note(_storage.read_header(path), "fields")
     fields: dict[str, Any] = {"task": task} | {
@@ -108,6 +106,16 @@ def _nodes(path: Path, name: str, nodes: Tensor, num_nodes: int) -> Tensor:
         return check_node_list(f"{name} in {path}", nodes, num_nodes)
     except TypeError:
         raise _wrong(path, name, f"a list of nodes, or {num_nodes} booleans", nodes) from None
+
+
+def _check_splits(path: Path, splits: list[Tensor], num_nodes: int) -> None:
+    taken = torch.zeros(num_nodes, dtype=torch.bool)
+    for name, nodes in zip(_NEEDED[2:], splits, strict=True):
+        if not len(nodes):
+            raise ValueError(f"{path}: the {name} split has no labels, as it lists no node")
+        if len(shared := nodes[taken[nodes]]):
+            raise ValueError(f"{path}: node {int(shared[0])} is in {name} and in another split")
+        taken[nodes] = True
 
 
 def _check_classes(path: Path, y: Tensor, most: int) -> None:

@@ -74,6 +74,7 @@ def test_a_users_own_graph_trains(y, task):
         ({"valid": NODES + 1}, "holds 60, but the graph has 60"),
         ({"valid": NODES.float()}, "valid must be a list of nodes, or 60 booleans"),
         ({"valid": NODES[:0]}, "the valid split has no labels"),
+        ({"test": NODES}, "node 0 is in test and in another split"),
     ],
 )
 def test_wrong_tensors_are_named(changes, message, capsys):

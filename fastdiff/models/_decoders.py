@@ -1,12 +1,13 @@
 """From a backbone's outputs per node to one prediction per pair of nodes, or per graph.
 
-An "affine" decoder has no weights of its own: it commutes with the selection or the mean, so the
-backbone's last layer serves as it.
+An "affine" decoder has no weights of its own where it commutes with the selection or the pooling:
+the backbone's last layer serves as it.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import Identity, Module, ReLU, Sequential
+from torch_geometric.nn import global_max_pool
 
 from fastdiff.graph import Graph
 from fastdiff.graph._validation import check_choice
@@ -37,23 +38,35 @@ class EdgeDecoder(Module):
 
 
 class GraphDecoder(Module):
-    """An affine map or an MLP of each graph's mean or sum. [N, in_channels] -> [G, out_channels]"""
+    """An affine map or an MLP of each graph's mean, sum or maximum.
+
+    [N, in_channels] -> [G, out_channels]
+    """
 
     def __init__(self, hidden_channels: int, out_channels: int, kind: str, pooling: str) -> None:
         super().__init__()
         check_choice("a graph task", "decoder", kind, ("affine", "mlp"))
-        check_choice("a graph task", "pooling", pooling, ("mean", "sum"))
+        check_choice("a graph task", "pooling", pooling, ("mean", "sum", "max"))
         self.pooling = pooling
-        affine = kind == "affine"
-        self.in_channels = out_channels if affine else hidden_channels
-        self.mlp = Identity() if affine else _mlp(hidden_channels, hidden_channels, out_channels)
+        self.in_channels = hidden_channels
+        self.mlp: Module
+        if kind == "mlp":
+            self.mlp = _mlp(hidden_channels, hidden_channels, out_channels)
+        elif pooling == "max":
+            self.mlp = Linear(hidden_channels, out_channels)
+        else:
+            self.in_channels, self.mlp = out_channels, Identity()
 
     def forward(self, z: Tensor, graph: Graph) -> Tensor:
         if (grouped := graph._grouped) is not None:
             z, graph = z.index_select(0, grouped.nodes), grouped.graph
-        pooled = graph._segments.sum(z)
+        segments = graph._segments
+        if self.pooling == "max":
+            # Symmetric atoms tie, and torch.segment_reduce gives each all of a negative gradient.
+            return self.mlp(global_max_pool(z, segments.graph_of_node, segments.count))
+        pooled = segments.sum(z)
         if self.pooling == "mean":
-            pooled = pooled / graph._segments.ptr.diff()[:, None]
+            pooled = pooled / segments.node_counts[:, None]
         return self.mlp(pooled)
 
 

@@ -8,12 +8,13 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from torch_geometric.data import Batch, Data
-from torch_geometric.nn import global_add_pool, global_mean_pool
+from torch_geometric.nn import global_add_pool, global_max_pool, global_mean_pool
 
 from fastdiff import Graph
 from fastdiff.data import Dataset, GraphSplit, PairSplit, Split
 from fastdiff.experiments import Experiment, load_preset
 from fastdiff.models._assembly import assemble
+from fastdiff.models._decoders import GraphDecoder
 from fastdiff.models._registry import MODELS
 from fastdiff.training import TASKS, RunFolder, Schedule, _batches, predict, train
 from tests.tiny_data import write_tiny_data
@@ -148,15 +149,26 @@ def test_missing_labels_have_no_loss(objective, loss):
 
 
 @pytest.mark.parametrize(
-    ("pooling", "pool"), [("mean", global_mean_pool), ("sum", global_add_pool)]
+    ("pooling", "pool"),
+    [("mean", global_mean_pool), ("sum", global_add_pool), ("max", global_max_pool)],
 )
 def test_pooling_equals_pyg(pooling, pool):
     data = interleaved(small_graphs(9))[0]
     model = assemble(
         "mlp", in_channels=3, hidden_channels=4, out_channels=2, level="graph", pooling=pooling
     )
-    expected = pool(model.backbone(data.x), data.batch)
+    expected = model.decoder.mlp(pool(model.backbone(data.x), data.batch))
+    assert expected.shape == (9, 2)
     torch.testing.assert_close(predict(model, data, "graph"), expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_nodes_that_tie_for_the_maximum_share_its_gradient(sign):
+    decoder = GraphDecoder(1, 1, "affine", "max")
+    top = torch.tensor([[2.0]], requires_grad=True)
+    z = torch.cat([top, torch.ones(1, 1), top])
+    (sign * decoder(z, Graph(torch.tensor([[0], [1]]), 3))).sum().backward()
+    torch.testing.assert_close(top.grad, sign * decoder.mlp.weight)
 
 
 @pytest.mark.parametrize("decoder", ["affine", "mlp", "symmetric"])

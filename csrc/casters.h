@@ -86,6 +86,17 @@ inline PullbackArgs pullback(py::handle parts, py::handle summary, py::handle pt
           pointer(grad.attr("extra"))};
 }
 
+inline RowScalesArgs row_scales(py::handle parts, py::handle ptr) {
+  const py::object norms = parts.attr("norms"), dots = parts.attr("dots");
+  const py::object factor = parts.attr("factor"), extra = factor.attr("extra");
+  const auto of_dots = [&](const char* name) {
+    return dots.is_none() ? nullptr : pointer(dots.attr(name));
+  };
+  return {segments(ptr),   size(norms, 0),    pointer<int64_t>(parts.attr("sizes")), pointer(norms),
+          of_dots("rows"), of_dots("shifts"), pointer(factor.attr("scale")),         pointer(extra),
+          size(extra, 1)};
+}
+
 inline Blocks blocks(py::handle layout, py::handle values) {
   return {pointer(values), pointer<int64_t>(layout.attr("offsets")), segments(layout.attr("ptr")),
           layout.attr("largest").cast<int64_t>()};

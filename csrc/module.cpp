@@ -104,6 +104,15 @@ void bind_low_rank(py::module_& module) {
   module.def("row_dots", [](const Target& on, Object x, Object vectors, Object ptr, Object out) {
     launch(on, RowDotsArgs{matrix(x), pointer(vectors), segments(ptr), pointer(out)});
   });
+  module.def("row_scales", [](const Target& on, Object scales, Object ptr) {
+    launch(on, row_scales(scales, ptr));
+  });
+  module.def("row_scales_backward", [](const Target& on, Object scales, Object ptr, Object grad,
+                                       Object slope, Object along, Object thin) {
+    launch(on, RowScalesBackwardArgs{row_scales(scales, ptr), pointer(grad.attr("scale")),
+                                     pointer(grad.attr("extra")), pointer(slope), pointer(along),
+                                     pointer(thin), size(thin, 1)});
+  });
 }
 
 void bind_blocks(py::module_& module) {

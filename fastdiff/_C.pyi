@@ -15,6 +15,7 @@ from fastdiff.ops._kernels.activation import Centered, Gate
 from fastdiff.ops._kernels.blocks import BlockWeights
 from fastdiff.ops._kernels.flux import FluxSettings
 from fastdiff.ops._kernels.low_rank import Factor
+from fastdiff.ops._kernels.row_scales import RowScales
 from fastdiff.ops._kernels.spmm import Sweep
 
 _Target: TypeAlias = tuple[str, int, int, int, int]  # from fastdiff._native.target
@@ -84,6 +85,17 @@ def row_norms(
     on: _Target, x: Tensor, projection: Tensor | None, out: Tensor, triangular: bool, /
 ) -> None: ...
 def row_dots(on: _Target, x: Tensor, vectors: Tensor, ptr: Tensor, out: Tensor, /) -> None: ...
+def row_scales(on: _Target, scales: RowScales, ptr: Tensor, /) -> None: ...
+def row_scales_backward(
+    on: _Target,
+    scales: RowScales,
+    ptr: Tensor,
+    grad: Factor,
+    slope: Tensor,
+    along: Tensor,
+    thin: Tensor,
+    /,
+) -> None: ...
 
 # Dense blocks
 def block_outer(

@@ -174,6 +174,33 @@ struct RowDotsArgs {
   void* out;
 };
 
+// A row's sum of n terms 1 + cos is rounding noise if it is at most n times this many roundings.
+constexpr int kNoiseRoundings = 16;
+
+// The scale and extra columns of attention's factors. With r = 1 / max(norm, kTinyNorm):
+//   scale = w r,  extra = [w] or [scale, w]
+// For keys, w = 1. For queries, w = 1 / (n + r dot), where dot = dots_v + shifts[graph of v]. A
+// query whose sum is noise, or whose node is alone, gets w = 1 / n and a scale of 0.
+struct RowScalesArgs {
+  Segments segments;
+  int64_t nodes;
+  const int64_t* sizes;               // [graphs]: n; null for keys
+  const void *norms, *dots, *shifts;  // the shifts may be null
+  void *scale, *extra;
+  int64_t extras;
+};
+
+// With g the gradient of log scale, and h that of r dot (1 for keys, whose dots here are with the
+// gradient of their sum):
+//   along = h r,  slope = -r^2 (g + along dot), or 0 where the norm is at most kTinyNorm
+struct RowScalesBackwardArgs {
+  RowScalesArgs forward;
+  const void *grad_scale, *grad_extra;
+  void *slope, *along;
+  void* thin;  // [N, thin_width]: [slope, along] or [slope, along, 1]
+  int64_t thin_width;
+};
+
 // ---- Small graphs as dense blocks ----
 
 // Graph g, of n nodes, has a row-major n x n block that starts at values[offsets[g]].
@@ -197,9 +224,6 @@ struct BlockProductArgs {
   Matrix x, out;
   bool transpose, accumulate;
 };
-
-// A row's sum of n terms 1 + cos is rounding noise if it is at most n times this many roundings.
-constexpr int kNoiseRoundings = 16;
 
 // From the blocks of dots q_u . k_v, and with r = 1 / max(norm, kTinyNorm):
 //   weight_uv = scale_u (1 + r_u r_v dot_uv),  scale_u = 1 / sum_v (1 + r_u r_v dot_uv)
@@ -279,6 +303,8 @@ struct ActivateBackwardArgs {
   X(PullbackArgs)                   \
   X(RowNormsArgs)                   \
   X(RowDotsArgs)                    \
+  X(RowScalesArgs)                  \
+  X(RowScalesBackwardArgs)          \
   X(BlockOuterArgs)                 \
   X(BlockProductArgs)               \
   X(BlockWeightsArgs)               \

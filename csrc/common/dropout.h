@@ -3,11 +3,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define FASTDIFF_HOST_DEVICE __host__ __device__
-#else
-#define FASTDIFF_HOST_DEVICE
-#endif
+#include "common/host_device.h"
 
 namespace fastdiff {
 

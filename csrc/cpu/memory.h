@@ -16,4 +16,7 @@ void* thread_scratch(int slot, size_t bytes);
 // by page costs several times as much as filling it, and gathers from it miss the TLB.
 void advise_huge_pages(void* start, size_t bytes);
 
+// The size of a core's second-level cache. It is not positive where the system does not say.
+long second_level_bytes();
+
 }  // namespace fastdiff::cpu

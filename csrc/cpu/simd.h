@@ -19,8 +19,6 @@ FASTDIFF_DECLARE_KERNEL(ChainsArgs)
 constexpr int kVectorBytes = FASTDIFF_VECTOR_BYTES;
 constexpr int kVectorRegisters = FASTDIFF_VECTOR_REGISTERS;
 constexpr int kCacheLine = 64;
-// Servers with AVX-512 have two to four times the second-level cache of those without.
-constexpr bool kLargeCache = kVectorBytes == 64;
 
 // The accumulator of a storage type.
 template <class T>
@@ -43,10 +41,12 @@ constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
 template <class A, int Lanes>
 struct Vector {
   typedef A type __attribute__((vector_size(Lanes * sizeof(A))));
+  typedef A unaligned __attribute__((vector_size(Lanes * sizeof(A)), aligned(sizeof(A))));
 };
 template <class A>
 struct Vector<A, 1> {
   using type = A;
+  using unaligned = A;
 };
 template <class T, int Lanes = kLanes<T>>
 using Vec = typename Vector<Acc<T>, Lanes>::type;
@@ -69,7 +69,8 @@ template <class T, class V>
 inline void store(T* target, V value) {
   constexpr int kCount = sizeof(V) / sizeof(Acc<T>);
   if constexpr (!kNarrow<T>) {
-    std::memcpy(target, &value, sizeof value);
+    // After a memcpy, which may write anything, the caller would reload its pointers and sizes.
+    *reinterpret_cast<typename Vector<T, kCount>::unaligned*>(target) = value;
   } else if constexpr (kCount == 1) {
     *target = value;
   } else {

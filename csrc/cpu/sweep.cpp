@@ -1,84 +1,95 @@
 #include "cpu/sweep.h"
 
+#include <initializer_list>
+
 namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
 constexpr int kMaxVectors = 8;
-// Rows are fetched this far ahead: enough to cover the latency of memory, within these bounds.
-constexpr int64_t kBytesAhead = kLargeCache ? 24576 : 6144;
-constexpr int64_t kMinEntriesAhead = 32, kMaxEntriesAhead = 128;
 constexpr int64_t kRowsAhead = 16;
-// A smaller source is likely to be in an outer cache, and is fetched into the innermost instead.
-constexpr int64_t kCachedBytes = 4 << 20, kCachedEntriesAhead = 16;
-// One that about fits the second level is not worth the instructions.
-constexpr int64_t kNearBytes = kLargeCache ? 2 << 20 : 256 << 10;
+
+// Which cache the gathered rows are fetched into, and how many entries before their use.
+struct Lookahead {
+  enum { kNone, kToInnermost, kToSecondLevel } cache;
+  int64_t entries;
+  bool far;  // whether the source is unlikely to be in any cache
+};
+
+Lookahead lookahead(int64_t rows, int64_t row_bytes) {
+  // Cores with so large a second level can have several times more of its misses in flight.
+  static const bool roomy = second_level_bytes() >= 2 << 20;
+  const int64_t bytes = rows * row_bytes;
+  if (row_bytes < 16 || bytes < (roomy ? 2 << 20 : 256 << 10)) return {Lookahead::kNone, 0, false};
+  if (bytes < 4 << 20) return {Lookahead::kToInnermost, 16, false};
+  const int64_t bytes_ahead = roomy ? 24576 : kVectorBytes == 64 ? 9216 : 6144;
+  const int64_t entries = larger(roomy ? 32 : 24, smaller(128, bytes_ahead / row_bytes));
+  const bool second = roomy || row_bytes <= kCacheLine;
+  return {second ? Lookahead::kToSecondLevel : Lookahead::kToInnermost, entries, true};
+}
 
 // One operand's part of a panel. Unlike the fields of a Matrix, these stay in registers across
 // the stores.
-template <class T>
+template <class T, int Stride>
 struct Operand {
   Operand(const Matrix& matrix, int64_t first)
       : start(matrix.data ? row_of<T>(matrix, 0) + first : nullptr), stride(matrix.stride) {}
 
-  T* row(int64_t index) const { return start + index * stride; }
+  T* row(int64_t index) const { return start + index * (Stride ? Stride : stride); }
 
   T* start;
   int64_t stride;
 };
 
 // The columns from `first` to `end` of each row, summed in Count registers. The last register ends
-// at `end` and may overlap the one before, which serves any width without masks.
-template <class T, int Lanes, int Count, bool Differences>
+// at `end` and may overlap the one before, which serves any width without masks. A Width other
+// than 0 is the width and stride of every operand, which saves a fifth of the instructions.
+template <class T, int Lanes, int Count, bool Differences, int Width = 0>
 __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& product, int64_t begin,
                                            int64_t stop, int64_t first, int64_t end) {
   using V = Vec<T, Lanes>;
+  using Rows = Operand<T, Width>;
   constexpr int64_t kBytes = Count * Lanes * sizeof(T);
-  constexpr int64_t kAhead =
-      larger(kMinEntriesAhead, smaller(kMaxEntriesAhead, kBytesAhead / kBytes));
-  const int64_t last = Count == 1 ? 0 : end - first - Lanes;
+  const int64_t last = Count == 1 ? 0 : (Width ? Width : end - first) - Lanes;
   const auto at = [last](int i) { return i == Count - 1 ? last : int64_t{i} * Lanes; };
   const int64_t* offsets = matrix.offsets;
   const int32_t *columns = matrix.columns, *order = matrix.order;
-  const bool far = product.source.rows * kBytes >= kCachedBytes;
   const bool narrow = product.target.cols <= 8;
-  const bool near = product.source.rows * kBytes < kNearBytes;
-  const int64_t ahead = far ? kAhead : kCachedEntriesAhead;
-  const int32_t* upcoming = columns + (offsets[stop] + ahead <= matrix.entries ? ahead : 0);
-  const bool fetches_own_rows = far && kBytes >= 32 && (kLargeCache || order);
+  const Lookahead ahead = lookahead(product.source.rows, kBytes);
+  const bool within = offsets[stop] + ahead.entries <= matrix.entries;
+  const int32_t* upcoming = columns + (within ? ahead.entries : 0);
+  const bool fetches_own_rows = ahead.far && kBytes >= 32 && (kVectorBytes == 64 || order);
   const int64_t last_prefetched_row = fetches_own_rows ? matrix.rows - kRowsAhead : 0;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
-  const Operand<T> source(product.source, first), target(product.target, first);
-  const Operand<T> u(product.u, first), v(product.v, first);
+  const Rows source(product.source, first), target(product.target, first);
+  const Rows u(product.u, first), v(product.v, first);
   const Acc<T> a = product.a, b = product.b, c = product.c;
   // Whether a row can reach into one more cache line than its length needs.
   const uintptr_t bits = uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
   const int64_t reach = kCacheLine - int64_t(bits & -bits) + (last + Lanes) * sizeof(T);
   const bool straddles = reach > round_up(kBytes, kCacheLine);
-  const auto fetch = [&](const T* row) __attribute__((always_inline)) {
-    prefetch(row, kBytes);
-    if (straddles) prefetch(row + last + Lanes - 1, 1);
+  const auto fetch = [&](auto cache, const T* row) __attribute__((always_inline)) {
+    prefetch<decltype(cache)::value>(row, kBytes);
+    if (straddles) prefetch<decltype(cache)::value>(row + last + Lanes - 1, 1);
   };
+  constexpr Constant<kSecondLevel> kOuter;
+  constexpr Constant<kInnermost> kInner;
 
   int64_t e = offsets[begin];
   for (int64_t stored = begin; stored < stop; ++stored) {
     const int64_t row = order ? order[stored] : stored;
     if (stored < last_prefetched_row) {
       const int64_t next = order ? order[stored + kRowsAhead] : stored + kRowsAhead;
-      fetch(target.row(next));
-      if (u.start) fetch(u.row(next));
-      if (v.start) fetch(v.row(next));
+      fetch(kOuter, target.row(next));
+      if (u.start) fetch(kOuter, u.row(next));
+      if (v.start && v.start != target.start) fetch(kOuter, v.row(next));
       for (const Matrix& other : product.finished_with) {
-        if (other.data) fetch(row_of<T>(other, next) + first);
+        if (other.data) fetch(kOuter, row_of<T>(other, next) + first);
       }
     }
     const auto gather = [&](V* sums) __attribute__((always_inline)) {
       if constexpr (kBytes >= 16) {
-        const T* later = source.row(upcoming[e]);
-        if (far) {
-          fetch(later);
-        } else if (!near) {
-          prefetch<kInnermost>(later, kBytes);
-        }
+        if (ahead.cache == Lookahead::kToInnermost) fetch(kInner, source.row(upcoming[e]));
+        if (ahead.cache == Lookahead::kToSecondLevel) fetch(kOuter, source.row(upcoming[e]));
       }
       const T* neighbour = source.row(columns[e]);
       const Acc<T> value = values[e++];
@@ -101,7 +112,7 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
     while (e < row_end) gather(sums);
 #pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) sums[i] *= a;
-    const auto add = [&](const Operand<T>& operand, Acc<T> scale) {
+    const auto add = [&](const Rows& operand, Acc<T> scale) {
 #pragma GCC unroll 16
       for (int i = 0; i < Count; ++i) sums[i] += scale * load<Lanes>(operand.row(row) + at(i));
     };
@@ -130,14 +141,39 @@ void sweep_panels(const Csr& matrix, const Product& product, int64_t begin, int6
   }
 }
 
+// Runs the common case of float rows without gaps, at a multiple of 8 columns, if it applies.
+template <bool Differences>
+bool sweep_packed(const Csr& matrix, const Product& product, int64_t begin, int64_t end) {
+  constexpr int kStep = 8, kWidest = smaller(64, kMaxVectors * kLanes<float>);
+  const int64_t width = product.target.cols;
+  for (const Matrix* operand : {&product.target, &product.source, &product.u, &product.v}) {
+    if (operand->data && operand->stride != width) return false;
+  }
+  if (!width || width % kStep || width > kWidest) return false;
+  with_count<kWidest / kStep>(width / kStep, [&](auto steps) {
+    constexpr int kWidth = decltype(steps)::value * kStep, L = smaller(kWidth, kLanes<float>);
+    sweep_panel<float, L, ceil_div(kWidth, L), Differences, kWidth>(matrix, product, begin, end, 0,
+                                                                    kWidth);
+  });
+  return true;
+}
+
+template <class T, bool Differences>
+void sweep_any(const Csr& matrix, const Product& product, int64_t begin, int64_t end) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (sweep_packed<Differences>(matrix, product, begin, end)) return;
+  }
+  sweep_panels<T, kLanes<T>, Differences>(matrix, product, begin, end);
+}
+
 }  // namespace
 
 template <class T>
 void sweep_rows(const Csr& matrix, const Product& product, int64_t begin, int64_t end) {
   if constexpr (!kNarrow<T>) {
-    if (product.differences) return sweep_panels<T, kLanes<T>, true>(matrix, product, begin, end);
+    if (product.differences) return sweep_any<T, true>(matrix, product, begin, end);
   }
-  sweep_panels<T, kLanes<T>, false>(matrix, product, begin, end);
+  sweep_any<T, false>(matrix, product, begin, end);
 }
 
 template void sweep_rows<float>(const Csr&, const Product&, int64_t, int64_t);

@@ -8,10 +8,46 @@ constexpr int64_t kBlockDepth = 288, kBlockCols = 192;
 // The rows of a panel that are transposed at a time, sized for the first-level cache.
 constexpr int64_t kTurnedRows = 64;
 
+// Steps of the depth between prefetches. A longer burst would stall the arithmetic behind it.
+constexpr int kStepsPerFetch = 64 / kTileVectors;
+
+// Spreads the prefetching of the upcoming rows evenly over `steps` calls of step().
+class Prefetcher {
+ public:
+  Prefetcher(const Upcoming& upcoming, int64_t element_bytes, int64_t steps) : steps_(steps) {
+    int64_t end = upcoming.end;
+    for (const Matrix& matrix : upcoming.matrices) {
+      if (!matrix.data || upcoming.begin >= matrix.rows) continue;
+      const int64_t stride = matrix.stride * element_bytes;
+      streams_[count_++] = {static_cast<const char*>(matrix.data) + upcoming.begin * stride, stride,
+                            matrix.cols * element_bytes};
+      end = smaller(end, matrix.rows);
+    }
+    rows_ = count_ ? end - upcoming.begin : 0;
+  }
+
+  __attribute__((always_inline)) void step() {
+    for (credit_ += rows_; credit_ >= steps_ && row_ < rows_; credit_ -= steps_, ++row_) {
+      for (int i = 0; i < count_; ++i) {
+        prefetch(streams_[i].start + row_ * streams_[i].stride, streams_[i].bytes);
+      }
+    }
+  }
+
+ private:
+  struct Stream {
+    const char* start;
+    int64_t stride, bytes;
+  } streams_[3];
+  int count_ = 0;
+  int64_t steps_, rows_, row_ = 0, credit_ = 0;
+};
+
 // The part of `product` that starts at row i, column j and depth p, and stays within one panel.
 template <class A, int Rows, int Vectors, bool Transposed>
 __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& product, int64_t i,
-                                                      int64_t j, int64_t p, int64_t depth) {
+                                                      int64_t j, int64_t p, int64_t depth,
+                                                      Prefetcher& prefetcher) {
   constexpr int L = kLanes<A>;
   const RowTerms<A>& terms = product.terms;
   const int64_t zeros = product.triangular ? smaller(depth, larger(0, j - p)) : 0;
@@ -26,18 +62,32 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
       for (int vector = 0; vector < Vectors; ++vector) body(sums[row][vector], row, vector * L);
     }
   };
-  const auto add_products = [&](const A* a, int64_t row_stride, int64_t step, int64_t count) {
+  const auto add_products = [&](const A* a, int64_t row_stride, int64_t step, int64_t count,
+                                int vectors = Vectors) {
 #pragma GCC unroll 4
     for (int64_t done = 0; done < count; ++done, a += step, b += b_stride) {
-      each([&](Vec<A>& sum, int row, int col) { sum += a[row * row_stride] * load<L>(b + col); });
+      each([&](Vec<A>& sum, int row, int col) {
+        if (col < vectors * L) sum += a[row * row_stride] * load<L>(b + col);
+      });
     }
   };
   each([](Vec<A>& sum, int, int) { sum = Vec<A>{}; });
-  if constexpr (Transposed) {
-    add_products(product.a + (p + zeros) * product.a_stride + i, 1, product.a_stride,
-                 depth - zeros);
-  } else {
-    add_products(product.a + i * product.a_stride + p + zeros, product.a_stride, 1, depth - zeros);
+  const int64_t row_stride = Transposed ? 1 : product.a_stride;
+  const int64_t step = Transposed ? product.a_stride : 1;
+  const A* a = product.a + i * row_stride + (p + zeros) * step;
+  int64_t left = depth - zeros;
+  const auto advance = [&](int64_t count, int vectors = Vectors) {
+    prefetcher.step();
+    add_products(a, row_stride, step, count, vectors);
+    a += count * step, left -= count;
+  };
+  if (!Transposed && product.triangular && j >= p) {
+#pragma GCC unroll 4
+    for (int vectors = 1; vectors < Vectors; ++vectors) advance(smaller(left, L), vectors);
+  }
+  while (left >= kStepsPerFetch) advance(kStepsPerFetch);
+  if (left) advance(left);
+  if constexpr (!Transposed) {
     if (terms.scale) each([&](Vec<A>& sum, int row, int) { sum *= terms.scale[i + row]; });
     for (int64_t e = 0; p + depth == product.depth && e < terms.extras; ++e) {
       add_products(terms.extra + i * terms.extra_stride + e, terms.extra_stride, 1, 1);
@@ -51,36 +101,15 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
   each([&](Vec<A>& sum, int row, int col) { store(c + row * stride + col, sum); });
 }
 
-// Spreads the prefetching of the upcoming rows evenly over `steps` calls of step().
-template <class T>
-class Prefetcher {
- public:
-  Prefetcher(const Upcoming& upcoming, int64_t steps)
-      : upcoming_(upcoming), steps_(steps), row_(upcoming.begin) {}
-
-  void step() {
-    for (credit_ += upcoming_.end - upcoming_.begin; credit_ >= steps_; credit_ -= steps_, ++row_) {
-      for (const Matrix& matrix : upcoming_.matrices) {
-        if (!matrix.data || row_ >= matrix.rows) continue;
-        prefetch(row_of<T>(matrix, row_), matrix.cols * sizeof(T));
-      }
-    }
-  }
-
- private:
-  const Upcoming& upcoming_;
-  const int64_t steps_;
-  int64_t row_, credit_ = 0;
-};
-
 template <class T, bool Transposed>
 void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcoming) {
   using A = Acc<T>;
   constexpr int L = kLanes<A>;
-  const int64_t width = product.triangular ? 2 * L : kPanelWidth<A>;  // narrow ones skip more zeros
+  constexpr int64_t width = kPanelWidth<A>;
   const int64_t depth_blocks = product.depth ? ceil_div(product.depth, kBlockDepth) : 1;
-  Prefetcher<T> prefetcher(
-      upcoming, depth_blocks * ceil_div(product.rows, kTileRows) * ceil_div(product.cols, width));
+  const int64_t tiles = ceil_div(product.rows, kTileRows) * ceil_div(product.cols, width);
+  const int64_t steps = tiles * ceil_div(product.depth, kStepsPerFetch);
+  Prefetcher prefetcher(upcoming, sizeof(T), product.triangular ? (steps + 1) / 2 : steps);
   for (int64_t first_col = 0; first_col < product.cols; first_col += kBlockCols) {
     const int64_t end_col = smaller(product.cols, first_col + kBlockCols);
     for (int64_t block = 0; block < depth_blocks; ++block) {
@@ -90,13 +119,12 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
         const int64_t rows = smaller(kTileRows, product.rows - i);
         const int64_t first_needed = i + rows <= product.symmetric_rows ? i / L * L : 0;
         for (int64_t left = first_col; left < end_col; left += width) {
-          prefetcher.step();
           const int64_t j = larger(left, first_needed), right = smaller(end_col, left + width);
           if (j >= right) continue;
           with_count<kTileRows>(rows, [&](auto tile_rows) {
             with_count<kTileVectors>(ceil_div(right - j, L), [&](auto vectors) {
               register_tile<A, decltype(tile_rows)::value, decltype(vectors)::value, Transposed>(
-                  product, i, j, p, depth);
+                  product, i, j, p, depth, prefetcher);
             });
           });
         }

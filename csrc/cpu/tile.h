@@ -34,6 +34,11 @@ struct RowTerms {
   int64_t extras, extra_stride;
 };
 
+template <class T>
+inline Acc<T> scale_of(const Factor& factor, int64_t row) {
+  return factor.scale ? static_cast<const Acc<T>*>(factor.scale)[row] : 1;
+}
+
 // A right operand: element (p, j) is in panel j / kPanelWidth, at row p of that panel.
 template <class A>
 struct Panels {

@@ -11,41 +11,43 @@ On a split graph, rows need the `total` of a summary. A weight's gradient is tak
 it stays this process's share, as every other weight's does.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastdiff.graph._segments import Segments
-from fastdiff.ops._attention.lengths import Lengths
-from fastdiff.ops._kernels.low_rank import Factor, expand, pullback, row_dots, summarize
+from fastdiff.ops._kernels.low_rank import Factor, expand, pullback, row_dots, row_norms, summarize
+from fastdiff.ops._kernels.row_scales import (
+    Dots,
+    RowGradient,
+    RowScales,
+    row_scales,
+    row_scales_backward,
+)
 from fastdiff.ops._kernels.spmm import SparseTerm
-from fastdiff.ops.reference.linear_attention import attends_uniformly
 
 
-class Side(NamedTuple):
-    """The queries or the keys: `base` itself, or [base, 1] projection."""
+def with_unit_corner(matrices: Tensor) -> Tensor:
+    """diag(matrix, 1) for each of [H, m, n]."""
+    padded = functional.pad(matrices, (0, 1, 0, 1))
+    padded[:, -1, -1] = 1
+    return padded
 
-    base: Tensor
-    projection: Tensor | None
-    lengths: Lengths
 
-    def factor(self, scale: Tensor, last: Tensor) -> Factor:
-        columns = [last] if self.projection is None else [scale, last]
-        return Factor(self.base, scale, torch.stack(columns, 1))
+class Projections(NamedTuple):
+    query: Tensor  # Pq
+    key: Tensor  # Pk
+    mixing: Tensor  # T
 
-    def lift(self) -> Tensor:
-        """diag(projection, 1), which takes this side's factor to that of the queries or keys."""
-        assert self.projection is not None
-        return torch.block_diag(self.projection, self.projection.new_ones(1))
 
-    def dots(self, vectors: Tensor, segments: Segments) -> Tensor:
-        """r [base, 1] . vector (or r base . vector), with one [D, 1] vector per graph."""
-        width = self.base.shape[1]
-        dots = row_dots(self.base, vectors[:, :width, 0], segments.ptr)
-        if self.projection is not None:
-            dots += segments.per_node(vectors[:, width, 0])
-        return dots.mul_(self.lengths.inverse)
+def _dots(base: Tensor, vectors: Tensor, segments: Segments) -> Dots:
+    """base . vector, or [base, 1] . vector in the second form. The vectors are [G, D, 1]."""
+    width = base.shape[1]
+    shifts = vectors[:, width, 0].contiguous() if vectors.shape[1] > width + 1 else None
+    return Dots(row_dots(base, vectors[:, :width, 0], segments.ptr), shifts)
 
 
 def _column_sums(factor: Factor, segments: Segments) -> Tensor:
@@ -58,52 +60,46 @@ def _times(matrix: Tensor | None, summary: Tensor) -> Tensor:
 
 class LowRankAttention(NamedTuple):
     segments: Segments
-    queries: Side
-    keys: Side
-    query: Factor  # Q'
-    key: Factor  # K'
-    mixing: Tensor | None  # T
+    queries: RowScales
+    keys: RowScales
+    projections: Projections | None
     key_sums: Tensor  # K'^T 1
-    cosine_sums: Tensor
-    uniform: Tensor
-    weight: Tensor  # w
-    query_scale: Tensor  # w r
+    mixed_sums: Tensor  # T K'^T 1
 
     @classmethod
     def of(
-        cls,
-        q: Tensor,
-        k: Tensor,
-        segments: Segments,
-        projections: tuple[Tensor, Tensor] | None = None,
+        cls, q: Tensor, k: Tensor, segments: Segments, projections: Projections | None = None
     ) -> "LowRankAttention":
-        to_query, to_key = projections or (None, None)
-        queries = Side(q, to_query, Lengths.of(q, to_query))
-        keys = Side(k, to_key, Lengths.of(k, to_key))
-        mixing = None
-        if to_query is not None and to_key is not None:
-            mixing = torch.block_diag(to_query @ to_key.T, to_query.new_ones(1))
-        key = keys.factor(keys.lengths.inverse, torch.ones_like(keys.lengths.inverse))
-        key_sums = segments.total(_column_sums(key, segments))
-        cosine_sums = queries.dots(_times(mixing, key_sums), segments)
-        sizes = segments.per_node(segments.node_counts).to(cosine_sums.dtype)
-        uniform = attends_uniformly(sizes + cosine_sums, sizes)
-        weight = cosine_sums.masked_fill(uniform, 0).add_(sizes).reciprocal_()
-        scale = (weight * queries.lengths.inverse).masked_fill_(uniform, 0)
-        query = queries.factor(scale, weight)
-        return cls(
-            segments,
-            queries,
-            keys,
-            query,
-            key,
-            mixing,
-            key_sums,
-            cosine_sums,
-            uniform,
-            weight,
-            scale,
-        )
+        to_query, to_key, mixing = projections or (None, None, None)
+        extras = 1 if projections is None else 2
+        keys = row_scales(k, row_norms(k, to_key), None, segments, extras)
+        key_sums = segments.total(_column_sums(keys.factor, segments))
+        mixed_sums = _times(mixing, key_sums)
+        dots = _dots(q, mixed_sums, segments)
+        queries = row_scales(q, row_norms(q, to_query), dots, segments, extras)
+        return cls(segments, queries, keys, projections, key_sums, mixed_sums)
+
+    @classmethod
+    def of_heads(
+        cls, x: Tensor, to_query: Tensor, to_key: Tensor, segments: Segments
+    ) -> Iterator["LowRankAttention"]:
+        """The second form, for each of the projections [H, d + 1, d]."""
+        for head in zip(to_query, to_key, with_unit_corner(to_query @ to_key.mT), strict=True):
+            yield cls.of(x, x, segments, Projections(*head))
+
+    @property
+    def query(self) -> Factor:
+        """Q'"""
+        return self.queries.factor
+
+    @property
+    def key(self) -> Factor:
+        """K'"""
+        return self.keys.factor
+
+    @property
+    def mixing(self) -> Tensor | None:
+        return None if self.projections is None else self.projections.mixing
 
     def summary(self, z: Tensor) -> Tensor:
         """K'^T z"""
@@ -119,12 +115,6 @@ class LowRankAttention(NamedTuple):
         """Puts Q' T summary into `out` as `expand` does."""
         mixed, ptr = _times(self.mixing, summary), self.segments.ptr
         return expand(self.query, mixed, ptr, out=out, accumulate=accumulate, onto=onto)
-
-    def spread_column(self, summary: Tensor) -> Tensor:
-        """Q' T summary for one column, as [N]."""
-        mixed = _times(self.mixing, summary)
-        attended = self.queries.dots(mixed, self.segments).masked_fill_(self.uniform, 0)
-        return attended.add_(self.segments.per_node(mixed[:, -1, 0])).mul_(self.weight)
 
     def apply(
         self, z: Tensor, out: Tensor, accumulate: bool = False, onto: SparseTerm | None = None
@@ -142,9 +132,9 @@ class LowRankAttention(NamedTuple):
 class LowRankGradient:
     def __init__(self, attention: LowRankAttention, grad_q: Tensor, grad_k: Tensor) -> None:
         self._attention, self._ptr = attention, attention.segments.ptr
-        weight, extras = attention.weight, attention.key.width - grad_k.shape[1]
+        norms, extras = attention.keys.norms, attention.key.width - grad_k.shape[1]
         self._query, self._key = (
-            Factor(base, torch.zeros_like(weight), weight.new_zeros((len(weight), extras)))
+            Factor(base, torch.zeros_like(norms), norms.new_zeros((len(norms), extras)))
             for base in (grad_q, grad_k)
         )
         self._mixing = None if attention.mixing is None else torch.zeros_like(attention.mixing)
@@ -183,7 +173,8 @@ class LowRankGradient:
         """The gradient of z is added to `grad_z`, or to `onto` and written there."""
         attention = self._attention
         small = attention.segments.total(share)
-        if z.is_set_to(attention.keys.base) and grad_z is self._key.base and onto is None:
+        is_keys = attention.projections is not None and z.is_set_to(attention.key.base)
+        if is_keys and grad_z is self._key.base and onto is None:
             self._add_quadratic(small)
         else:
             pullback(attention.key, small, z, self._ptr, self._key)
@@ -209,62 +200,44 @@ class LowRankGradient:
 
     def finish(self) -> tuple[Tensor, Tensor] | None:
         """Goes back through w and r. Returns the gradients of the projections, if there are any."""
-        attention = self._attention
-        segments, queries, keys = attention.segments, attention.queries, attention.keys
-        weight = attention.weight
+        segments, queries, keys, projections, key_sums, mixed_sums = self._attention
+        q, k, width = queries.factor.base, keys.factor.base, keys.factor.base.shape[1]
 
-        # w = 1 / (n + cosine sum) scales all of Q', and the cosine sum is r q . K'^T 1.
-        log_query = attention.query_scale * _scale_gradient(self._query, queries)
-        assert self._query.extra is not None
-        grad_sums = -weight * (log_query + weight * self._query.extra[:, -1])
-        grad_sums.masked_fill_(attention.uniform, 0)
-        log_query += grad_sums * attention.cosine_sums
-        along_keys = grad_sums * queries.lengths.inverse
-        grad_mixed = _column_sums(queries.factor(along_keys, torch.zeros_like(weight)), segments)
-        grad_key_sums = segments.total(self._unmix(grad_mixed, attention.key_sums))
-        log_key = keys.lengths.inverse * _scale_gradient(self._key, keys)
-        log_key += keys.dots(grad_key_sums, segments)
+        # w = 1 / (n + r q . T K'^T 1) scales all of Q', and so the sum of the keys has a gradient.
+        of_queries = row_scales_backward(queries, self._query, segments, 2)
+        ones = None if projections is None else of_queries.along[:, None]
+        grad_mixed = _column_sums(Factor(q, of_queries.along, ones), segments)
+        grad_sums = segments.total(self._unmix(functional.pad(grad_mixed, (0, 0, 0, 1)), key_sums))
+        keys, vectors = keys._replace(dots=_dots(k, grad_sums, segments)), grad_sums[:, :width].mT
+        if self._deferred is not None:  # for the extra columns r and 1, where r is also `along`
+            vectors = torch.cat([vectors + self._deferred[:, :1], self._deferred[:, 1:]], 1)
+        of_keys = row_scales_backward(keys, self._key, segments, 1 + vectors.shape[1])
 
-        mixed_sums = _times(attention.mixing, attention.key_sums)
-        width = keys.base.shape[1]
-        along_queries = along_keys[:, None], mixed_sums[:, :width].mT
-        to_query = self._finish_side(queries, log_query, *along_queries, self._query.base)
-        along, vectors = keys.lengths.inverse[:, None], grad_key_sums[:, :width].mT
-        if self._deferred is not None:
-            assert attention.key.extra is not None
-            along = torch.cat([along, attention.key.extra], 1)
-            vectors = torch.cat([vectors, self._deferred], 1)
-        to_key = self._finish_side(keys, log_key, along, vectors, self._key.base)
-        if self._mixing is None:
+        query_side = q, of_queries, mixed_sums[:, :width].mT, self._query.base
+        key_side = k, of_keys, vectors, self._key.base
+        if projections is None or self._mixing is None:
+            self._finish_plain(*query_side)
+            self._finish_plain(*key_side)
             return None
-        assert to_query is not None and to_key is not None
-        assert queries.projection is not None and keys.projection is not None
-        grad_mixing = self._mixing[:-1, :-1]
-        return to_query + grad_mixing @ keys.projection, to_key + grad_mixing.T @ queries.projection
+        to_query, to_key, grad_mixing = projections.query, projections.key, self._mixing[:-1, :-1]
+        return (
+            self._finish_projected(to_query, *query_side).addmm_(grad_mixing, to_key),
+            self._finish_projected(to_key, *key_side).addmm_(grad_mixing.T, to_query),
+        )
 
-    def _finish_side(
-        self, side: Side, grad_log: Tensor, along: Tensor, vectors: Tensor, grad_base: Tensor
-    ) -> Tensor | None:
-        """Adds the lengths' gradient, and `along` [N, e] times `vectors` [G, e, d]. Returns the
-        former for a projection."""
-        base, projection, slope = side.base, side.projection, side.lengths.slope(grad_log)
-        if projection is None:
-            grad_base.addcmul_(base, slope[:, None])
-            thin = Factor(base[:, :0], None, along)
-            expand(thin, vectors, self._ptr, out=grad_base, accumulate=True)
-            return None
-        # The projected row gets slope [x, 1] P, so x gets slope [x, 1] P P^T, and P gets G P, where
-        # G = [x, 1]^T slope [x, 1].
-        square = (projection @ projection[:-1].T).expand(len(vectors), -1, -1)
+    def _finish_plain(self, base: Tensor, rows: RowGradient, vectors: Tensor, grad: Tensor) -> None:
+        grad.addcmul_(base, rows.slope[:, None])
+        thin = Factor(base[:, :0], None, rows.along[:, None])
+        expand(thin, vectors, self._ptr, out=grad, accumulate=True)
+
+    def _finish_projected(
+        self, projection: Tensor, base: Tensor, rows: RowGradient, vectors: Tensor, grad: Tensor
+    ) -> Tensor:
+        """The projected row gets slope [x, 1] P. So x gets slope [x, 1] P P^T, and P gets G P,
+        where G = [x, 1]^T slope [x, 1]."""
+        slope, square = rows.slope, (projection @ projection[:-1].T).expand(len(vectors), -1, -1)
         summary = torch.cat([square, vectors], 1)
-        factor = Factor(base, slope, torch.cat([slope[:, None], along], 1))
-        expand(factor, summary, self._ptr, out=grad_base, accumulate=True)
+        expand(Factor(base, slope, rows.thin), summary, self._ptr, out=grad, accumulate=True)
         gram = summarize(Factor(base, slope, slope[:, None]), base)[0]
         last_column = torch.cat([gram[-1], slope.sum(0, keepdim=True)])
         return torch.cat([gram, last_column[:, None]], 1) @ projection
-
-
-def _scale_gradient(grad: Factor, side: Side) -> Tensor:
-    """A projected side's scale is also its first extra column."""
-    assert grad.scale is not None and grad.extra is not None
-    return grad.scale if side.projection is None else grad.scale + grad.extra[:, 0]

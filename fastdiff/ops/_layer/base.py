@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -21,6 +22,11 @@ def project(
     """[N, d], [H, d + 1, d] -> [N, H, d]"""
     both = projections.mT.flatten(0, 1)
     return linear(x, both[:, :-1], both[:, -1]).unflatten(1, (len(projections), -1))
+
+
+def sum_of_heads(weights: Tensor) -> Tensor:
+    """`weights.sum(0)` in the weights' own layout, which is ten times faster if that is turned."""
+    return reduce(torch.add, weights.unbind())
 
 
 def times(

@@ -16,7 +16,14 @@ from fastdiff.ops._attention.blocks import BlockAttention, BlockGradient
 from fastdiff.ops._function import Gradients
 from fastdiff.ops._kernels.blocks import block_product
 from fastdiff.ops._kernels.low_rank import expand, summarize, with_ones
-from fastdiff.ops._layer.base import Layer, affine, affine_gradients, times, weight_gradient
+from fastdiff.ops._layer.base import (
+    Layer,
+    affine,
+    affine_gradients,
+    sum_of_heads,
+    times,
+    weight_gradient,
+)
 from fastdiff.ops._solvers.native import Dense
 
 
@@ -75,7 +82,7 @@ class SeriesOfBlocks(_BlockLayer):
     ) -> tuple[Tensor, Any]:
         segments, saved = self.system.segments, []
         advection = self.system.adjacency_blocks(self.system.beta * self.system.adjacency.values)
-        out = affine(x, to_out[:, 0].sum(0), bias)
+        out = affine(x, sum_of_heads(to_out[:, 0]), bias)
         for (q, k), weights in zip(heads, to_out, strict=True):
             attention, terms = BlockAttention.of(q, k, segments), [x]
             step = attention.weights + advection
@@ -90,7 +97,7 @@ class SeriesOfBlocks(_BlockLayer):
     ) -> tuple[Tensor, Tensor, list[BlockGradient]]:
         blocks, gradients = self.system.segments.blocks, []
         grad_out[:, 0], grad_bias = affine_gradients(saved[0][2][0], grad)
-        grad_x = times(grad, to_out[:, 0].sum(0).T)
+        grad_x = times(grad, sum_of_heads(to_out[:, 0]).T)
         buffers = [_native.empty_like(grad) for _ in range(2)]
         for h, (attention, step, terms) in enumerate(saved):
             gradients.append(BlockGradient(attention))

@@ -17,7 +17,14 @@ from fastdiff import _native
 from fastdiff.ops._attention.low_rank import LowRankAttention
 from fastdiff.ops._function import Gradients
 from fastdiff.ops._kernels.spmm import SparseTerm, product
-from fastdiff.ops._layer.base import Layer, affine, affine_gradients, times, weight_gradient
+from fastdiff.ops._layer.base import (
+    Layer,
+    affine,
+    affine_gradients,
+    sum_of_heads,
+    times,
+    weight_gradient,
+)
 
 
 class SeriesLayer(Layer):
@@ -35,13 +42,13 @@ class SeriesLayer(Layer):
         to_out: Tensor,
         bias: Tensor,
     ) -> tuple[Tensor, Any]:
-        system, order, shared = self.system, to_out.shape[1] - 1, to_out[:, :2].sum(0)
+        system, order, shared = self.system, to_out.shape[1] - 1, sum_of_heads(to_out[:, :2])
         out, carried = affine(x, shared[0], bias), times(x, shared[1])
         first = product(system.adjacency, x, system.beta) if order > 1 else None
         heads = []
-        for h, weights in enumerate(to_out):
+        attentions = LowRankAttention.of_heads(x, to_query, to_key, system.segments)
+        for h, (attention, weights) in enumerate(zip(attentions, to_out, strict=True)):
             is_last = h == len(to_out) - 1
-            attention = LowRankAttention.of(x, x, system.segments, (to_query[h], to_key[h]))
             terms, summaries = [x], [attention.summary(x)]
             for weight in weights[2:]:
                 if len(terms) > 1 or first is None:
@@ -72,7 +79,7 @@ class SeriesLayer(Layer):
     ) -> Gradients:
         """With G = beta A^T grad, Z_k has the adjoint a_k = G W_(k+1)^T + K' dS_(k+1) +
         beta A^T a_(k+1), and S_k has dS_k = (Q' T)^T (grad W_k^T + a_k)."""
-        system, order, shared = self.system, to_out.shape[1] - 1, to_out[:, :2].sum(0)
+        system, order, shared = self.system, to_out.shape[1] - 1, sum_of_heads(to_out[:, :2])
         grad_carried = product(system.adjacency, grad, system.beta, transposed=True)
         grad_out = torch.empty_like(to_out)
         grad_out[:, 0], grad_bias = affine_gradients(x, grad)

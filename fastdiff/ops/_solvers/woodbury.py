@@ -1,6 +1,7 @@
 """L = M - Q' K'^T as sparse plus low rank, where M = (1 + theta) I - beta A is easy to invert."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -42,14 +43,16 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
 
 
 def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:
-    """(I - K'^T W)^-1 in float64, given K'^T W and W's last column. It is singular when L is."""
-    small = -coupling.double()
-    small[:, -1, -1] = -system.segments.sum(last.double())  # near 1, when L is near singular
+    """(I - K'^T W)^-1 in float64, given K'^T W as [H, G, D, D] and W's last columns as [N, H]. It
+    is singular when L is."""
+    small = -coupling.double().flatten(0, 1)
+    # Near 1, when L is near singular.
+    small[:, -1, -1] = -system.segments.sum(last.double()).T.flatten()
     small.diagonal(dim1=1, dim2=2).add_(1)
     inverse = inverse_of_each(small)
-    condition = torch.linalg.matrix_norm(inverse, torch.inf)
-    system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
-    return inverse
+    condition = inverse.abs().sum(2).amax(1)
+    system.check_regular(condition, small.sum((1, 2)).isfinite(), last.dtype)
+    return inverse.view_as(coupling)
 
 
 def mixture(system: System, x: Tensor) -> Tensor:
@@ -58,11 +61,12 @@ def mixture(system: System, x: Tensor) -> Tensor:
     return weights.expand(system.segments.count, -1)
 
 
-def check_residual(system: System, attention: LowRankAttention, x: Tensor, z: Tensor) -> None:
-    """Raises `Stalled` unless the column z solves L z = x."""
-    x, z = x[:, None], z[:, None]
-    residual = product(system.adjacency, z, system.beta, plus=x).sub_(z, alpha=system.diagonal)
-    residual += attention.spread_column(attention.summary(z))[:, None]
+def check_residual(system: System, heads: Sequence[LowRankAttention], x: Tensor, z: Tensor) -> None:
+    """Raises `Stalled` unless each head's column of z [N, H] solves its L z = x, for x [N, 1]."""
+    residual = torch.sub(x, z, alpha=system.diagonal)
+    product(system.adjacency, z, system.beta, plus=residual, out=residual)
+    for attention, own, left in zip(heads, z.split(1, 1), residual.split(1, 1), strict=True):
+        attention.apply(own, left, accumulate=True)
     if (system.backward_error(residual, z, x) > ACCEPTED_ROUNDINGS).any():
         raise Stalled(system.failure("left too large a residual"))
 
@@ -82,14 +86,15 @@ class Woodbury(NamedTuple):
         ptr = system.segments.ptr
         attention = LowRankAttention.of(q, k, system.segments)
         solve = Runner(system.adjacency, False, sweeps)
-        base, extra = solve(q, attention.query_scale), solve(attention.weight[:, None])
+        assert attention.query.extra is not None
+        base, extra = solve(q, attention.query.scale), solve(attention.query.extra)
         coupling = torch.cat([attention.summary(part) for part in (base, extra)], 2)
-        inverse = invert_small(system, coupling, extra[:, 0])
+        inverse = invert_small(system, coupling[None], extra)[0]
         summary = (inverse @ attention.summary(y).double()).to(x.dtype)
         solved_query = Factor(base, None, extra)
         expand(solved_query, summary, ptr, out=z.copy_(y), accumulate=True)
         weights = mixture(system, x)
-        check_residual(system, attention, *(row_dots(t, weights, ptr) for t in (x, z)))
+        check_residual(system, [attention], *(row_dots(t, weights, ptr)[:, None] for t in (x, z)))
         return cls(attention, solved_query, inverse, summary)
 
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:

@@ -39,9 +39,15 @@ def _solve_densely(of: "_Matrix", b: Tensor, left: Tensor, right: Tensor, values
     ):
         own_b, own_left, own_right = (part.transpose(0, 1) for part in parts)
         size = own_b.shape[1]
-        matrix = sparse.view(size, size) - own_left @ own_right.mT
+        sparse = sparse.view(size, size)
+        matrix = sparse - own_left @ own_right.mT
         inverse = inverses(matrix.mT if of.transposed else matrix)
-        solutions.append((inverse @ own_b).transpose(0, 1))
+        z = inverse @ own_b
+        if not of.transposed:
+            # C's rows sum to one, so z's mean would only cancel in C's gradient, and cost digits.
+            mean = z.detach().mean(1, keepdim=True)
+            z = mean + inverse @ (own_b - (sparse.sum(1, keepdim=True) - 1) * mean)
+        solutions.append(z.transpose(0, 1))
         inverse_norms.append(torch.linalg.matrix_norm(inverse.detach(), torch.inf).max())
         finite.append(matrix.isfinite().all())
     system.check_regular(torch.stack(inverse_norms) * system.size, torch.stack(finite), b.dtype)

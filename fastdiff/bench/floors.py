@@ -1,11 +1,14 @@
 """The least time a case can take: its bytes over copy bandwidth, or its operations over peak."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from fastdiff import _native
 from fastdiff.bench.timing import time_once
+from fastdiff.ops._kernels.low_rank import Factor, expand
 
 FLOAT = 4
 
@@ -49,16 +52,15 @@ def copy_bandwidth(device: torch.device) -> float:
 
 def peak_operations(device: torch.device) -> float:
     """Operations per second of the best dense product, torch's or ours, at sizes that suit it."""
-    from fastdiff.ops._linear import linear
-
     shapes = [(4096, 128), (4096, 192), (1536, 384)] if device.type == "cpu" else [(8192, 8192)]
-    best = 0.0
+    # On a shared core, few of these short runs have the arithmetic units to themselves.
+    runs, best = 100 if device.type == "cpu" else 12, 0.0
     for rows, width in shapes:
         x, weight = (torch.ones(size, width, device=device) for size in (rows, width))
-        products = [
-            partial(torch.mm, x, weight, out=torch.empty_like(x)),
-            partial(linear, x, weight, None),
-        ]
-        seconds = min(time_once(product, device)[0] for product in 12 * products)
+        out = torch.empty_like(x)
+        products: list[Callable[[], object]] = [partial(torch.mm, x, weight, out=out)]
+        if device.type == "cpu" and _native.has_kernels(device):
+            products.append(partial(expand, Factor(x), weight[None], out=out))
+        seconds = min(time_once(product, device)[0] for product in runs * products)
         best = max(best, dense_product(rows, width).operations / seconds)
     return best

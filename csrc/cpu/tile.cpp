@@ -81,6 +81,7 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
     add_products(a, row_stride, step, count, vectors);
     a += count * step, left -= count;
   };
+  // Down b's diagonal, one more vector has entries after each L steps.
   if (!Transposed && product.triangular && j >= p) {
 #pragma GCC unroll 4
     for (int vectors = 1; vectors < Vectors; ++vectors) advance(smaller(left, L), vectors);
@@ -105,9 +106,9 @@ template <class T, bool Transposed>
 void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcoming) {
   using A = Acc<T>;
   constexpr int L = kLanes<A>;
-  constexpr int64_t width = kPanelWidth<A>;
+  constexpr int64_t kWidth = kPanelWidth<A>;
   const int64_t depth_blocks = product.depth ? ceil_div(product.depth, kBlockDepth) : 1;
-  const int64_t tiles = ceil_div(product.rows, kTileRows) * ceil_div(product.cols, width);
+  const int64_t tiles = ceil_div(product.rows, kTileRows) * ceil_div(product.cols, kWidth);
   const int64_t steps = tiles * ceil_div(product.depth, kStepsPerFetch);
   Prefetcher prefetcher(upcoming, sizeof(T), product.triangular ? (steps + 1) / 2 : steps);
   for (int64_t first_col = 0; first_col < product.cols; first_col += kBlockCols) {
@@ -118,8 +119,8 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
       for (int64_t i = 0; i < product.rows; i += kTileRows) {
         const int64_t rows = smaller(kTileRows, product.rows - i);
         const int64_t first_needed = i + rows <= product.symmetric_rows ? i / L * L : 0;
-        for (int64_t left = first_col; left < end_col; left += width) {
-          const int64_t j = larger(left, first_needed), right = smaller(end_col, left + width);
+        for (int64_t left = first_col; left < end_col; left += kWidth) {
+          const int64_t j = larger(left, first_needed), right = smaller(end_col, left + kWidth);
           if (j >= right) continue;
           with_count<kTileRows>(rows, [&](auto tile_rows) {
             with_count<kTileVectors>(ceil_div(right - j, L), [&](auto vectors) {

@@ -42,6 +42,15 @@ def test_panels_change_no_bit_on_any_number_of_threads(backend, monkeypatch, dty
         assert torch.equal(ops.polynomial(x, graph, [0.1] * 5), expected)
 
 
+@on_backends(*_native.cpu_backends()[:-1])
+@pytest.mark.parametrize("flux", ["paper", "g3"])
+@pytest.mark.parametrize("width", range(8, 72, 8))
+def test_gaps_between_rows_change_no_bit(backend, flux, width):
+    graph, x = graphs.undirected(200, 900).graph(), torch.randn(200, width + 1)[:, :width]
+    diffuse = partial(ops.dmp, graph=graph, alpha=0.1, beta=0.8, gamma=0.3, flux=flux)
+    assert torch.equal(diffuse(x), diffuse(x.contiguous()))
+
+
 def test_only_a_graph_in_steady_use_is_ordered():
     graph, x = graphs.undirected(2000, 4000).graph(), torch.randn(2000, 128)
     ops.dmp(x, graph, 0.1, 0.9, 0.3)

@@ -1,9 +1,14 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.func import functional_call
 from torch.nn.utils import prune
 
+from fastdiff import _native
 from fastdiff.nn import ADiTConv
+from fastdiff.ops import advective_solve
+from fastdiff.ops._solvers import woodbury
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 from tests.graphs import CASES, on_graphs
@@ -111,6 +116,25 @@ def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
 def test_a_large_mean_costs_the_inverse_no_digits(backend):
     x = after_a_relu()
     check(ADiTConv(32, 2, "inverse"), graphs.undirected(500, 900), backend, torch.float32, x)
+
+
+@on_graphs("hub", "large-batch")
+@pytest.mark.parametrize("spoiled_head", [None, 0, 2])
+def test_the_fused_inverse_gives_way_only_if_a_head_is_inexact(
+    backend, monkeypatch, case, spoiled_head
+):
+    def invert_small(*arguments):
+        inverse = woodbury.invert_small(*arguments)
+        if spoiled_head is not None:
+            inverse[spoiled_head] *= 1.01
+        return inverse
+
+    general = Mock(wraps=advective_solve)
+    monkeypatch.setattr("fastdiff.ops._layer.inverse.invert_small", invert_small)
+    monkeypatch.setattr("fastdiff.ops._layer.advective_solve", general)
+    monkeypatch.setattr("fastdiff.ops._layer.prefers_blocks", lambda *_: False)
+    check(ADiTConv(16, 3, "inverse"), case, backend, torch.float32)
+    assert general.called == (spoiled_head is not None and _native.has_kernels(backend))
 
 
 @pytest.mark.parametrize("channels", [17, 70, 300])

@@ -33,7 +33,7 @@ from fastdiff.ops._kernels.spmm import SparseTerm
 def with_unit_corner(matrices: Tensor) -> Tensor:
     """diag(matrix, 1) for each of [H, m, n]."""
     padded = functional.pad(matrices, (0, 1, 0, 1))
-    padded[:, -1, -1] = 1
+    padded[:, -1, -1].fill_(1)
     return padded
 
 

@@ -84,12 +84,10 @@ class InverseLayer(Layer):
         own = torch.cat(parts, 2).unflatten(2, (len(heads), -1)).movedim(2, 0)
         own = own.to(torch.float64, memory_format=torch.contiguous_format)
         coupling, keyed = segments.total(own.clone()).split([width, y.shape[1]], 3)
-        to_query, to_key = (
-            with_unit_corner(torch.cat([to_query, to_key])).double()[:, None].chunk(2)
-        )
-        inverse = (
-            to_query @ invert_small(self.system, to_key.mT @ coupling @ to_query, last) @ to_key.mT
-        )
+        lifted = with_unit_corner(torch.cat([to_query, to_key])).double()
+        to_query, to_key = lifted[:, None].chunk(2)
+        projected = invert_small(self.system, to_key.mT @ coupling @ to_query, last)
+        inverse = to_query @ projected @ to_key.mT
         summary = inverse @ keyed
         return _Small(own[..., :width], inverse, summary, keyed + coupling @ summary)
 

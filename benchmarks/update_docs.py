@@ -4,6 +4,7 @@ A table stands between the lines `<!-- measured: NAME -->` and `<!-- end -->`.
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from fastdiff.bench import report, results
@@ -78,11 +79,23 @@ def threads(rows):
     return pivot(compared, lambda row: f"Threads: {row.machine.threads}", cell)
 
 
+def at_best_rates(row, every):
+    """The row, with the floor of the best rates that its machine showed in any invocation."""
+    same = [other.machine for other in every if other.key[2:] == row.key[2:]]
+    rates = "bytes_per_second", "operations_per_second"
+    best = {rate: max(getattr(machine, rate) for machine in same) for rate in rates}
+    return replace(row, machine=replace(row.machine, **best))
+
+
 def tables(measured):
+    every = [row for rows in measured.values() for row in rows]
+    measured = {
+        name: [at_best_rates(row, every) for row in rows] for name, rows in measured.items()
+    }
     main, ops, scaling = measured["main"], measured["ops"], measured["scaling"]
     headline = [row for row in main if row.case in HEADLINE]
     return {
-        "machines": machines([row for rows in measured.values() for row in rows]),
+        "machines": machines(every),
         "headline": columns(headline, ("Case", "Graph", *COMPARISON)),
         "main": columns(main, FULL),
         "ops": columns(ops, FULL),

@@ -27,7 +27,7 @@ void row_scales_backward(const RowScalesBackwardArgs& args, const Launch& launch
 
 }  // namespace
 
-FASTDIFF_DEFINE_WIDE_KERNEL(RowScalesArgs, row_scales)
-FASTDIFF_DEFINE_WIDE_KERNEL(RowScalesBackwardArgs, row_scales_backward)
+FASTDIFF_DEFINE_KERNEL(RowScalesArgs, row_scales)
+FASTDIFF_DEFINE_KERNEL(RowScalesBackwardArgs, row_scales_backward)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

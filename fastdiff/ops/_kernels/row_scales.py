@@ -29,7 +29,7 @@ def row_scales(
     """The keys' factor or, given their dots with the sum of the keys, the queries'."""
     factor = Factor(base, _native.empty_like(norms), _native.empty(norms, (len(norms), extras)))
     scales = RowScales(norms, dots, None if dots is None else segments.node_counts, factor)
-    _native.extension.row_scales(_native.target(norms), scales, segments.ptr)
+    _native.extension.row_scales(_native.target(base), scales, segments.ptr)
     return scales
 
 
@@ -49,6 +49,6 @@ def row_scales_backward(
     thin = _native.empty(norms, (len(norms), thin_width))
     result = RowGradient(_native.empty_like(norms), _native.empty_like(norms), thin)
     _native.extension.row_scales_backward(
-        _native.target(norms), scales, segments.ptr, grad, *result
+        _native.target(grad.base), scales, segments.ptr, grad, *result
     )
     return result

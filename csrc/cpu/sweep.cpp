@@ -42,7 +42,7 @@ struct Operand {
 
 // The columns from `first` to `end` of each row, summed in Count registers. The last register ends
 // at `end` and may overlap the one before, which serves any width without masks. A Width other
-// than 0 is the width and stride of every operand, which saves a fifth of the instructions.
+// than 0 is the width and stride of every operand, which makes the addressing cheaper.
 template <class T, int Lanes, int Count, bool Differences, int Width = 0>
 __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& product, int64_t begin,
                                            int64_t stop, int64_t first, int64_t end) {

@@ -205,8 +205,8 @@ class LowRankGradient:
 
         # w = 1 / (n + r q . T K'^T 1) scales all of Q', and so the sum of the keys has a gradient.
         of_queries = row_scales_backward(queries, self._query, segments, 2)
-        ones = None if projections is None else of_queries.along[:, None]
-        grad_mixed = _column_sums(Factor(q, of_queries.along, ones), segments)
+        extra = None if projections is None else of_queries.along[:, None]
+        grad_mixed = _column_sums(Factor(q, of_queries.along, extra), segments)
         grad_sums = segments.total(self._unmix(functional.pad(grad_mixed, (0, 0, 0, 1)), key_sums))
         keys, vectors = keys._replace(dots=_dots(k, grad_sums, segments)), grad_sums[:, :width].mT
         if self._deferred is not None:  # for the extra columns r and 1, where r is also `along`

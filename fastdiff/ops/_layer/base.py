@@ -25,7 +25,7 @@ def project(
 
 
 def sum_of_heads(weights: Tensor) -> Tensor:
-    """`weights.sum(0)` in the weights' own layout, which is ten times faster if that is turned."""
+    """`weights.sum(0)` in the weights' own layout, which is faster if that is turned."""
     return reduce(torch.add, weights.unbind())
 
 

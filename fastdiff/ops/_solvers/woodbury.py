@@ -50,8 +50,8 @@ def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:
     small[:, -1, -1] = -system.segments.sum(last.double()).T.flatten()
     small.diagonal(dim1=1, dim2=2).add_(1)
     inverse = inverse_of_each(small)
-    condition = inverse.abs().sum(2).amax(1)
-    system.check_regular(condition, small.sum((1, 2)).isfinite(), last.dtype)
+    condition = torch.linalg.matrix_norm(inverse, torch.inf)
+    system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
     return inverse.view_as(coupling)
 
 

@@ -21,7 +21,8 @@ else()
   target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
-set(cpu_kernels activation block_weights blocks flux low_rank row_scales spmm summarize sweep tile)
+set(cpu_kernels
+  activation block_weights blocks flux low_rank row_scales small_product spmm summarize sweep tile)
 list(TRANSFORM cpu_kernels REPLACE "(.+)" "csrc/cpu/\\1.cpp")
 
 # Compiles the CPU kernels for one instruction set. Further arguments are compiler flags.

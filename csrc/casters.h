@@ -49,6 +49,20 @@ inline Stack stack(py::handle tensor) {
           item(strides, 2)};
 }
 
+// The size of an axis counted from the end, which is 1 if the tensor has too few.
+inline int64_t trailing(py::handle shape, int axis) {
+  const int axes = int(py::len(shape));
+  return axis > axes ? 1 : item(shape, axes - axis);
+}
+
+inline Batch batch(py::handle tensor) {
+  const py::object shape = tensor.attr("shape"), strides = tensor.attr("stride")();
+  const auto leading = [&](int axis) {
+    return trailing(shape, axis) == 1 ? 0 : trailing(strides, axis);
+  };
+  return {pointer(tensor), leading(4), leading(3), trailing(strides, 2), trailing(strides, 1)};
+}
+
 inline Segments segments(py::handle ptr) { return {pointer<int64_t>(ptr), size(ptr, 0) - 1}; }
 
 inline Csr csr(py::handle layout, py::handle values) {

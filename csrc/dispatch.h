@@ -8,10 +8,9 @@
 
 #include "common/args.h"
 
-#define FASTDIFF_DECLARE_BACKEND(name)              \
-  namespace fastdiff::name {                        \
-  FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL) \
-  FASTDIFF_DECLARE_KERNEL(ChainsArgs)               \
+#define FASTDIFF_DECLARE_BACKEND(name)                  \
+  namespace fastdiff::name {                            \
+  FASTDIFF_FOR_EACH_CPU_KERNEL(FASTDIFF_DECLARE_KERNEL) \
   }
 
 FASTDIFF_DECLARE_BACKEND(cpu::portable)
@@ -43,7 +42,7 @@ inline const std::vector<std::string>& instruction_sets() {
 template <class Args>
 void dispatch(const std::string& backend, const Args& args, const Launch& launch) {
 #ifdef FASTDIFF_WITH_cuda
-  if constexpr (!std::is_same_v<Args, ChainsArgs>) {
+  if constexpr (!std::is_same_v<Args, ChainsArgs> && !std::is_same_v<Args, SmallProductArgs>) {
     if (backend == "cuda") return cuda::run(args, launch);
   }
 #endif

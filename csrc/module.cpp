@@ -6,7 +6,6 @@
 
 #include "casters.h"
 #include "cpu/locality.h"
-#include "cpu/memory.h"
 #include "cpu/structure.h"
 #include "cuda_bindings.h"
 #include "dispatch.h"
@@ -104,6 +103,13 @@ void bind_low_rank(py::module_& module) {
   module.def("row_dots", [](const Target& on, Object x, Object vectors, Object ptr, Object out) {
     launch(on, RowDotsArgs{matrix(x), pointer(vectors), segments(ptr), pointer(out)});
   });
+  module.def("small_product", [](const Target& on, Object left, Object right, Object out,
+                                 bool accumulate) {
+    const py::object shape = out.attr("shape");
+    launch(on, SmallProductArgs{batch(left), batch(right), batch(out), trailing(shape, 4),
+                                trailing(shape, 3), trailing(shape, 2), trailing(shape, 1),
+                                trailing(left.attr("shape"), 1), accumulate});
+  });
   module.def("row_scales", [](const Target& on, Object scales, Object ptr) {
     launch(on, row_scales(scales, ptr));
   });
@@ -165,8 +171,6 @@ void call_released(Function function, Arguments... arguments) {
 
 void bind_host(py::module_& module) {
   module.def("instruction_sets", instruction_sets);
-  module.def("advise_huge_pages",
-             [](Object tensor, size_t bytes) { cpu::advise_huge_pages(pointer(tensor), bytes); });
   module.def("sort_entries", [](Object rows, Object columns, int64_t num_columns, Object offsets,
                                 Object sorted_columns, Object positions) {
     call_released(cpu::sort_entries, pointer<int32_t>(rows), pointer<int32_t>(columns),

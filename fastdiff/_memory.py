@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 import psutil
 import torch
 
+from fastdiff._pool import pool
+
 LIMIT_VARIABLE = "FASTDIFF_MEMORY_GIB"
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -26,6 +28,7 @@ def used_bytes(device: torch.device | str = "cpu") -> int:
     """What the process holds on `device`. On a GPU, that is its tensors."""
     if torch.device(device).type == "cuda":
         return torch.cuda.memory_allocated(device)
+    pool.release()
     return psutil.Process().memory_info().rss
 
 
@@ -39,6 +42,7 @@ def available_bytes(device: torch.device | str = "cpu") -> int:
     if torch.device(device).type == "cuda":
         cached = torch.cuda.memory_reserved(device) - used_bytes(device)
         return torch.cuda.mem_get_info(device)[0] + cached
+    pool.release()
     rooms = [psutil.virtual_memory().available, *_cgroup_rooms()]
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()

@@ -1,5 +1,6 @@
 """The compiled extension: loading it, choosing a back end, and allocating for it."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,12 +9,14 @@ from functools import cache
 
 import torch  # before the extension, which must find torch's OpenMP runtime already loaded
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from fastdiff._pool import SMALLEST_BYTES, pool
 
 REFERENCE = "reference"
 CUDA = "cuda"
 
 _DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
-_HUGE_PAGE_WORTHY_BYTES = 4 << 20
 
 load_error: str | None = None
 try:
@@ -114,15 +117,19 @@ def target(tensor: Tensor) -> tuple[str, int, int, int, int]:
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The type of sums, edge values, row scales and small matrices for this storage type."""
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype is torch.float64 else torch.float32
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-    """An uninitialized contiguous tensor, on huge pages where they pay."""
-    tensor = like.new_empty(shape, dtype=dtype)
-    if tensor.nbytes >= _HUGE_PAGE_WORTHY_BYTES and tensor.is_cpu and extension:
-        extension.advise_huge_pages(tensor, tensor.nbytes)
-    return tensor
+    """An uninitialized contiguous tensor. A large one on the CPU comes from the pool."""
+    size = math.prod(shape) * (dtype or like.dtype).itemsize
+    # A dispatch mode, such as the memory estimate's, must see each allocation.
+    if size >= SMALLEST_BYTES and like.is_cpu and pool.limit and not is_in_torch_dispatch_mode():
+        try:
+            return like.new_empty(0, dtype=dtype).set_(pool.take(size)).resize_(shape)
+        except (OSError, OverflowError):  # torch tries too, and raises what its users expect
+            pool.release()
+    return like.new_empty(shape, dtype=dtype)
 
 
 def empty_like(like: Tensor) -> Tensor:

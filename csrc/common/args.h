@@ -174,6 +174,20 @@ struct RowDotsArgs {
   void* out;
 };
 
+// Matrices along two leading axes. A stride of 0 repeats them along that axis.
+struct Batch {
+  void* data;
+  int64_t outer_stride, inner_stride, row_stride, col_stride;
+};
+
+// CPU only: out (+)= left right. The rows or the columns of `left` are adjacent, and so are the
+// columns of `out`.
+struct SmallProductArgs {
+  Batch left, right, out;
+  int64_t outer, inner, rows, cols, depth;
+  bool accumulate;
+};
+
 // A row's sum of n terms 1 + cos is rounding noise if it is at most n times this many roundings.
 constexpr int kNoiseRoundings = 16;
 
@@ -313,6 +327,9 @@ struct ActivateBackwardArgs {
   X(ColumnMomentsArgs)              \
   X(ActivateArgs)                   \
   X(ActivateBackwardArgs)
+
+#define FASTDIFF_FOR_EACH_CPU_KERNEL(X) \
+  FASTDIFF_FOR_EACH_KERNEL(X) X(ChainsArgs) X(SmallProductArgs)
 
 #define FASTDIFF_DECLARE_KERNEL(Args) void run(const Args& args, const Launch& launch);
 

@@ -1,17 +1,9 @@
 // One row of RowScalesArgs and of its gradient. args.h has the equations.
 #pragma once
 
-#include <cfloat>
-
-#include "common/args.h"
-#include "common/host_device.h"
+#include "common/lengths.h"
 
 namespace fastdiff {
-
-template <class A>
-FASTDIFF_HOST_DEVICE static inline A inverse_length(A norm) {
-  return 1 / (norm <= A(kTinyNorm) ? A(kTinyNorm) : norm);
-}
 
 template <class A>
 FASTDIFF_HOST_DEVICE static inline A shifted_dot(const RowScalesArgs& args, int64_t graph,
@@ -25,9 +17,8 @@ FASTDIFF_HOST_DEVICE static inline void compute_row(const RowScalesArgs& args, i
                                                     int64_t row) {
   A scale = inverse_length(static_cast<const A*>(args.norms)[row]), weight = 1;
   if (args.sizes) {
-    constexpr A kEpsilon = sizeof(A) == 4 ? FLT_EPSILON : DBL_EPSILON;
     const A size = A(args.sizes[graph]), sum = size + scale * shifted_dot<A>(args, graph, row);
-    const bool uniform = sum <= (size == 1 ? FLT_MAX : size * (kNoiseRoundings * kEpsilon));
+    const bool uniform = is_uniform(sum, size);
     weight = 1 / (uniform ? size : sum);
     scale = uniform ? 0 : weight * scale;
   }
@@ -51,8 +42,8 @@ FASTDIFF_HOST_DEVICE static inline void compute_row(const RowScalesBackwardArgs&
     const A weight = static_cast<const A*>(args.extra)[last];
     gain = scale == 0 ? 0 : -weight * (grad_log + weight * grad_extra[last]);
   }
-  const A along = gain * inverse, slowing = norm <= A(kTinyNorm) ? 0 : inverse * inverse;
-  const A slope = -(grad_log + along * shifted_dot<A>(args, graph, row)) * slowing;
+  const A along = gain * inverse;
+  const A slope = length_slope(norm, grad_log + along * shifted_dot<A>(args, graph, row));
   static_cast<A*>(backward.slope)[row] = slope;
   static_cast<A*>(backward.along)[row] = along;
   A* thin = static_cast<A*>(backward.thin) + row * backward.thin_width;

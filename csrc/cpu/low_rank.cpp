@@ -69,9 +69,32 @@ void finish_rows(const TileProduct<Acc<T>>& tile, int64_t begin, const Matrix (&
   for (int64_t i = 0; i < tile.rows; ++i) finish(begin + i, tile.c + i * tile.c_stride);
 }
 
+// Expands a single column, which would fill one lane of a tile.
+template <class T>
+void expand_column(const ExpandArgs& args, const Launch& launch) {
+  using A = Acc<T>;
+  const Factor& factor = args.factor;
+  const int64_t rows = factor.base.rows, cols = factor.base.cols, extras = factor.extras;
+  const auto piece = [&](int64_t graph, int64_t begin, int64_t end) {
+    const A* summary = static_cast<const A*>(args.summary.data) + graph * args.summary.graph_stride;
+    A* column = scratch<A>(0, cols + extras);
+    for (int64_t i = 0; i < cols + extras; ++i) column[i] = summary[i * args.summary.row_stride];
+    for (int64_t row = begin; row < end; ++row) {
+      A sum = scale_of<T>(factor, row) * dot(row_of<T>(factor.base, row), column, cols);
+      const A* extra = static_cast<const A*>(factor.extra) + row * extras;
+      for (int64_t e = 0; e < extras; ++e) sum += extra[e] * column[cols + e];
+      write_row(row_of<T>(args.out, row), &sum, 1, args.accumulate);
+    }
+  };
+  parallel_rows(launch, rows, 1024, rows * cols, [&](int64_t first, int64_t stop) {
+    for_each_piece(args.segments, first, stop, piece);
+  });
+}
+
 template <class T>
 void expand(const ExpandArgs& args, const Launch& launch) {
   using A = Acc<T>;
+  if (args.out.cols == 1) return expand_column<T>(args, launch);
   const Matrix &base = args.factor.base, &out = args.out;
   const auto consume = [&](const TileProduct<A>& tile, int64_t, int64_t begin) {
     const int64_t end = begin + tile.rows;

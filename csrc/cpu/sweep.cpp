@@ -6,7 +6,7 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
 constexpr int kMaxVectors = 8;
-constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kRowsAhead = 16, kStreamedAhead = 512;
 
 // Which cache the gathered rows are fetched into, and how many entries before their use.
 struct Lookahead {
@@ -16,14 +16,16 @@ struct Lookahead {
 };
 
 Lookahead lookahead(int64_t rows, int64_t row_bytes) {
-  // Cores with so large a second level can have several times more of its misses in flight.
-  static const bool roomy = second_level_bytes() >= 2 << 20;
+  // Cores with so large a second level can have several times more of its misses in flight. Those
+  // with so large a first level can keep twice as many fetched rows until their use.
+  static const bool roomy = cache_bytes(2) >= 2 << 20, deep = !roomy && cache_bytes(1) >= 48 << 10;
   const int64_t bytes = rows * row_bytes;
   if (row_bytes < 16 || bytes < (roomy ? 2 << 20 : 256 << 10)) return {Lookahead::kNone, 0, false};
-  if (bytes < 4 << 20) return {Lookahead::kToInnermost, 16, false};
-  const int64_t bytes_ahead = roomy ? 24576 : kVectorBytes == 64 ? 9216 : 6144;
-  const int64_t entries = larger(roomy ? 32 : 24, smaller(128, bytes_ahead / row_bytes));
-  const bool second = roomy || row_bytes <= kCacheLine;
+  const int64_t bytes_ahead = roomy ? 24576 : deep ? 18432 : kVectorBytes == 64 ? 9216 : 6144;
+  const int64_t entries =
+      larger(roomy ? 32 : 24, smaller(deep ? 256 : 128, bytes_ahead / row_bytes));
+  if (bytes < 4 << 20) return {Lookahead::kToInnermost, deep ? smaller(64, entries) : 16, false};
+  const bool second = roomy || (!deep && row_bytes <= kCacheLine);
   return {second ? Lookahead::kToSecondLevel : Lookahead::kToInnermost, entries, true};
 }
 
@@ -59,6 +61,7 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const int32_t* upcoming = columns + (within ? ahead.entries : 0);
   const bool fetches_own_rows = ahead.far && kBytes >= 32 && (kVectorBytes == 64 || order);
   const int64_t last_prefetched_row = fetches_own_rows ? matrix.rows - kRowsAhead : 0;
+  const int64_t last_streamed_entry = matrix.entries - kStreamedAhead;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
   const Rows source(product.source, first), target(product.target, first);
   const Rows u(product.u, first), v(product.v, first);
@@ -85,6 +88,11 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
       for (const Matrix& other : product.finished_with) {
         if (other.data) fetch(kOuter, row_of<T>(other, next) + first);
       }
+    }
+    // Among the gathers, the hardware does not keep up with these two streams.
+    if (e < last_streamed_entry) {
+      prefetch<kInnermost>(columns + e + kStreamedAhead, 1);
+      prefetch<kInnermost>(values + e + kStreamedAhead, 1);
     }
     const auto gather = [&](V* sums) __attribute__((always_inline)) {
       if constexpr (kBytes >= 16) {

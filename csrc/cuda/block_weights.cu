@@ -1,6 +1,5 @@
 // Attention weights within small graphs, from their blocks of dots. args.h has the equations.
-#include <cfloat>
-
+#include "common/lengths.h"
 #include "cuda/team.cuh"
 
 namespace fastdiff::cuda {
@@ -8,14 +7,12 @@ namespace {
 
 template <class A>
 __device__ __forceinline__ A inverse_of(const void* norms, int64_t node) {
-  const A norm = static_cast<const A*>(norms)[node];
-  return 1 / (norm <= A(kTinyNorm) ? A(kTinyNorm) : norm);
+  return inverse_length(static_cast<const A*>(norms)[node]);
 }
 
 template <class A>
 __device__ __forceinline__ A slope_of(const void* norms, int64_t node, A grad_log) {
-  const A norm = static_cast<const A*>(norms)[node], inverse = norm <= A(kTinyNorm) ? 0 : 1 / norm;
-  return -grad_log * inverse * inverse;
+  return length_slope(static_cast<const A*>(norms)[node], grad_log);
 }
 
 // The node of this team, and where its row and its column start in the blocks.
@@ -56,8 +53,7 @@ __global__ void weights_kernel(BlockWeightsArgs args) {
   const A sum = place.sum<A>([&](int64_t v) {
     return weights[v] = 1 + query * dots[v] * inverse_of<A>(args.key_norms, place.first + v);
   });
-  constexpr A kEpsilon = sizeof(A) == 4 ? FLT_EPSILON : DBL_EPSILON;
-  const bool uniform = sum <= (place.size == 1 ? FLT_MAX : place.size * kNoiseRoundings * kEpsilon);
+  const bool uniform = is_uniform(sum, A(place.size));
   const A scale = uniform ? 0 : 1 / sum, share = uniform ? A(1) / place.size : 0;
   place.for_nodes([&](int64_t v) { weights[v] = scale * weights[v] + share; });
   if (threadIdx.x == 0) static_cast<A*>(args.scales)[place.node] = scale;

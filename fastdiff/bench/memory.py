@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch_geometric.data import Data
 
+from fastdiff._pool import pool
 from fastdiff.bench.baselines.products import COMPILED
 from fastdiff.bench.case import Case, Run
 
@@ -32,8 +33,8 @@ def peak_memory(case: Case, name: str, data: Data) -> int | None:
     context.set_forkserver_preload(["torch", "torch_geometric"])
     # Plain pickle copies the tensors; multiprocessing's would move them to shared memory.
     job = pickle.dumps((case, name, data))
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_resident_peak, job, torch.get_num_threads()).result()
+    with ProcessPoolExecutor(1, context) as executor:
+        return executor.submit(_resident_peak, job, torch.get_num_threads()).result()
 
 
 def _ready(case: Case, name: str, data: Data) -> Run:
@@ -49,7 +50,8 @@ def _resident_peak(job: bytes, threads: int) -> int:
     run = _ready(*pickle.loads(job))
     # The first backward pass of a process imports modules, which is no cost of the case.
     torch.ones(1, requires_grad=True).clone().backward(torch.ones(1))
-    ctypes.CDLL(None).malloc_trim(0)  # or the run would reuse freed pages unseen
+    pool.release()  # or the run would reuse freed pages unseen
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _high_water_mark()
     run()

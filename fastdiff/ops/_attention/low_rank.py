@@ -27,6 +27,7 @@ from fastdiff.ops._kernels.row_scales import (
     row_scales,
     row_scales_backward,
 )
+from fastdiff.ops._kernels.small_product import small_product
 from fastdiff.ops._kernels.spmm import SparseTerm
 
 
@@ -51,11 +52,11 @@ def _dots(base: Tensor, vectors: Tensor, segments: Segments) -> Dots:
 
 
 def _column_sums(factor: Factor, segments: Segments) -> Tensor:
-    return summarize(factor, factor.base.new_ones((len(factor.base), 1)), segments.ptr)
+    return summarize(factor, factor.base.new_ones((factor.base.shape[0], 1)), segments.ptr)
 
 
 def _times(matrix: Tensor | None, summary: Tensor) -> Tensor:
-    return summary if matrix is None else matrix @ summary
+    return summary if matrix is None else small_product(matrix, summary)
 
 
 class LowRankAttention(NamedTuple):
@@ -84,7 +85,8 @@ class LowRankAttention(NamedTuple):
         cls, x: Tensor, to_query: Tensor, to_key: Tensor, segments: Segments
     ) -> Iterator["LowRankAttention"]:
         """The second form, for each of the projections [H, d + 1, d]."""
-        for head in zip(to_query, to_key, with_unit_corner(to_query @ to_key.mT), strict=True):
+        mixing = with_unit_corner(small_product(to_query, to_key.mT))
+        for head in zip(to_query, to_key, mixing, strict=True):
             yield cls.of(x, x, segments, Projections(*head))
 
     @property
@@ -105,6 +107,10 @@ class LowRankAttention(NamedTuple):
         """K'^T z"""
         return self.segments.total(summarize(self.key, z, self.segments.ptr))
 
+    def mixed(self, summary: Tensor) -> Tensor:
+        """T summary"""
+        return _times(self.mixing, summary)
+
     def spread(
         self,
         summary: Tensor,
@@ -113,7 +119,7 @@ class LowRankAttention(NamedTuple):
         onto: SparseTerm | None = None,
     ) -> Tensor:
         """Puts Q' T summary into `out` as `expand` does."""
-        mixed, ptr = _times(self.mixing, summary), self.segments.ptr
+        mixed, ptr = self.mixed(summary), self.segments.ptr
         return expand(self.query, mixed, ptr, out=out, accumulate=accumulate, onto=onto)
 
     def apply(
@@ -134,7 +140,7 @@ class LowRankGradient:
         self._attention, self._ptr = attention, attention.segments.ptr
         norms, extras = attention.keys.norms, attention.key.width - grad_k.shape[1]
         self._query, self._key = (
-            Factor(base, torch.zeros_like(norms), norms.new_zeros((len(norms), extras)))
+            Factor(base, torch.zeros_like(norms), norms.new_zeros((*norms.shape, extras)))
             for base in (grad_q, grad_k)
         )
         self._mixing = None if attention.mixing is None else torch.zeros_like(attention.mixing)
@@ -147,7 +153,11 @@ class LowRankGradient:
 
     def add_mixing(self, queried: Tensor, summary: Tensor) -> None:
         """Adds to the gradient of T, given Q'^T left and K'^T right."""
-        if self._mixing is not None:
+        if self._mixing is None:
+            return
+        if summary.shape[0] == 1:
+            small_product(queried[0], summary[0].T, onto=self._mixing)
+        else:
             self._mixing += (queried @ summary.mT).sum(0)
 
     def add(
@@ -164,7 +174,7 @@ class LowRankGradient:
     def through_spread(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Returns this process's share of the summary's gradient."""
         attention = self._attention
-        pullback(attention.query, _times(attention.mixing, summary), grad, self._ptr, self._query)
+        pullback(attention.query, attention.mixed(summary), grad, self._ptr, self._query)
         return self._unmix(summarize(attention.query, grad, self._ptr), summary)
 
     def through_summary(
@@ -196,7 +206,8 @@ class LowRankGradient:
     def _unmix(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Goes back through T summary."""
         self.add_mixing(grad, summary)
-        return grad if self._attention.mixing is None else self._attention.mixing.T @ grad
+        mixing = self._attention.mixing
+        return grad if mixing is None else small_product(mixing.T, grad)
 
     def finish(self) -> tuple[Tensor, Tensor] | None:
         """Goes back through w and r. Returns the gradients of the projections, if there are any."""
@@ -221,8 +232,8 @@ class LowRankGradient:
             return None
         to_query, to_key, grad_mixing = projections.query, projections.key, self._mixing[:-1, :-1]
         return (
-            self._finish_projected(to_query, *query_side).addmm_(grad_mixing, to_key),
-            self._finish_projected(to_key, *key_side).addmm_(grad_mixing.T, to_query),
+            small_product(grad_mixing, to_key, self._finish_projected(to_query, *query_side)),
+            small_product(grad_mixing.T, to_query, self._finish_projected(to_key, *key_side)),
         )
 
     def _finish_plain(self, base: Tensor, rows: RowGradient, vectors: Tensor, grad: Tensor) -> None:
@@ -235,9 +246,9 @@ class LowRankGradient:
     ) -> Tensor:
         """The projected row gets slope [x, 1] P. So x gets slope [x, 1] P P^T, and P gets G P,
         where G = [x, 1]^T slope [x, 1]."""
-        slope, square = rows.slope, (projection @ projection[:-1].T).expand(len(vectors), -1, -1)
-        summary = torch.cat([square, vectors], 1)
+        slope, square = rows.slope, small_product(projection, projection[:-1].T)
+        summary = torch.cat([square.expand(vectors.shape[0], -1, -1), vectors], 1)
         expand(Factor(base, slope, rows.thin), summary, self._ptr, out=grad, accumulate=True)
         gram = summarize(Factor(base, slope, slope[:, None]), base)[0]
         last_column = torch.cat([gram[-1], slope.sum(0, keepdim=True)])
-        return torch.cat([gram, last_column[:, None]], 1) @ projection
+        return small_product(torch.cat([gram, last_column[:, None]], 1), projection)

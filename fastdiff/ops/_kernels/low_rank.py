@@ -47,11 +47,11 @@ def summarize(factor: Factor, z: Tensor, ptr: Tensor | None = None) -> Tensor:
     if cuda.is_large(z, ptr):
         return cuda.summarize(factor, z)
     ptr = _boundaries(ptr, z)
-    graphs, shape = len(ptr) - 1, (factor.width, z.shape[1])
+    rows, graphs, shape = z.shape[0], ptr.shape[0] - 1, (factor.width, z.shape[1])
     dtype = _native.accumulator(z.dtype)
     # The second term keeps the partial summaries several times smaller than the operands.
-    chunk_rows = max(_MIN_CHUNK_ROWS, 8 * min(shape), -(-len(z) // _MAX_CHUNKS))
-    partials = _native.empty(z, (len(z) // chunk_rows + 1 + graphs, *shape), dtype)
+    chunk_rows = max(_MIN_CHUNK_ROWS, 8 * min(shape), -(-rows // _MAX_CHUNKS))
+    partials = _native.empty(z, (rows // chunk_rows + 1 + graphs, *shape), dtype)
     out = _native.empty(z, (graphs, *shape), dtype)
     _native.extension.summarize(_native.target(z), factor, z, ptr, chunk_rows, partials, out)
     return out
@@ -69,7 +69,7 @@ def expand(
     """out (+)= factor summary, or out = onto + factor summary: [N, D], [G or 1, D, F] -> [N, F]"""
     base = factor.base
     if out is None:
-        out = _native.empty(base, (len(base), summary.shape[2]))
+        out = _native.empty(base, (base.shape[0], summary.shape[2]))
     if onto is not None and onto.is_split:  # its exchange cannot be fused
         onto.write(out)
         onto, accumulate = None, True
@@ -97,7 +97,7 @@ def row_norms(x: Tensor, projection: Tensor | None = None) -> Tensor:
         x, projection = cuda.project(x, projection), None
     out = _native.empty(x, x.shape[:1], _native.accumulator(x.dtype))
     triangular = False
-    if projection is not None and len(x) >= _MIN_TRIANGULAR_ROWS and not _native.is_cuda(x):
+    if projection is not None and x.shape[0] >= _MIN_TRIANGULAR_ROWS and not _native.is_cuda(x):
         # With P = L Q, the rows' lengths are those under L, which is half zeros.
         upper = torch.linalg.qr(projection.T.double(), mode="r").R
         projection, triangular = upper.T.to(projection.dtype), True
@@ -115,4 +115,4 @@ def row_dots(x: Tensor, vectors: Tensor, ptr: Tensor) -> Tensor:
 
 def with_ones(x: Tensor) -> Factor:
     """[x, 1], whose last column meets a bias."""
-    return Factor(x, None, x.new_ones((len(x), 1), dtype=_native.accumulator(x.dtype)))
+    return Factor(x, None, x.new_ones((x.shape[0], 1), dtype=_native.accumulator(x.dtype)))

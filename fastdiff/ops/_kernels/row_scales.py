@@ -27,7 +27,7 @@ def row_scales(
     base: Tensor, norms: Tensor, dots: Dots | None, segments: Segments, extras: int
 ) -> RowScales:
     """The keys' factor or, given their dots with the sum of the keys, the queries'."""
-    factor = Factor(base, _native.empty_like(norms), _native.empty(norms, (len(norms), extras)))
+    factor = Factor(base, _native.empty_like(norms), _native.empty(norms, (*norms.shape, extras)))
     scales = RowScales(norms, dots, None if dots is None else segments.node_counts, factor)
     _native.extension.row_scales(_native.target(base), scales, segments.ptr)
     return scales
@@ -46,7 +46,7 @@ def row_scales_backward(
 ) -> RowGradient:
     """For keys, `scales.dots` must be those with the gradient of their sum."""
     norms = scales.norms
-    thin = _native.empty(norms, (len(norms), thin_width))
+    thin = _native.empty(norms, (*norms.shape, thin_width))
     result = RowGradient(_native.empty_like(norms), _native.empty_like(norms), thin)
     _native.extension.row_scales_backward(
         _native.target(grad.base), scales, segments.ptr, grad, *result

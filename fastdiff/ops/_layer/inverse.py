@@ -19,6 +19,7 @@ from fastdiff.ops._function import Gradients
 from fastdiff.ops._kernels.cuda import without_tf32
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
 from fastdiff.ops._kernels.runner import Runner
+from fastdiff.ops._kernels.small_product import small_product
 from fastdiff.ops._layer.base import Layer, affine, affine_gradients, sum_of_heads, times
 from fastdiff.ops._solvers.woodbury import check_residual, invert_small, mixture, sparse_inverse
 
@@ -66,7 +67,7 @@ class InverseLayer(Layer):
         del solve  # and its scratch
         small = self._solve_small(heads, y, extras[:, 1::2], to_query, to_key)
         self._check_residuals(heads, small.summary, x, y)
-        folded = (small.summary @ to_out.double()).to(x.dtype)
+        folded = small_product(small.summary, to_out.double()).to(x.dtype)
         out = affine(y, sum_of_heads(to_out[:, 0]), bias)
         for head, summary in zip(heads, folded, strict=True):
             expand(head.solved, summary, segments.ptr, out=out, accumulate=True)
@@ -86,14 +87,16 @@ class InverseLayer(Layer):
         coupling, keyed = segments.total(own.clone()).split([width, y.shape[1]], 3)
         lifted = with_unit_corner(torch.cat([to_query, to_key])).double()
         to_query, to_key = lifted[:, None].chunk(2)
-        projected = invert_small(self.system, to_key.mT @ coupling @ to_query, last)
-        inverse = to_query @ projected @ to_key.mT
-        summary = inverse @ keyed
-        return _Small(own[..., :width], inverse, summary, keyed + coupling @ summary)
+        projected = small_product(small_product(to_key.mT, coupling), to_query)
+        projected = invert_small(self.system, projected, last)
+        inverse = small_product(small_product(to_query, projected), to_key.mT)
+        summary = small_product(inverse, keyed)
+        keyed = small_product(coupling, summary).add_(keyed)
+        return _Small(own[..., :width], inverse, summary, keyed)
 
     def _check_residuals(self, heads: list[_Head], summary: Tensor, x: Tensor, y: Tensor) -> None:
         segments, weights = self.system.segments, mixture(self.system, x)
-        mixed = (summary @ weights[0, :, None].double()).to(x.dtype)
+        mixed = small_product(summary, weights[:1].T.double()).to(x.dtype)
         mixed_x, mixed_y = (row_dots(t, weights, segments.ptr)[:, None] for t in (x, y))
         z = mixed_y.repeat(1, len(heads))
         for head, vector, column in zip(heads, mixed, z.split(1, 1), strict=True):
@@ -119,10 +122,10 @@ class InverseLayer(Layer):
         grad_out = torch.empty_like(to_out)
         grad_out[:, 0], grad_bias = affine_gradients(y, grad)
         seen = torch.stack([summarize(head.solved, grad, segments.ptr) for head in heads]).double()
-        grad_out[:, 0] += small.summary.flatten(1, 2).mT @ seen.flatten(1, 2)
-        own = seen @ to_out.double().mT
-        right = small.inverse.mT @ segments.total(own.clone())
-        queried = own + small.coupling.mT @ right  # Q'^T a = W^T (b + K' R)
+        grad_out[:, 0] += small_product(small.summary.flatten(1, 2).mT, seen.flatten(1, 2))
+        own = small_product(seen, to_out.double().mT)
+        right = small_product(small.inverse.mT, segments.total(own.clone()))
+        queried = small_product(small.coupling.mT, right).add_(own)  # Q'^T a = W^T (b + K' R)
         # C's rows sum to one, so z's mean would only cancel in its gradient, and take digits along.
         mean = (small.keyed[:, :, -1] / segments.node_counts[:, None]).to(x.dtype)
         key_sums = torch.stack([head.attention.key_sums for head in heads])
@@ -143,7 +146,7 @@ class InverseLayer(Layer):
             centered = torch.sub(y, segments.per_node(mean[h]), out=rows)
             expand(solved, summary[h], segments.ptr, out=centered, accumulate=True)
             gradient = attention.gradient(grad_x, grad_x)
-            gradient.add_factored(adjoint, attention.mixing @ keyed[h], centered, right[h])
+            gradient.add_factored(adjoint, attention.mixed(keyed[h]), centered, right[h])
             gradient.add_mixing(queried[h], keyed[h])
             projections.append(gradient.finish())
         grad_query, grad_key = map(torch.stack, zip(*projections, strict=True))

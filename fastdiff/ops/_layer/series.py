@@ -16,6 +16,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.ops._attention.low_rank import LowRankAttention
 from fastdiff.ops._function import Gradients
+from fastdiff.ops._kernels.small_product import small_product
 from fastdiff.ops._kernels.spmm import SparseTerm, product
 from fastdiff.ops._layer.base import (
     Layer,
@@ -59,7 +60,7 @@ class SeriesLayer(Layer):
                 times(z, weight, onto=carried)
                 terms.append(z)
                 summaries.append(attention.summary(z))
-            folded = torch.cat(summaries, 2) @ weights[1:].flatten(0, 1)
+            folded = small_product(torch.cat(summaries, 2), weights[1:].flatten(0, 1))
             advected = self._advected(carried, plus=out) if is_last else None
             attention.spread(folded, out, accumulate=True, onto=advected)
             if any(needs):
@@ -86,32 +87,29 @@ class SeriesLayer(Layer):
         grad_out[:, 1] = weight_gradient(x, grad_carried)
         grad_x = times(grad_carried, shared[1].T, onto=times(grad, shared[0].T))
         grad_first, projections = None, []
-        free: list[Tensor] = []  # fresh pages cost as much as a product
         for h, (attention, terms, summaries, folded) in enumerate(saved):
             gradient = attention.gradient(grad_x, grad_x)
             grad_folded = gradient.through_spread(grad, folded)
             adjoint: Tensor | None = None
             for k in range(order, 0, -1):
                 z, summary, weight = terms[k - 1], summaries[k - 1], to_out[h, k]
-                grad_summary = grad_folded @ weight.T
+                grad_summary = small_product(grad_folded, weight.T)
                 if adjoint is not None:
                     grad_summary += gradient.through_spread(adjoint, summary)
                 if k == 1:
                     gradient.through_summary(grad_summary, x, grad_x)
                 else:
                     grad_out[h, k] = weight_gradient(z, grad_carried)
-                    earlier = times(grad_carried, weight.T, out=free.pop() if free else None)
+                    earlier = times(grad_carried, weight.T)
                     advected = None if adjoint is None else self._advected(adjoint, True, earlier)
                     gradient.through_summary(grad_summary, z, earlier, onto=advected)
-                    free += [] if adjoint is None else [adjoint]
                     adjoint = earlier
-                grad_out[h, k] += summary.flatten(0, 1).T @ grad_folded.flatten(0, 1)
+                grad_out[h, k] += small_product(summary.flatten(0, 1).T, grad_folded.flatten(0, 1))
             projections.append(gradient.finish())
             if grad_first is None or adjoint is None:
                 grad_first = adjoint
             else:
                 grad_first += adjoint
-                free.append(adjoint)
         if grad_first is not None:
             self._advected(grad_first, True, plus=grad_x).write(grad_x)
         grad_query, grad_key = map(torch.stack, zip(*projections, strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -27,19 +28,26 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
         return None
     if reach == 0:
         return programs.horner((1 / diagonal,))
+    return _series(diagonal, reach, adjacency.radius, adjacency.real_spectrum, eps)
+
+
+@lru_cache(maxsize=64)
+def _series(
+    diagonal: float, reach: float, radius: float, real_spectrum: bool, eps: float
+) -> Program | None:
     # 1 / (1 - r t) = sum_k r^k t^k = (1 + 2 sum_k s^k T_k(t)) / w, where w = sqrt(1 - r^2) and
     # s = r / (1 + w). The second form converges faster, but on a real spectrum only.
     ratio = reach / diagonal
     root = math.sqrt(1 - ratio * ratio)
-    rate, lead = (ratio / (1 + root), 2 / root) if adjacency.real_spectrum else (ratio, 1.0)
+    rate, lead = (ratio / (1 + root), 2 / root) if real_spectrum else (ratio, 1.0)
     sweeps = max(1, int(math.log(eps * (1 - abs(rate)) / lead) / math.log(abs(rate))))
     if sweeps > _MAX_SWEEPS:
         return None
     terms = [lead * rate**k / diagonal for k in range(sweeps + 1)]
     terms[-1] /= 1 - rate  # adding the tail is exact at t = 1, where L amplifies errors most
-    if adjacency.real_spectrum:
-        return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / adjacency.radius)
-    return programs.horner(tuple(terms), 1 / adjacency.radius)
+    if real_spectrum:
+        return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / radius)
+    return programs.horner(tuple(terms), 1 / radius)
 
 
 def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:

@@ -32,13 +32,20 @@ def used_bytes(device: torch.device | str = "cpu") -> int:
     return psutil.Process().memory_info().rss
 
 
+def stated_limit(device: torch.device | str = "cpu") -> int | None:
+    """What the user lets the process hold in all. Apple's GPUs use the host's memory."""
+    if not (limit := os.environ.get(LIMIT_VARIABLE)) or torch.device(device).type == "cuda":
+        return None
+    try:
+        return max(0, int(float(limit) * 2**30))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{LIMIT_VARIABLE} must be a finite number, got {limit!r}") from None
+
+
 def available_bytes(device: torch.device | str = "cpu") -> int:
-    """What the process can add on `device`, without swapping. Apple's GPUs use the host's."""
-    if (limit := os.environ.get(LIMIT_VARIABLE)) and torch.device(device).type != "cuda":
-        try:
-            return max(0, int(float(limit) * 2**30) - used_bytes())
-        except (ValueError, OverflowError):
-            raise ValueError(f"{LIMIT_VARIABLE} must be a finite number, got {limit!r}") from None
+    """What the process can add on `device`, without swapping."""
+    if (limit := stated_limit(device)) is not None:
+        return max(0, limit - used_bytes())
     if torch.device(device).type == "cuda":
         cached = torch.cuda.memory_reserved(device) - used_bytes(device)
         return torch.cuda.mem_get_info(device)[0] + cached

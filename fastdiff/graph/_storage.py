@@ -34,6 +34,8 @@ def write(path: Path, graph: "Graph", beside: Mapping[str, Tensor], notes: Any =
     """`notes` is any JSON value, which `read_header` gives back."""
     for name, tensor in beside.items():
         check_tensor("Graph.save", name, tensor)
+        if tensor.is_complex():
+            raise TypeError(f"Graph.save: {name} is complex; save torch.view_as_real({name})")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     named = {_OWN + name: tensor for name, tensor in _parts(graph.to("cpu")).items()}

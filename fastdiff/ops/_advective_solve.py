@@ -57,8 +57,8 @@ def advective_solve(
     if edge_attr is not None:
         check_edge_attr(op, edge_attr, x.shape[1], x, graph)
         x = x + gather_edges(edge_attr, graph, norm).to(x.dtype)
-    if not x.numel():
-        return x[:, None].repeat(1, q.shape[1], 1)
+    if not x.numel():  # q and k still get gradients, which data parallel training waits for
+        return x[:, None] + (q + k).sum(2, keepdim=True).to(x.dtype)
 
     def compute(graph: Graph, *rows: Tensor) -> Tensor:
         adjacency = graph._operator(norm, False, x.dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import Module
 
-from fastdiff._memory import LIMIT_VARIABLE, available_bytes, gibibytes, used_bytes
+from fastdiff._memory import LIMIT_VARIABLE, available_bytes, gibibytes, stated_limit, used_bytes
 from fastdiff.graph._compact import suits_compact
 from fastdiff.graph._partition import partition_bytes
 from fastdiff.training._batches import CHUNK_NODES, Examples, Graphs
@@ -85,7 +85,8 @@ def check_memory(
         check_node_batches(graphs, first._index, schedule.batch_nodes)
     if graphs.team.size > 1:
         return "not estimated for several processes"
-    room = used_bytes(device) + available_bytes(device)
+    if (room := stated_limit(device)) is None:
+        room = used_bytes(device) + available_bytes(device)
     try:
         estimate = estimate_memory(build, splits, schedule)
     except TooLarge as error:

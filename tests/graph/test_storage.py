@@ -133,6 +133,8 @@ def test_other_files_and_values_are_refused(tmp_path):
         Graph.load(tmp_path / "absent")
     with pytest.raises(TypeError, match=r"x must be a torch\.Tensor, got list"):
         graphs.ring(3).graph().save(tmp_path / "graph", x=[1])
+    with pytest.raises(TypeError, match="x is complex"):
+        graphs.ring(3).graph().save(tmp_path / "graph", x=torch.ones(3, dtype=torch.complex128))
     with pytest.raises(FileNotFoundError, match="no folder"):
         graphs.ring(3).graph().save(tmp_path / "absent" / "graph")
 

@@ -144,6 +144,13 @@ def test_the_triangular_projections_of_large_graphs(backend, dtype, monkeypatch,
     check(ADiTConv(channels), CASES["directed"], backend, dtype)
 
 
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+def test_without_nodes_every_weight_gets_a_gradient_of_zero(backend, solver):
+    conv = ADiTConv(4, 2, solver).to(backend)
+    out = conv(torch.ones(0, 4, device=backend), graphs.edgeless(0).graph(backend))
+    assert not any(g.any() for g in torch.autograd.grad(out.sum(), list(conv.parameters())))
+
+
 def test_zero_queries_attend_uniformly(backend):
     conv, case = ADiTConv(16, beta=0).to(backend), CASES["directed"]
     for parameter in conv.lin_query.parameters():

@@ -84,6 +84,13 @@ def test_a_refusal_names_batches_that_fit(monkeypatch):
         check(run)
 
 
+def test_a_refusal_names_a_stated_limit_that_the_process_already_exceeds(monkeypatch):
+    run = experiment("adit-series", 200)
+    monkeypatch.setenv("FASTDIFF_MEMORY_GIB", "0.01")
+    with pytest.raises(MemoryError, match=r"but 0\.01 GiB is available"):
+        check(run)
+
+
 def test_an_absurd_model_is_refused_before_it_is_built(tmp_path):
     with pytest.raises(MemoryError, match="training needs over"):
         settings = {"hidden_channels": 10**6}

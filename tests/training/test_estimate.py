@@ -7,6 +7,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric.data import Data
 
 from fastdiff import fit
+from fastdiff._pool import pool
 from fastdiff.data import Dataset
 from fastdiff.experiments import Experiment, load_preset
 from fastdiff.models._registry import MODELS
@@ -56,6 +57,7 @@ def allocated_peak(run):
 )
 def test_the_estimate_is_near_what_is_allocated(model, nodes, changes, monkeypatch):
     monkeypatch.setattr(_estimate, "partition_bytes", lambda edges: 0)  # which torch cannot see
+    monkeypatch.setattr(pool, "limit", 0)  # nor the pool's buffers
     if model == "graphtrans":  # whose memory is quadratic
         monkeypatch.setattr(_probe, "_SMALL", 503)
     run = experiment(model, nodes, **changes)

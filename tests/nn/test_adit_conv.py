@@ -225,4 +225,5 @@ def test_every_form_runs_under_autocast(backend, case, solver, learned):
     expected = conv(x, graph)
     with torch.autocast(backend.type, torch.bfloat16):
         found = conv(x, graph)
+    assert found.dtype == x.dtype
     assert (found - expected).norm() < 2 * torch.finfo(torch.bfloat16).eps * expected.norm()

@@ -49,12 +49,13 @@ def adit_layer(
                     lambda _, x: layer(x, to_query, to_key, to_out, bias), graph, x
                 )
     q, k = (project(x, p.to(x.dtype), linear) for p in (to_query, to_key))
-    x = x.to(q.dtype)  # which autocast may have lowered
+    z = x.to(q.dtype)  # which autocast may have lowered
     if order:
-        z = series_terms(q, k, x, None, graph, beta, order, norm)
+        z = series_terms(q, k, z, None, graph, beta, order, norm)
     else:
-        z = advective_solve(q, k, x, graph, beta, theta, norm)
-    return linear(z.flatten(1), to_out.flatten(0, 2).T.to(x.dtype), bias.to(x.dtype))
+        z = advective_solve(q, k, z, graph, beta, theta, norm)
+    out = linear(z.flatten(1), to_out.flatten(0, 2).T.to(z.dtype), bias.to(z.dtype))
+    return out.to(x.dtype)
 
 
 def _fused(system: System, x: Tensor, order: int) -> Layer | None:

@@ -104,8 +104,8 @@ def test_edge_features_and_learned_weights(backend, dtype, case, solver, edge_di
     check(conv, case, backend, dtype, learned=True)
 
 
-def after_a_relu():
-    return (randn(500, 32) + 1).relu() * (torch.rand(500, 1) < 0.9)
+def after_a_relu(nodes=500):
+    return (randn(nodes, 32) + 1).relu() * (torch.rand(nodes, 1) < 0.9)
 
 
 def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
@@ -113,9 +113,11 @@ def test_features_after_a_relu_with_rows_of_zeros(backend, dtype):
     check(ADiTConv(32, heads=2), graphs.undirected(500, 900), backend, dtype, x)
 
 
-def test_a_large_mean_costs_the_inverse_no_digits(backend):
-    x = after_a_relu()
-    check(ADiTConv(32, 2, "inverse"), graphs.undirected(500, 900), backend, torch.float32, x)
+@pytest.mark.parametrize("nodes", [500, 1100])  # the reference solves one densely, one by GMRES
+@pytest.mark.parametrize("solver", ["series", "inverse"])
+def test_a_large_mean_costs_no_digits(backend, nodes, solver):
+    x, conv = after_a_relu(nodes), ADiTConv(32, 2, solver, order=2)
+    check(conv, graphs.undirected(nodes, 2 * nodes), backend, torch.float32, x)
 
 
 @on_graphs("hub", "large-batch")

@@ -111,6 +111,15 @@ class LowRankAttention(NamedTuple):
         """T summary"""
         return _times(self.mixing, summary)
 
+    def centered(self, summary: Tensor) -> tuple[Tensor, Tensor]:
+        """K'^T (z - m) and z's mean m as [G, 1, F], given K'^T z.
+
+        C's rows sum to one, so m would only cancel in C's gradient, and take digits along.
+        """
+        mean = summary[:, -1:] / self.segments.node_counts[:, None, None]
+        mean = mean.to(self.key_sums.dtype)
+        return torch.addcmul(summary, self.key_sums, mean, value=-1), mean
+
     def spread(
         self,
         summary: Tensor,
@@ -144,12 +153,21 @@ class LowRankGradient:
             for base in (grad_q, grad_k)
         )
         self._mixing = None if attention.mixing is None else torch.zeros_like(attention.mixing)
+        self._key_sums = torch.zeros_like(attention.key_sums)
         self._deferred: Tensor | None = None  # the keys' base is yet to get K'.extra times this
 
     def add_factored(self, left: Tensor, summary: Tensor, right: Tensor, small: Tensor) -> None:
         """Adds left right^T to the gradient of C, given T K'^T right and T^T Q'^T left."""
         pullback(self._attention.query, summary, left, self._ptr, self._query)
         pullback(self._attention.key, small, right, self._ptr, self._key)
+
+    def add_solution(
+        self, adjoint: Tensor, summary: Tensor, z: Tensor, small: Tensor, scratch: Tensor
+    ) -> None:
+        """`add_factored` where T = I, without z's mean."""
+        summary, mean = self._attention.centered(summary)
+        torch.sub(z, self._attention.segments.per_node(mean[:, 0]), out=scratch)
+        self.add_factored(adjoint, summary, scratch, small)
 
     def add_mixing(self, queried: Tensor, summary: Tensor) -> None:
         """Adds to the gradient of T, given Q'^T left and K'^T right."""
@@ -174,8 +192,11 @@ class LowRankGradient:
     def through_spread(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Returns this process's share of the summary's gradient."""
         attention = self._attention
+        summary, mean = attention.centered(summary)
         pullback(attention.query, attention.mixed(summary), grad, self._ptr, self._query)
-        return self._unmix(summarize(attention.query, grad, self._ptr), summary)
+        share = self._unmix(summarize(attention.query, grad, self._ptr), summary)
+        self._key_sums -= (share * mean).sum(2, keepdim=True)  # as `through_summary` takes z whole
+        return share
 
     def through_summary(
         self, share: Tensor, z: Tensor, grad_z: Tensor, onto: SparseTerm | None = None
@@ -218,7 +239,8 @@ class LowRankGradient:
         of_queries = row_scales_backward(queries, self._query, segments, 2)
         extra = None if projections is None else of_queries.along[:, None]
         grad_mixed = _column_sums(Factor(q, of_queries.along, extra), segments)
-        grad_sums = segments.total(self._unmix(functional.pad(grad_mixed, (0, 0, 0, 1)), key_sums))
+        self._key_sums += self._unmix(functional.pad(grad_mixed, (0, 0, 0, 1)), key_sums)
+        grad_sums = segments.total(self._key_sums)
         keys, vectors = keys._replace(dots=_dots(k, grad_sums, segments)), grad_sums[:, :width].mT
         if self._deferred is not None:  # for the extra columns r and 1, where r is also `along`
             vectors = torch.cat([vectors + self._deferred[:, :1], self._deferred[:, 1:]], 1)

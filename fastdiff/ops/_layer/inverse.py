@@ -126,13 +126,7 @@ class InverseLayer(Layer):
         own = small_product(seen, to_out.double().mT)
         right = small_product(small.inverse.mT, segments.total(own.clone()))
         queried = small_product(small.coupling.mT, right).add_(own)  # Q'^T a = W^T (b + K' R)
-        # C's rows sum to one, so z's mean would only cancel in its gradient, and take digits along.
-        mean = (small.keyed[:, :, -1] / segments.node_counts[:, None]).to(x.dtype)
-        key_sums = torch.stack([head.attention.key_sums for head in heads])
-        keyed = torch.addcmul(small.keyed, key_sums, mean[:, :, None], value=-1)
-        right, queried, keyed, summary = (
-            t.to(x.dtype) for t in (right, queried, keyed, small.summary)
-        )
+        right, queried, summary = (t.to(x.dtype) for t in (right, queried, small.summary))
 
         grad_x, rows, projections = None, _native.empty_like(x), []
         for h, (attention, solved) in enumerate(heads):
@@ -143,11 +137,12 @@ class InverseLayer(Layer):
                 grad_x = _native.empty_like(x).copy_(adjoint)
             else:
                 grad_x += solve(rows, out=adjoint)
-            centered = torch.sub(y, segments.per_node(mean[h]), out=rows)
+            keyed, mean = (t.to(x.dtype) for t in attention.centered(small.keyed[h]))
+            centered = torch.sub(y, segments.per_node(mean[:, 0]), out=rows)
             expand(solved, summary[h], segments.ptr, out=centered, accumulate=True)
             gradient = attention.gradient(grad_x, grad_x)
-            gradient.add_factored(adjoint, attention.mixed(keyed[h]), centered, right[h])
-            gradient.add_mixing(queried[h], keyed[h])
+            gradient.add_factored(adjoint, attention.mixed(keyed), centered, right[h])
+            gradient.add_mixing(queried[h], keyed)
             projections.append(gradient.finish())
         grad_query, grad_key = map(torch.stack, zip(*projections, strict=True))
         return grad_x, grad_query, grad_key, grad_out, grad_bias

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fastdiff import _native
 from fastdiff.ops._attention.blocks import BlockAttention, BlockGradient
 from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
 from fastdiff.ops._function import adjacent_columns
@@ -39,8 +40,8 @@ class Iterated(NamedTuple):
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
         attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
-        summary = _summary(system, attention.key, z)
-        into.add_factored(adjoint, summary, z, _summary(system, attention.query, adjoint))
+        small = _summary(system, attention.query, adjoint)
+        into.add_solution(adjoint, attention.summary(z), z, small, _native.empty_like(z))
         return adjoint
 
 

@@ -114,5 +114,5 @@ class Woodbury(NamedTuple):
         right_side = _native.empty_like(grad).copy_(grad)
         expand(self.attention.key, small, ptr, out=right_side, accumulate=True)
         adjoint = run_program(system.adjacency, True, right_side, sweeps)
-        into.add_factored(adjoint, self.summary, z, small)
+        into.add_solution(adjoint, self.summary, z, small, right_side)
         return adjoint

@@ -7,11 +7,9 @@ from fastdiff.ops.reference import Product
 from fastdiff.ops.reference.linear_attention import attend, factors, per_head
 
 
-def advective_step(
-    z: Tensor, left: Tensor, right: Tensor, adjacency: Product, beta: float, sizes: list[int]
-) -> Tensor:
-    """(left right^T + beta A) z, for z of shape [N, H, F]."""
-    return attend(left, right, z, sizes) + beta * adjacency(z.flatten(1)).view(z.shape)
+def advect(adjacency: Product, z: Tensor) -> Tensor:
+    """A z, for z of shape [N, H, F]."""
+    return adjacency(z.flatten(1)).view(z.shape)
 
 
 def advective_series(
@@ -29,5 +27,5 @@ def advective_series(
     terms = [per_head(x, q.shape[1])]
     for _ in range(order):
         z = terms[-1] if source is None else terms[-1] + source[:, None]
-        terms.append(advective_step(z, left, right, adjacency, beta, sizes))
+        terms.append(attend(left, right, z, sizes) + beta * advect(adjacency, z))
     return torch.stack(terms, dim=2)

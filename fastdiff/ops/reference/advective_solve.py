@@ -1,6 +1,7 @@
 """ADiT-Inverse: small graphs by dense LU, large ones by GMRES with an implicit gradient."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor
 from fastdiff.ops._solvers.gmres import gmres
 from fastdiff.ops._solvers.inverse import inverses
 from fastdiff.ops._solvers.system import System, first_that_works
-from fastdiff.ops.reference.advective_series import advective_step
-from fastdiff.ops.reference.linear_attention import factors, per_head
+from fastdiff.ops.reference.advective_series import advect
+from fastdiff.ops.reference.linear_attention import attend, factors, low_rank_product, per_head
 from fastdiff.ops.reference.spmm import product_with
 
 
@@ -44,7 +45,7 @@ def _solve_densely(of: "_Matrix", b: Tensor, left: Tensor, right: Tensor, values
         inverse = inverses(matrix.mT if of.transposed else matrix)
         z = inverse @ own_b
         if not of.transposed:
-            # C's rows sum to one, so z's mean would only cancel in C's gradient, and cost digits.
+            # Without z's mean, as in `attend`.
             mean = z.detach().mean(1, keepdim=True)
             z = mean + inverse @ (own_b - (sparse.sum(1, keepdim=True) - 1) * mean)
         solutions.append(z.transpose(0, 1))
@@ -64,10 +65,14 @@ class _Matrix:
     def times(self, left: Tensor, right: Tensor, values: Tensor) -> Any:
         system = self.system
         adjacency = product_with(system.adjacency.with_values(values), self.transposed)
-        a, b = (right, left) if self.transposed else (left, right)
+        attention = (
+            partial(low_rank_product, right, left)
+            if self.transposed
+            else partial(attend, left, right)
+        )
 
         def multiply(z: Tensor) -> Tensor:
-            step = advective_step(z, a, b, adjacency, system.beta, system.segments.sizes)
+            step = attention(z, system.segments.sizes) + system.beta * advect(adjacency, z)
             return system.diagonal * z - step
 
         return multiply

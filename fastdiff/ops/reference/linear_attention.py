@@ -32,12 +32,18 @@ def factors(q: Tensor, k: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
     return torch.cat(queries), functional.pad(k, (0, 1), value=1)
 
 
-def attend(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -> Tensor:
+def low_rank_product(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -> Tensor:
     """left (right^T z) per graph and head: [N, H, D] twice and [N, H, F] -> [N, H, F]."""
     parts = zip(left.split(sizes), right.split(sizes), z.split(sizes), strict=True)
     return torch.cat(
         [torch.einsum("nhd,hdf->nhf", a, torch.einsum("nhd,nhf->hdf", b, c)) for a, b, c in parts]
     )
+
+
+def attend(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -> Tensor:
+    """C z. C's rows sum to one, so z's mean would only cancel in C's gradient, and cost digits."""
+    mean = torch.cat([own.mean(0).expand_as(own) for own in z.detach().split(sizes)])
+    return mean + low_rank_product(left, right, z - mean, sizes)
 
 
 def per_head(x: Tensor, heads: int) -> Tensor:

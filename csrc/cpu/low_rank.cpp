@@ -48,7 +48,7 @@ void for_each_tile(const Matrix& base, const RowTerms<Acc<T>>& terms, const Stac
                             c,
                             padded<A>(cols),
                             false,
-                            0,
+                            {},
                             own};
         read_rows<T>(tile, base, begin);
         consume(tile, graph, begin);

@@ -30,7 +30,7 @@ void pack_factor(const Factor& factor, int64_t begin, int64_t end, int64_t first
 // One task of summarize: a block of the summary, from the rows of one chunk.
 template <class T>
 void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int64_t bottom,
-                     int64_t left, int64_t right, int64_t symmetric_rows) {
+                     int64_t left, int64_t right, bool gram) {
   using A = Acc<T>;
   const Matrix& z = args.z;
   const int64_t height = bottom - top, width = right - left;
@@ -39,15 +39,25 @@ void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int6
   A* c = scratch<A>(2, height * padded<A>(width));
   Matrix base = args.factor.base;
   base.cols = smaller(bottom, base.cols) - top;
-  base.data = base.cols > 0 && !symmetric_rows ? row_of<T>(base, 0) + top : nullptr;
+  base.data = base.cols > 0 && !(gram && top == left) ? row_of<T>(base, 0) + top : nullptr;
+  const int64_t symmetric_rows = gram ? z.cols - top : 0;
   const Matrix z_block{row_of<T>(z, 0) + left, z.rows, width, z.stride};
   const auto piece = [&](int64_t graph, int64_t first, int64_t stop) {
     for (int64_t begin = first; begin < stop; begin += kSummedRows) {
       const int64_t end = smaller(stop, begin + kSummedRows);
       pack_factor<T>(args.factor, begin, end, top, bottom, a, padded<A>(height));
       const Panels<A> panels = panels_of<T>(z_block, begin, end, b);
-      multiply<T>({height, width, end - begin, a, padded<A>(height), true, panels, c,
-                   padded<A>(width), begin > first, symmetric_rows},
+      multiply<T>({height,
+                   width,
+                   end - begin,
+                   a,
+                   padded<A>(height),
+                   true,
+                   panels,
+                   c,
+                   padded<A>(width),
+                   begin > first,
+                   {symmetric_rows, top - left}},
                   {{base, z_block, {}}, end, 2 * end - begin});
     }
     A* partial = static_cast<A*>(args.partials) + (chunk + graph) * width_of(args.factor) * z.cols;
@@ -114,8 +124,7 @@ void summarize(const SummarizeArgs& args, const Launch& launch) {
   const int64_t block_height = ceil_div(height, down ? down : 1);
   const int64_t block_width = round_up(ceil_div(width, across ? across : 1), kPanelWidth<Acc<T>>);
   // A weighted Gram matrix is symmetric, which saves almost half the arithmetic.
-  const bool gram = base.data == z.data && base.cols == z.cols && base.stride == z.stride &&
-                    down == 1 && across == 1;
+  const bool gram = base.data == z.data && base.cols == z.cols && base.stride == z.stride;
   parallel_for(launch, ceil_div(z.rows, args.chunk_rows) * down * across,
                z.rows * (height + 8) * width / 4, [&](int64_t task) {
                  if (width == 1 && down == 1) return summarize_column<T>(args, task);
@@ -123,7 +132,7 @@ void summarize(const SummarizeArgs& args, const Launch& launch) {
                  const int64_t left = task % across * block_width;
                  summarize_block<T>(args, task / (down * across), top,
                                     smaller(height, top + block_height), left,
-                                    smaller(width, left + block_width), gram ? width : 0);
+                                    smaller(width, left + block_width), gram);
                });
   add_partials<Acc<T>>(args, height * width, launch);
   for (int64_t graph = 0; gram && graph < args.segments.count; ++graph) {

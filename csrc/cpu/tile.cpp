@@ -118,7 +118,8 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
       const int64_t depth = product.depth * (block + 1) / depth_blocks - p;
       for (int64_t i = 0; i < product.rows; i += kTileRows) {
         const int64_t rows = smaller(kTileRows, product.rows - i);
-        const int64_t first_needed = i + rows <= product.symmetric_rows ? i / L * L : 0;
+        const int64_t first_needed =
+            i + rows <= product.symmetric.rows ? (i + product.symmetric.diagonal) / L * L : 0;
         for (int64_t left = first_col; left < end_col; left += kWidth) {
           const int64_t j = larger(left, first_needed), right = smaller(end_col, left + kWidth);
           if (j >= right) continue;

@@ -58,8 +58,11 @@ struct TileProduct {
   A* c;
   int64_t c_stride;
   bool accumulate = false;
-  // The caller will mirror the first symmetric_rows rows, so their lower triangle may be skipped.
-  int64_t symmetric_rows = 0;
+  // The caller will mirror the first `rows` rows, so row i may skip the columns before i +
+  // diagonal.
+  struct {
+    int64_t rows, diagonal;
+  } symmetric = {};
   RowTerms<A> terms = {};
   bool triangular = false;  // whether b is zero above its diagonal
 };

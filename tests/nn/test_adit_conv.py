@@ -139,8 +139,10 @@ def test_the_fused_inverse_gives_way_only_if_a_head_is_inexact(
     assert general.called == (spoiled_head is not None and _native.has_kernels(backend))
 
 
-@pytest.mark.parametrize("channels", [17, 70, 300])
-def test_the_triangular_projections_of_large_graphs(backend, dtype, monkeypatch, channels):
+@pytest.mark.parametrize("channels", [17, 70, 191, 300, 390])  # one block of columns, up to three
+def test_the_triangular_and_symmetric_products_of_large_graphs(
+    backend, dtype, monkeypatch, channels
+):
     monkeypatch.setattr("fastdiff.ops._kernels.low_rank._MIN_TRIANGULAR_ROWS", 1)
     monkeypatch.setattr("fastdiff.ops._layer.prefers_blocks", lambda *_: False)
     check(ADiTConv(channels), CASES["directed"], backend, dtype)

@@ -126,7 +126,7 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) 
     # A dispatch mode, such as the memory estimate's, must see each allocation.
     if size >= SMALLEST_BYTES and like.is_cpu and pool.limit and not is_in_torch_dispatch_mode():
         try:
-            return like.new_empty(0, dtype=dtype).set_(pool.take(size)).resize_(shape)
+            return pool.take(size, dtype or like.dtype).resize_(shape)
         except (OSError, OverflowError):  # torch tries too, and raises what its users expect
             pool.release()
     return like.new_empty(shape, dtype=dtype)

@@ -10,7 +10,7 @@ import weakref
 from contextlib import suppress
 
 import torch
-from torch import UntypedStorage
+from torch import Tensor
 
 LIMIT_VARIABLE = "FASTDIFF_POOL_GIB"
 SMALLEST_BYTES = 4 << 20  # the C library reuses smaller buffers itself
@@ -42,15 +42,18 @@ class Pool:
     def lent_bytes(self) -> int:
         return sum(self._lent.copy().values())
 
-    def take(self, size: int) -> UntypedStorage:
-        """Uninitialized memory, which returns here with the last tensor on it."""
+    def take(self, size: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+        """`size` uninitialized bytes, which return here with the last tensor on them.
+
+        Autograd adds gradients in place only if no view or Python object has held their storage.
+        """
         length = -(-size // _HUGE_PAGE) * _HUGE_PAGE
         buffer = self._reuse(length) or self._map(size, length)
         self._lent[id(buffer)] = len(buffer)
         self._most_lent = max(self._most_lent, self.lent_bytes)
         loan = memoryview(buffer)
         weakref.finalize(loan, self._give_back, buffer).atexit = False
-        return torch.frombuffer(loan, dtype=torch.uint8, count=size).untyped_storage()
+        return torch.frombuffer(loan, dtype=dtype, count=size // dtype.itemsize)
 
     def release(self) -> None:
         """Returns the idle buffers to the system."""

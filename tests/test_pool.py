@@ -53,6 +53,13 @@ def test_a_result_is_an_ordinary_tensor(pool, shift):
         assert torch.equal(same, x.roll(1, 0).relu())
 
 
+def test_autograd_sums_gradients_in_a_pooled_buffer(pool, shift):
+    x = torch.randn(ROWS, 64, requires_grad=True)
+    (grad,) = torch.autograd.grad([shift(x), shift(x)], x, [x, x])
+    assert torch.equal(grad, 2 * x.roll(-1, 0))
+    assert pool.lent_bytes == grad.nbytes  # a sum out of place would be torch's
+
+
 def test_idle_buffers_stay_within_the_limit(pool):
     held = [pool.take(20 * MIB) for _ in range(5)]
     assert pool.lent_bytes == 100 * MIB

@@ -58,8 +58,7 @@ struct TileProduct {
   A* c;
   int64_t c_stride;
   bool accumulate = false;
-  // The caller will mirror the first `rows` rows, so row i may skip the columns before i +
-  // diagonal.
+  // The caller mirrors the first `rows` rows, so row i may skip the columns before i + diagonal.
   struct {
     int64_t rows, diagonal;
   } symmetric = {};

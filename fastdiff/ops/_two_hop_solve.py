@@ -47,6 +47,7 @@ def two_hop_solve(
     """(M - C)^-1 x per head, of checked arguments: [N, H, F]
 
     By Woodbury's identity for C = Q' K'^T: Y + W (I - K'^T W)^-1 K'^T Y, where M [Y, W] = [x, Q'].
+    C's rows sum to one, so C z = m + C (z - m). Taking out z's mean m keeps the gradient's digits.
     """
     return in_batch_order(partial(_solve, beta, gamma, theta, norm), graph, q, k, x)
 
@@ -70,7 +71,7 @@ def _solve(
     summarize, expand = Summarize(segments), Expand(segments)
 
     def compute(q: Tensor, k: Tensor, x: Tensor) -> Tensor:
-        y, heads = solve(x), []
+        y, of_ones, heads = solve(x), solve(x.new_ones((len(x), 1))), []
         for head in range(q.shape[1]):
             query, key = _factors(q[:, head], k[:, head], segments)
             w = solve(query)
@@ -78,7 +79,12 @@ def _solve(
             inverse = inverses(small)
             condition = torch.linalg.matrix_norm(inverse.detach(), torch.inf)
             system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
-            heads.append(y + expand(w, (inverse @ summarize(key, y).double()).to(x.dtype)))
+            with torch.no_grad():  # the last row of K'^T z is the sum of z
+                sums = inverse[:, -1:] @ summarize(key, y).double()
+                mean = segments.per_node(sums[:, 0] / segments.node_counts[:, None]).to(x.dtype)
+            shifted = y + of_ones * mean
+            summary = inverse @ summarize(key, shifted - mean).double()
+            heads.append(shifted + expand(w, summary.to(x.dtype)))
         return torch.stack(heads, 1)
 
     return in_supported_type(compute, *rows, half=False)

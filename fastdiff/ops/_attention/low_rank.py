@@ -107,18 +107,21 @@ class LowRankAttention(NamedTuple):
         """K'^T z"""
         return self.segments.total(summarize(self.key, z, self.segments.ptr))
 
+    def queried(self, z: Tensor) -> Tensor:
+        """Q'^T z"""
+        return self.segments.total(summarize(self.query, z, self.segments.ptr))
+
     def mixed(self, summary: Tensor) -> Tensor:
         """T summary"""
         return _times(self.mixing, summary)
 
-    def centered(self, summary: Tensor) -> tuple[Tensor, Tensor]:
-        """K'^T (z - m) and z's mean m as [G, 1, F], given K'^T z.
+    def mean(self, summary: Tensor) -> Tensor:
+        """z's mean as [G, 1, F], given K'^T z.
 
-        C's rows sum to one, so m would only cancel in C's gradient, and take digits along.
+        C's rows sum to one, so the mean would only cancel in C's gradient, and take digits along.
         """
         mean = summary[:, -1:] / self.segments.node_counts[:, None, None]
-        mean = mean.to(self.key_sums.dtype)
-        return torch.addcmul(summary, self.key_sums, mean, value=-1), mean
+        return mean.to(self.key_sums.dtype)
 
     def spread(
         self,
@@ -164,10 +167,10 @@ class LowRankGradient:
     def add_solution(
         self, adjoint: Tensor, summary: Tensor, z: Tensor, small: Tensor, scratch: Tensor
     ) -> None:
-        """`add_factored` where T = I, without z's mean."""
-        summary, mean = self._attention.centered(summary)
-        torch.sub(z, self._attention.segments.per_node(mean[:, 0]), out=scratch)
-        self.add_factored(adjoint, summary, scratch, small)
+        """`add_factored` where T = I, without z's mean. `summary` is K'^T z, or its last row."""
+        attention = self._attention
+        torch.sub(z, attention.segments.per_node(attention.mean(summary)[:, 0]), out=scratch)
+        self.add_factored(adjoint, attention.summary(scratch), scratch, small)
 
     def add_mixing(self, queried: Tensor, summary: Tensor) -> None:
         """Adds to the gradient of T, given Q'^T left and K'^T right."""
@@ -192,7 +195,8 @@ class LowRankGradient:
     def through_spread(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Returns this process's share of the summary's gradient."""
         attention = self._attention
-        summary, mean = attention.centered(summary)
+        mean = attention.mean(summary)
+        summary = torch.addcmul(summary, attention.key_sums, mean, value=-1)
         pullback(attention.query, attention.mixed(summary), grad, self._ptr, self._query)
         share = self._unmix(summarize(attention.query, grad, self._ptr), summary)
         self._key_sums -= (share * mean).sum(2, keepdim=True)  # as `through_summary` takes z whole

@@ -30,7 +30,7 @@ class _Small(NamedTuple):
     coupling: Tensor  # K'^T W, over this process's rows
     inverse: Tensor  # Pq (I - Pk^T K'^T W Pq)^-1 Pk^T
     summary: Tensor  # S
-    keyed: Tensor  # K'^T z
+    sums: Tensor  # 1^T z, the last row of K'^T z
 
 
 class _Head(NamedTuple):
@@ -91,8 +91,8 @@ class InverseLayer(Layer):
         projected = invert_small(self.system, projected, last)
         inverse = small_product(small_product(to_query, projected), to_key.mT)
         summary = small_product(inverse, keyed)
-        keyed = small_product(coupling, summary).add_(keyed)
-        return _Small(own[..., :width], inverse, summary, keyed)
+        sums = small_product(coupling[:, :, -1:], summary).add_(keyed[:, :, -1:])
+        return _Small(own[..., :width], inverse, summary, sums)
 
     def _check_residuals(self, heads: list[_Head], summary: Tensor, x: Tensor, y: Tensor) -> None:
         segments, weights = self.system.segments, mixture(self.system, x)
@@ -137,9 +137,10 @@ class InverseLayer(Layer):
                 grad_x = _native.empty_like(x).copy_(adjoint)
             else:
                 grad_x += solve(rows, out=adjoint)
-            keyed, mean = (t.to(x.dtype) for t in attention.centered(small.keyed[h]))
+            mean = attention.mean(small.sums[h])
             centered = torch.sub(y, segments.per_node(mean[:, 0]), out=rows)
             expand(solved, summary[h], segments.ptr, out=centered, accumulate=True)
+            keyed = attention.summary(centered)  # K'^T z has already lost the digits
             gradient = attention.gradient(grad_x, grad_x)
             gradient.add_factored(adjoint, attention.mixed(keyed), centered, right[h])
             gradient.add_mixing(queried[h], keyed)

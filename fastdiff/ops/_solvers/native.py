@@ -9,22 +9,20 @@ from fastdiff.ops._attention.blocks import BlockAttention, BlockGradient
 from fastdiff.ops._attention.low_rank import LowRankAttention, LowRankGradient
 from fastdiff.ops._function import adjacent_columns
 from fastdiff.ops._kernels.blocks import block_inverse_, block_product, block_row_sums
-from fastdiff.ops._kernels.low_rank import Factor, expand, summarize
+from fastdiff.ops._kernels.low_rank import expand
 from fastdiff.ops._kernels.spmm import SparseTerm
 from fastdiff.ops._solvers.gmres import gmres
 from fastdiff.ops._solvers.system import System
 
 
-def _summary(system: System, factor: Factor, z: Tensor) -> Tensor:
-    return system.segments.total(summarize(factor, z, system.segments.ptr))
-
-
 def _multiply(system: System, attention: LowRankAttention, z: Tensor, transposed: bool) -> Tensor:
     """L z or L^T z."""
     z = adjacent_columns(z)
-    left, right = (attention.query, attention.key)[:: -1 if transposed else 1]
-    ptr, advection = system.segments.ptr, SparseTerm(system.adjacency, z, system.beta, transposed)
-    out = expand(left, _summary(system, right, z), ptr, onto=advection)
+    advection = SparseTerm(system.adjacency, z, system.beta, transposed)
+    if transposed:
+        out = expand(attention.key, attention.queried(z), system.segments.ptr, onto=advection)
+    else:
+        out = attention.spread(attention.summary(z), onto=advection)
     return out.neg_().add_(z, alpha=system.diagonal)
 
 
@@ -40,8 +38,8 @@ class Iterated(NamedTuple):
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
         attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
-        small = _summary(system, attention.query, adjoint)
-        into.add_solution(adjoint, attention.summary(z), z, small, _native.empty_like(z))
+        sums, small = system.segments.sum(z)[:, None], attention.queried(adjoint)
+        into.add_solution(adjoint, sums, z, small, _native.empty_like(z))
         return adjoint
 
 

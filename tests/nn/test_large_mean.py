@@ -1,0 +1,43 @@
+"""C's rows sum to one, so the features' mean cancels in the gradients of queries and keys."""
+
+import pytest
+import torch
+
+from fastdiff.nn import ADiTConv
+from tests import dense, graphs
+from tests.accuracy import ROUNDINGS, randn
+from tests.nn.test_two_hop import formula
+
+PATHS = {
+    "fused": {},
+    "woodbury": {"edge_dim": 3},
+    "gmres": {"edge_dim": 3},
+    "two-hop": {"edge_dim": 3, "gamma": 0.4},
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("sizes", [[500], [400, 300]], ids=str)
+def test_it_costs_the_inverse_no_digits(backend, monkeypatch, sizes, path):
+    if path == "gmres":
+        monkeypatch.setattr("fastdiff.ops._advective_solve.sparse_inverse", lambda *_: None)
+        monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 0)
+    case = graphs.batched(*(graphs.undirected(size, 2 * size) for size in sizes))
+    conv = ADiTConv(32, 2, "inverse", **PATHS[path]).double()
+    x, upstream = (randn(case.num_nodes, 32).float() + shift for shift in (3, 0))
+    weight, edge_attr = case.weights().float(), torch.randn(case.num_edges, 3)
+
+    def gradients(out):
+        weights = [conv.lin_query.weight, conv.lin_key.weight]
+        return [t.cpu() for t in torch.autograd.grad(out, weights, upstream.to(out))]
+
+    inputs = case, weight.double(), x.double(), conv
+    if conv.lin_edge:
+        expected = gradients(formula(*inputs, edge_attr.double()))
+    else:
+        expected = gradients(dense.adit_conv(*inputs, dict(conv.named_parameters())))
+    extra = {"edge_attr": edge_attr.to(backend)} if conv.lin_edge else {}
+    graph = case.graph(backend, weight.to(backend))
+    found = gradients(conv.to(backend, torch.float32)(x.to(backend), graph, **extra))
+    for ours, truth in zip(found, expected, strict=True):
+        assert (ours - truth).norm() <= ROUNDINGS * torch.finfo().eps * truth.norm()

@@ -63,7 +63,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads():
 import os, signal, torch
 from fastdiff import Graph, ops
 torch.set_num_threads(2)
-graph, x = Graph(torch.randint(2000, (2, 20000)), 2000), torch.randn(2000, 8)
+graph, x = Graph(torch.randint(2000, (2, 100_000)), 2000), torch.randn(2000, 8)
 expected = ops.spmm(x, graph).tolist()
 if not os.fork():
     signal.alarm(60)

@@ -42,7 +42,8 @@ void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body
     }
     return low;
   };
-  parallel_for(launch, count, cost * (width + 4), [&](int64_t task) {
+  // The next sweep gathers the rows that other cores wrote, so threads pay later than elsewhere.
+  parallel_for(launch, count, cost * (width + 8) / 16, [&](int64_t task) {
     const int64_t end = first_row(task + 1);
     for (int64_t row = first_row(task); row < end; row += run) {
       body(row, smaller(end, row + run));

@@ -79,7 +79,7 @@ Panels<Acc<T>> pack_panels(const T* source, int64_t row_stride, int64_t col_stri
 // they are. Rows further apart would crowd into few cache sets.
 template <class T>
 Panels<Acc<T>> panels_of(const Matrix& matrix, int64_t begin, int64_t end, Acc<T>* spare) {
-  constexpr int64_t kLongestStrideBytes = 1024;
+  constexpr int64_t kLongestStrideBytes = 512;
   if constexpr (!kNarrow<T>) {
     if (matrix.cols % kLanes<T> == 0 && matrix.stride * int64_t{sizeof(T)} <= kLongestStrideBytes) {
       return {row_of<T>(matrix, begin), matrix.stride, kPanelWidth<T>};

@@ -134,7 +134,7 @@ def test_autocast_leaves_float32_inputs_alone(backend, call):
 
 @on_ops()
 def test_the_same_bits_on_any_number_of_threads(call):
-    case, threads = graphs.undirected(3000, 9000), torch.get_num_threads()
+    case, threads = graphs.undirected(3000, 30000), torch.get_num_threads()
     leaves, results = inputs(case, "cpu", depth=16, width=24), []
     try:
         for count in (1, 3):

@@ -3,7 +3,7 @@ import torch
 
 from fastdiff import ops
 from tests import dense, graphs
-from tests.accuracy import assert_matches, randn
+from tests.accuracy import ROUNDINGS, assert_matches, randn
 from tests.graphs import on_graphs
 
 
@@ -44,3 +44,13 @@ def test_degenerate_rows_attend_uniformly(backend, dtype, nodes, query):
     out = ops.linear_attention(*leaves, graphs.edgeless(nodes).graph(backend))
     torch.testing.assert_close(out[:, 0], leaves[2].mean(0).expand(nodes, -1))
     assert all(grad.isfinite().all() for grad in torch.autograd.grad(out.square().sum(), leaves))
+
+
+def test_features_on_a_coarse_grid_do_not_round_alike(backend):
+    """Less their exact mean, such features share their low bits, and errors would pile up."""
+    case = graphs.ring(2100)
+    q, k, x = (randn(2100, *shape).mul(32).round() / 32 for shape in ((2, 16), (2, 16), (16,)))
+    expected = (dense.attention(case, q, k) @ x).transpose(0, 1)
+    rows = (t.to(backend, torch.float32) for t in (q, k, x))
+    found = ops.linear_attention(*rows, case.graph(backend)).cpu()
+    assert (found - expected).norm() <= ROUNDINGS * torch.finfo().eps * expected.norm()

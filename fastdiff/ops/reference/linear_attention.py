@@ -43,6 +43,8 @@ def low_rank_product(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -
 def attend(left: Tensor, right: Tensor, z: Tensor, sizes: list[int]) -> Tensor:
     """C z. C's rows sum to one, so z's mean would only cancel in C's gradient, and cost digits."""
     mean = torch.cat([own.mean(0).expand_as(own) for own in z.detach().split(sizes)])
+    # Any shift is right. One of few bits keeps the rows from all rounding the same way.
+    mean = mean.bfloat16().to(z.dtype).nan_to_num(0, 0, 0)
     return mean + low_rank_product(left, right, z - mean, sizes)
 
 

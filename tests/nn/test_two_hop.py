@@ -20,7 +20,8 @@ def formula(case, weight, x, conv, edge_attr):
     m = dense.edge_messages(case, weight, conv.norm, affine(conv.lin_edge, edge_attr))
     terms = [x.expand(conv.heads, -1, -1)]
     if conv.solver == "inverse":
-        inverse = ((1 + conv.theta) * torch.eye(len(x)).double() - step).inverse()
+        matrix = (1 + conv.theta) * torch.eye(len(x)).double() - step
+        inverse = torch.stack([head.inverse() for head in matrix])  # not batched: see `dense.solve`
         z = inverse @ x + m if molecule else inverse @ (x + m)
     else:
         for _ in range(conv.order):

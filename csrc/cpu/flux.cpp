@@ -15,11 +15,12 @@ void flux(const FluxArgs& args, const Launch& launch) {
   const Matrix &gradient = args.scratch[0], &y = args.scratch[1];
   const int64_t width = args.input.cols;
   const A gamma = args.gamma, tiny = kTinyNorm;
+  Sweeper<T> sweep(launch);
   for (int64_t step = 0; step < args.steps; ++step) {
     const Matrix& x = step == 0 ? args.input : args.out;
     A* divisors = args.divisors ? static_cast<A*>(args.divisors) + step * x.rows : nullptr;
-    sweep<T>(args.difference, {gradient, x, {}, {}, 1, 0, 0, true}, launch);
-    sweep<T>(args.spread, {y, gradient, {}, {}, 1, 0, 0, false, {x}}, launch, [&](int64_t row) {
+    sweep(args.difference, {gradient, x, {}, {}, 1, 0, 0, true});
+    sweep(args.spread, {y, gradient, {}, {}, 1, 0, 0, false, {x}}, [&](int64_t row) {
       T* target = row_of<T>(y, row);
       const A norm = l1_norm(target, width), inverse = 1 / (norm <= tiny ? tiny : norm);
       if (divisors) divisors[row] = norm <= tiny ? 0 : inverse;
@@ -28,8 +29,7 @@ void flux(const FluxArgs& args, const Launch& launch) {
     });
     const double stay = 1 - args.alpha - args.beta;
     const Matrix kept = stay == 0 ? Matrix{} : x;
-    sweep<T>(args.smooth, {args.out, y, args.input, kept, args.beta, args.alpha, stay, false},
-             launch);
+    sweep(args.smooth, {args.out, y, args.input, kept, args.beta, args.alpha, stay, false});
   }
 }
 
@@ -42,12 +42,13 @@ void flux_backward(const FluxBackwardArgs& backward, const Launch& launch) {
   const A* row_sums = static_cast<const A*>(backward.row_sums);
   const Matrix& scaled = backward.state;  // R dY
   Matrix dx = args.input;
+  Sweeper<T> sweep(launch);
   for (int64_t done = 0; done < args.steps; ++done) {
     const A* divisors = static_cast<const A*>(args.divisors) + (args.steps - 1 - done) * dx.rows;
     // dG replaces dX, which the first sweep is the last to read.
     const Matrix &next = args.scratch[done % 2], &dg = args.scratch[1 - done % 2];
     const Product smoothed{next, dx, {}, {}, args.beta, 0, 0, false, {scaled, args.out, dx}};
-    sweep<T>(args.smooth, smoothed, launch, [&](int64_t row) {
+    sweep(args.smooth, smoothed, [&](int64_t row) {
       T *dy = row_of<T>(next, row), *out = row_of<T>(args.out, row);
       const T* own = row_of<T>(dx, row);
       assign(row_of<T>(scaled, row), width, [r = divisors[row]](auto y) { return r * y; }, dy);
@@ -55,8 +56,8 @@ void flux_backward(const FluxBackwardArgs& backward, const Launch& launch) {
       if (done) return add_scaled(out, alpha, own, width);
       assign(out, width, [alpha](auto x) { return alpha * x; }, own);
     });
-    sweep<T>(args.spread, {dg, scaled, {}, {}, args.gamma, 0, 0, false}, launch);
-    sweep<T>(args.difference, {next, dg, next, {}, 1, 1, 0, false, {dg}}, launch, [&](int64_t row) {
+    sweep(args.spread, {dg, scaled, {}, {}, args.gamma, 0, 0, false});
+    sweep(args.difference, {next, dg, next, {}, 1, 1, 0, false, {dg}}, [&](int64_t row) {
       T* target = row_of<T>(next, row);
       add_scaled(target, -row_sums[row], row_of<T>(dg, row), width);
       if (done == args.steps - 1) add_scaled(row_of<T>(args.out, row), 1, target, width);

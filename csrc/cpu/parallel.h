@@ -10,21 +10,23 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 constexpr int64_t kParallelWork = 1 << 15;
 
 // Each thread starts on its own run of the tasks, so that from kernel to kernel it meets the rows
-// that its cache already holds. Then it helps with the other runs.
+// that its cache already holds. Then it helps with the other runs. If `reversed`, each run is taken
+// from its end.
 class Tasks {
  public:
   static constexpr int kMaxRuns = 64;
   struct alignas(kCacheLine) Run {
-    int64_t next, end;
+    int64_t taken, begin, end;
   };
 
   Tasks(Run* runs, int count, int first) : runs_(runs), count_(count), first_(first) {}
 
-  bool take(int64_t& task) {
+  bool take(int64_t& task, bool reversed = false) {
     for (; finished_ < count_; ++finished_) {
       Run& run = runs_[(first_ + finished_) % count_];
-      task = __atomic_fetch_add(&run.next, 1, __ATOMIC_RELAXED);
-      if (task < run.end) return true;
+      const int64_t taken = __atomic_fetch_add(&run.taken, 1, __ATOMIC_RELAXED);
+      task = reversed ? run.end - 1 - taken : run.begin + taken;
+      if (taken < run.end - run.begin) return true;
     }
     return false;
   }
@@ -42,7 +44,7 @@ void parallel(const Launch& launch, int64_t count, int64_t work, Worker worker) 
   const bool serial = launch.threads < 2 || count < 2 || work < kParallelWork;
   const int parts = serial ? 1 : int(smaller(launch.threads, Tasks::kMaxRuns));
   Tasks::Run runs[Tasks::kMaxRuns];
-  for (int i = 0; i < parts; ++i) runs[i] = {count * i / parts, count * (i + 1) / parts};
+  for (int i = 0; i < parts; ++i) runs[i] = {0, count * i / parts, count * (i + 1) / parts};
   const auto work_from = [&](int first) {
     Tasks tasks(runs, parts, first);
     worker(tasks);

@@ -22,6 +22,7 @@ void combine(const Product& product, const Launch& launch) {
 template <class T>
 void recurrence(const RecurrenceArgs& args, const Launch& launch) {
   const auto buffer = [&](int index) { return index < 0 ? Matrix{} : args.buffers[index]; };
+  Sweeper<T> sweep(launch);
   for (int64_t i = 0; i < args.count; ++i) {
     const Sweep& step = args.sweeps[i];
     const Product product{buffer(step.target),
@@ -35,7 +36,7 @@ void recurrence(const RecurrenceArgs& args, const Launch& launch) {
     if (step.source < 0) {
       combine<T>(product, launch);
     } else {
-      sweep<T>(args.matrix, product, launch);
+      sweep(args.matrix, product);
     }
   }
 }
@@ -57,7 +58,7 @@ void edge_dots(const EdgeDotsArgs& args, const Launch& launch) {
   const int64_t width = args.left.cols;
   const Acc<T> scale = args.scale;
   auto* out = static_cast<Acc<T>*>(args.out);
-  parallel_sweep(pattern, width, launch, [&](int64_t begin, int64_t end) {
+  parallel_sweep(pattern, width, launch, false, [&](int64_t begin, int64_t end) {
     for (int64_t stored = begin; stored < end; ++stored) {
       const T* left = row_of<T>(args.left, row_at(pattern, stored));
       for (int64_t e = pattern.offsets[stored]; e < pattern.offsets[stored + 1]; ++e) {

@@ -25,7 +25,8 @@ inline int64_t row_at(const Csr& matrix, int64_t stored) {
 // Calls body(begin, end) on runs of stored rows that are short enough to stay in cache. Tasks are
 // equal in entries plus rows, since one hub can hold as many entries as a thousand other rows.
 template <class Body>
-void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body body) {
+void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, bool reversed,
+                    Body body) {
   constexpr int64_t kRunElements = 2048, kTasksPerThread = 32;
   const int64_t run = larger(32, kRunElements / larger(1, width));
   const int64_t cost = matrix.entries + matrix.rows;
@@ -43,26 +44,41 @@ void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, Body
     return low;
   };
   // The next sweep gathers the rows that other cores wrote, so threads pay later than elsewhere.
-  parallel_for(launch, count, cost * (width + 8) / 16, [&](int64_t task) {
-    const int64_t end = first_row(task + 1);
-    for (int64_t row = first_row(task); row < end; row += run) {
-      body(row, smaller(end, row + run));
+  parallel(launch, count, cost * (width + 8) / 16, [&](Tasks& tasks) {
+    for (int64_t task; tasks.take(task, reversed);) {
+      const int64_t end = first_row(task + 1);
+      for (int64_t row = first_row(task); row < end; row += run) {
+        body(row, smaller(end, row + run));
+      }
     }
   });
 }
 
-// Sweeps, and calls finish(row) on each row while it is still in cache.
-template <class T, class Finish>
-void sweep(const Csr& matrix, const Product& product, const Launch& launch, Finish finish) {
-  parallel_sweep(matrix, product.target.cols, launch, [&](int64_t begin, int64_t end) {
-    sweep_rows<T>(matrix, product, begin, end);
-    for (int64_t stored = begin; stored < end; ++stored) finish(row_at(matrix, stored));
-  });
-}
-
+// Runs sweeps back and forth, so that each starts on the rows that the last one left in cache.
 template <class T>
-void sweep(const Csr& matrix, const Product& product, const Launch& launch) {
-  sweep<T>(matrix, product, launch, [](int64_t) {});
-}
+class Sweeper {
+ public:
+  explicit Sweeper(const Launch& launch) : launch_(launch) {}
+
+  // Calls finish(row) on each row while it is still in cache.
+  template <class Finish>
+  void operator()(const Csr& matrix, const Product& product, Finish finish) {
+    parallel_sweep(matrix, product.target.cols, launch_, reversed_,
+                   [&](int64_t begin, int64_t end) {
+                     sweep_rows<T>(matrix, product, begin, end);
+                     for (int64_t stored = begin; stored < end; ++stored)
+                       finish(row_at(matrix, stored));
+                   });
+    reversed_ = !reversed_;
+  }
+
+  void operator()(const Csr& matrix, const Product& product) {
+    (*this)(matrix, product, [](int64_t) {});
+  }
+
+ private:
+  const Launch& launch_;
+  bool reversed_ = false;
+};
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.polynomial import Chebyshev
 
+from fastdiff.ops._factoring import split_off_tail, tails
 from fastdiff.ops._kernels.spmm import INPUT, NONE, OUTPUT, SCRATCH, Program, Sweep
 
 
@@ -27,24 +28,40 @@ def horner(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
 
 def clenshaw(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
     """sum_k c_k T_k(scale A) x, by b_k = 2 scale A b_(k+1) - b_(k+2) + c_k x; no 2 at k = 0."""
-    degree = len(coefficients) - 1
-    if degree < 2:
+    if len(coefficients) < 3:
         return horner(coefficients, scale)
-    top = coefficients[-1]
-    sweeps = [Sweep(_buffer(degree - 1), INPUT, INPUT, a=2 * scale * top, b=coefficients[-2])]
-    for k in reversed(range(degree - 1)):
-        v, b = (NONE, coefficients[k] - top) if k == degree - 2 else (_buffer(k), coefficients[k])
-        a = 2 * scale if k else scale
-        sweeps.append(Sweep(_buffer(k), _buffer(k + 1), INPUT, v, a, b, -1.0))
+    if split := split_off_tail(np.array(coefficients)):
+        lower, sweeps = split.lower, _product(split.factors, scale, len(split.lower))
+    else:
+        *lower, second, top = coefficients
+        sweeps = [Sweep(_buffer(len(lower)), INPUT, INPUT, a=2 * scale * top, b=second)]
+        lower[-1] -= top  # the top term is a multiple of x, and is never written out
+    for k in reversed(range(len(lower))):
+        v, a = _buffer(k) if k < len(lower) - 1 else NONE, 2 * scale if k else scale
+        sweeps.append(Sweep(_buffer(k), _buffer(k + 1), INPUT, v, a, lower[k], -1.0))
     return tuple(sweeps)
+
+
+def _product(factors: list[list[float]], scale: float, last: int) -> list[Sweep]:
+    """The factors in scale A, times x, as term `last` of a recurrence."""
+    sweeps, source = [], INPUT
+    k = last + sum(len(factor) - 1 for factor in factors)
+    for *lower, top in factors:
+        start = source
+        for coefficient in reversed(lower):
+            k -= 1
+            sweeps.append(Sweep(_buffer(k), source, start, a=scale * top, b=coefficient))
+            source, top = _buffer(k), 1.0
+    return sweeps
 
 
 def shortest(exact: Program, polynomial: Chebyshev, eps: float) -> Program:
     """`exact`, or the Chebyshev series cut where its tail falls under rounding, if that is shorter.
 
-    The cut holds for a symmetric matrix with eigenvalues in [-1, 1], where |T_k| <= 1.
+    The cut holds for a symmetric matrix with eigenvalues in [-1, 1].
     """
-    tails = np.abs(polynomial.coef)[::-1].cumsum()[::-1]
-    kept = max(1, int((tails > tails[0] * eps / 2).sum()))
-    cut = clenshaw(tuple(polynomial.coef[:kept].tolist()))
-    return cut if np.isfinite(tails[0]) and len(cut) < len(exact) else exact
+    bounds = tails(polynomial.coef)
+    kept = max(1, int((bounds > bounds[0] * eps / 2).sum()))
+    if not np.isfinite(bounds[0]) or max(1, kept - 1) >= len(exact):
+        return exact
+    return clenshaw(tuple(polynomial.coef[:kept].tolist()))

@@ -15,6 +15,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._operator import Operator
 from fastdiff.ops import _programs as programs
+from fastdiff.ops._factoring import tails
 from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
 from fastdiff.ops._kernels.runner import run_program
 from fastdiff.ops._kernels.spmm import Program
@@ -96,8 +97,8 @@ def _length(decay: np.ndarray, eps: float) -> int:
 
 
 def _cut(terms: np.ndarray, eps: float) -> tuple[float, ...]:
-    tails = np.abs(terms)[::-1].cumsum()[::-1]
-    return tuple(terms[tails > tails[0] * eps / 4].tolist())
+    bounds = tails(terms)
+    return tuple(terms[bounds > bounds[0] * eps / 4].tolist())
 
 
 class _Resolve(torch.autograd.Function):

@@ -68,3 +68,10 @@ def ogb(monkeypatch):
     """Imports a module of ogb, without the online version check that it would start."""
     monkeypatch.setitem(sys.modules, "outdated", None)
     return lambda module: pytest.importorskip(f"ogb.{module}")
+
+
+@pytest.fixture
+def no_dense_solver(monkeypatch):
+    """Sends small graphs the way of large ones."""
+    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 0)
+    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_AT_NEED", 0)

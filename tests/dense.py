@@ -89,3 +89,26 @@ def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
     else:
         z = solve(case, weight, q, k, x, conv.beta, conv.theta, conv.norm, edge_attr)
     return affine("lin_out", z.flatten(1)) / conv.heads
+
+
+def adit_variant(case, weight, x, conv, edge_attr):
+    """`adit_conv` with two hops, the molecule form or no diffusion, and the layer's weights."""
+
+    def affine(lin, rows):
+        return torch.nn.functional.linear(rows, lin.weight, lin.bias)
+
+    q, k = (affine(lin, x).view(len(x), conv.heads, -1) for lin in (conv.lin_query, conv.lin_key))
+    a, molecule = adjacency(case, weight, conv.norm), conv.form == "molecule"
+    step = attention(case, q, k) * conv.diffusion * (1 - conv.beta if molecule else 1)
+    step = step + conv.beta * ((1 - conv.gamma) * a + conv.gamma * a @ a)
+    m = edge_messages(case, weight, conv.norm, affine(conv.lin_edge, edge_attr))
+    terms = [x.expand(conv.heads, -1, -1)]
+    if conv.solver == "inverse":
+        matrix = (1 + conv.theta) * torch.eye(len(x)).double() - step
+        inverse = torch.stack([head.inverse() for head in matrix])  # not batched: see `solve`
+        z = inverse @ x + m if molecule else inverse @ (x + m)
+    else:
+        for _ in range(conv.order):
+            terms.append(step @ terms[-1] + conv.beta * m if molecule else step @ (terms[-1] + m))
+        z = sum(terms) if molecule else torch.cat(terms, 2)
+    return affine(conv.lin_out, torch.cat(list(z), 1)) / conv.heads

@@ -80,8 +80,8 @@ def _solve(
             condition = torch.linalg.matrix_norm(inverse.detach(), torch.inf)
             system.check_regular(condition, small.isfinite().flatten(1).all(1), x.dtype)
             with torch.no_grad():  # the last row of K'^T z is the sum of z
-                sums = inverse[:, -1:] @ summarize(key, y).double()
-                mean = segments.per_node(sums[:, 0] / segments.node_counts[:, None]).to(x.dtype)
+                sums = summarize(expand(key, inverse[:, -1:].mT.to(x.dtype)), y)
+                mean = segments.per_node(sums[:, 0] / segments.node_counts[:, None])
             shifted = y + of_ones * mean
             summary = inverse @ summarize(key, shifted - mean).double()
             heads.append(shifted + expand(w, summary.to(x.dtype)))

@@ -6,7 +6,6 @@ import torch
 from fastdiff.nn import ADiTConv
 from tests import dense, graphs
 from tests.accuracy import ROUNDINGS, randn
-from tests.nn.test_two_hop import formula
 
 PATHS = {
     "fused": {},
@@ -18,10 +17,9 @@ PATHS = {
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("sizes", [[500], [400, 300]], ids=str)
-def test_it_costs_the_inverse_no_digits(backend, monkeypatch, sizes, path):
+def test_it_costs_the_inverse_no_digits(backend, monkeypatch, no_dense_solver, sizes, path):
     if path == "gmres":
         monkeypatch.setattr("fastdiff.ops._advective_solve.sparse_inverse", lambda *_: None)
-        monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 0)
     case = graphs.batched(*(graphs.undirected(size, 2 * size) for size in sizes))
     conv = ADiTConv(32, 2, "inverse", **PATHS[path]).double()
     x, upstream = (randn(case.num_nodes, 32).float() + shift for shift in (3, 0))
@@ -33,7 +31,7 @@ def test_it_costs_the_inverse_no_digits(backend, monkeypatch, sizes, path):
 
     inputs = case, weight.double(), x.double(), conv
     if conv.lin_edge:
-        expected = gradients(formula(*inputs, edge_attr.double()))
+        expected = gradients(dense.adit_variant(*inputs, edge_attr.double()))
     else:
         expected = gradients(dense.adit_conv(*inputs, dict(conv.named_parameters())))
     extra = {"edge_attr": edge_attr.to(backend)} if conv.lin_edge else {}

@@ -9,27 +9,6 @@ from tests.accuracy import randn
 from tests.graphs import CASES, on_graphs
 
 
-def formula(case, weight, x, conv, edge_attr):
-    def affine(lin, rows):
-        return torch.nn.functional.linear(rows, lin.weight, lin.bias)
-
-    q, k = (affine(lin, x).view(len(x), conv.heads, -1) for lin in (conv.lin_query, conv.lin_key))
-    a, molecule = dense.adjacency(case, weight, conv.norm), conv.form == "molecule"
-    step = dense.attention(case, q, k) * conv.diffusion * (1 - conv.beta if molecule else 1)
-    step = step + conv.beta * ((1 - conv.gamma) * a + conv.gamma * a @ a)
-    m = dense.edge_messages(case, weight, conv.norm, affine(conv.lin_edge, edge_attr))
-    terms = [x.expand(conv.heads, -1, -1)]
-    if conv.solver == "inverse":
-        matrix = (1 + conv.theta) * torch.eye(len(x)).double() - step
-        inverse = torch.stack([head.inverse() for head in matrix])  # not batched: see `dense.solve`
-        z = inverse @ x + m if molecule else inverse @ (x + m)
-    else:
-        for _ in range(conv.order):
-            terms.append(step @ terms[-1] + conv.beta * m if molecule else step @ (terms[-1] + m))
-        z = sum(terms) if molecule else torch.cat(terms, 2)
-    return affine(conv.lin_out, torch.cat(list(z), 1)) / conv.heads
-
-
 def check(case, device="cpu", **settings):
     conv = ADiTConv(6, heads=2, order=2, beta=0.6, gamma=0.4, edge_dim=3, **settings).double()
     inputs = [randn(case.num_nodes, 6), case.weights(), randn(case.num_edges, 3)]
@@ -41,7 +20,7 @@ def check(case, device="cpu", **settings):
         gradients = torch.autograd.grad(out, leaves, upstream.to(out), materialize_grads=True)
         return [t.cpu() for t in (out, *gradients)]
 
-    expected = with_gradients(formula(case, weight, x, conv, edge_attr))
+    expected = with_gradients(dense.adit_variant(case, weight, x, conv, edge_attr))
     graph = case.graph(device, weight.to(device))
     out = conv.to(device)(x.to(device), graph, edge_attr=edge_attr.to(device))
     torch.testing.assert_close(with_gradients(out), expected, rtol=1e-10, atol=1e-11)

@@ -27,13 +27,6 @@ def check(case, device, dtype, beta, theta, norm="row", heads=2):
     )
 
 
-@pytest.fixture
-def no_dense_solver(monkeypatch):
-    """Sends small graphs the way of large ones."""
-    monkeypatch.setattr(system, "_DENSE_BY_CHOICE", 0)
-    monkeypatch.setattr(system, "_DENSE_AT_NEED", 0)
-
-
 @on_graphs()
 def test_value_and_gradients(backend, dtype, case):
     check(case, backend, dtype, beta=0.8, theta=1.0)

@@ -115,13 +115,12 @@ class LowRankAttention(NamedTuple):
         """T summary"""
         return _times(self.mixing, summary)
 
-    def mean(self, summary: Tensor) -> Tensor:
-        """z's mean as [G, 1, F], given K'^T z.
+    def mean(self, sums: Tensor) -> Tensor:
+        """z's mean in each graph, given its sums [G, F], which are the last row of K'^T z.
 
         C's rows sum to one, so the mean would only cancel in C's gradient, and take digits along.
         """
-        mean = summary[:, -1:] / self.segments.node_counts[:, None, None]
-        return mean.to(self.key_sums.dtype)
+        return (sums / self.segments.node_counts[:, None]).to(self.key_sums.dtype)
 
     def spread(
         self,
@@ -164,12 +163,10 @@ class LowRankGradient:
         pullback(self._attention.query, summary, left, self._ptr, self._query)
         pullback(self._attention.key, small, right, self._ptr, self._key)
 
-    def add_solution(
-        self, adjoint: Tensor, summary: Tensor, z: Tensor, small: Tensor, scratch: Tensor
-    ) -> None:
-        """`add_factored` where T = I, without z's mean. `summary` is K'^T z, or its last row."""
-        attention = self._attention
-        torch.sub(z, attention.segments.per_node(attention.mean(summary)[:, 0]), out=scratch)
+    def add_solution(self, adjoint: Tensor, z: Tensor, small: Tensor, scratch: Tensor) -> None:
+        """`add_factored` where T = I, without z's mean."""
+        attention, segments = self._attention, self._attention.segments
+        torch.sub(z, segments.per_node(attention.mean(segments.sum(z))), out=scratch)
         self.add_factored(adjoint, attention.summary(scratch), scratch, small)
 
     def add_mixing(self, queried: Tensor, summary: Tensor) -> None:
@@ -195,7 +192,7 @@ class LowRankGradient:
     def through_spread(self, grad: Tensor, summary: Tensor) -> Tensor:
         """Returns this process's share of the summary's gradient."""
         attention = self._attention
-        mean = attention.mean(summary)
+        mean = attention.mean(summary[:, -1])[:, None]
         summary = torch.addcmul(summary, attention.key_sums, mean, value=-1)
         pullback(attention.query, attention.mixed(summary), grad, self._ptr, self._query)
         share = self._unmix(summarize(attention.query, grad, self._ptr), summary)

@@ -137,8 +137,8 @@ class InverseLayer(Layer):
                 grad_x = _native.empty_like(x).copy_(adjoint)
             else:
                 grad_x += solve(rows, out=adjoint)
-            mean = attention.mean(small.sums[h])
-            centered = torch.sub(y, segments.per_node(mean[:, 0]), out=rows)
+            mean = attention.mean(small.sums[h, :, 0])
+            centered = torch.sub(y, segments.per_node(mean), out=rows)
             expand(solved, summary[h], segments.ptr, out=centered, accumulate=True)
             keyed = attention.summary(centered)  # K'^T z has already lost the digits
             gradient = attention.gradient(grad_x, grad_x)

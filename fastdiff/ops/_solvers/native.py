@@ -38,8 +38,7 @@ class Iterated(NamedTuple):
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
         attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
-        sums, small = system.segments.sum(z)[:, None], attention.queried(adjoint)
-        into.add_solution(adjoint, sums, z, small, _native.empty_like(z))
+        into.add_solution(adjoint, z, attention.queried(adjoint), _native.empty_like(z))
         return adjoint
 
 

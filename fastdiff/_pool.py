@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 LIMIT_VARIABLE = "FASTDIFF_POOL_GIB"
-SMALLEST_BYTES = 4 << 20  # the C library reuses smaller buffers itself
+SMALLEST_BYTES = 1 << 20  # the C library reuses smaller buffers itself, mostly
 
 _HUGE_PAGE = 2 << 20
 # How much larger than the request a buffer may be, and the pool than the most it ever lent.

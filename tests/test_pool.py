@@ -10,7 +10,7 @@ import torch
 from fastdiff import Graph, _memory, _native, _pool, ops
 
 MIB = 2**20
-ROWS = _pool.SMALLEST_BYTES // 256
+ROWS = 4 * MIB // 256  # of 64 columns
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def _polynomial(
     if operator.learned or not _native.has_kernels(x.device):
         with labelled("fastdiff::polynomial"):
             return reference.polynomial(x, partial(multiply, operator), terms)
-    program = _program(numbers, is_symmetric(operator), rounding(x))
+    program = _program(numbers, is_symmetric(operator), rounding(x), programs.may_factor(operator))
     if isinstance(terms, Tensor):
         return _LearnedPolynomial(operator, program)(x, terms)
     return recurrence("polynomial", operator, x, program)
@@ -80,9 +80,13 @@ def _numbers(coefficients: Sequence[float] | Tensor) -> tuple[float, ...]:
 
 
 @lru_cache(maxsize=64)
-def _program(coefficients: tuple[float, ...], symmetric: bool, eps: float) -> Program:
+def _program(
+    coefficients: tuple[float, ...], symmetric: bool, eps: float, factored: bool
+) -> Program:
     exact = programs.horner(coefficients)
-    return programs.shortest(exact, Chebyshev(poly2cheb(coefficients)), eps) if symmetric else exact
+    if not symmetric:
+        return exact
+    return programs.shortest(exact, Chebyshev(poly2cheb(coefficients)), eps, factored)
 
 
 @dataclass(frozen=True)

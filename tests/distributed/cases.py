@@ -13,6 +13,7 @@ from fastdiff.distributed._replicas import Replicas
 from fastdiff.distributed._shards import Shards, assemble, is_splittable
 from fastdiff.models import _assembly
 from fastdiff.models._registry import MODELS, SPLITTABLE
+from fastdiff.ops import _factoring
 from fastdiff.training import TASKS
 from tests.emulator.backend import emulated
 
@@ -162,6 +163,13 @@ def step(team, data, setting, dtype):
             "validation": task.validate(model.eval()),
             "scores": task.evaluate(model) if setting == "series" else {},
         }
+
+
+def on_unlike_processors(team, cases):
+    """The first process would factor a series otherwise, as another rounding can make it."""
+    if team.rank == 0:
+        _factoring._MAX_TAIL = 1e-4
+    return {case: step(team, *case) for case in cases}
 
 
 def on_emulated_gpu(team, cases):

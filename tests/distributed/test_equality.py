@@ -7,7 +7,7 @@ import torch
 
 from fastdiff.distributed import ALONE
 from fastdiff.models._registry import MODELS, SPLITTABLE
-from tests.distributed.cases import CASES, MAIN, on_emulated_gpu, step, survey
+from tests.distributed.cases import CASES, MAIN, on_emulated_gpu, on_unlike_processors, step, survey
 from tests.distributed.processes import in_team, launch, values
 from tests.emulator.builder import build
 
@@ -51,6 +51,13 @@ def test_the_cuda_kernels_take_a_split_graph_in_the_emulator():
     build("_C")
     cases = [("directed", model, "float32") for model in (*MAIN, "hidnet-g3")]
     processes = values(launch(2, in_team, on_emulated_gpu, cases))
+    for case in cases:
+        assert_equal_to_one_process(processes, case)
+
+
+def test_processes_on_unlike_processors_run_the_same_sweeps():
+    cases = [("undirected", model, "float64") for model in ("inverse", "hidnet-steady")]
+    processes = values(launch(2, in_team, on_unlike_processors, cases))
     for case in cases:
         assert_equal_to_one_process(processes, case)
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.polynomial import Chebyshev
 
-from fastdiff.ops import _factoring
 from fastdiff.ops._kernels.spmm import INPUT, NONE, OUTPUT
 from fastdiff.ops._programs import clenshaw
 
@@ -48,26 +47,26 @@ SERIES = {
 
 @pytest.mark.parametrize("name", SERIES)
 @pytest.mark.parametrize("scale", [1.0, 0.25])
-def test_a_program_computes_its_series_in_one_sweep_a_term(name, scale):
+@pytest.mark.parametrize("factored", [True, False])
+def test_a_program_computes_its_series_in_one_sweep_a_term(name, scale, factored):
     series = SERIES[name]
-    program = clenshaw(series, scale)
+    program = clenshaw(series, scale, factored)
     assert len(program) == len(series) - 1
     error = run(program, EIGENVALUES / scale, np.float64) - Chebyshev(series)(EIGENVALUES)
     assert np.abs(error).max() <= len(series) * np.finfo(float).eps * np.abs(series).sum()
 
 
-def test_factors_spare_a_third_of_the_reads_of_x_and_cost_no_accuracy(monkeypatch):
-    def reads_and_roundings():
+def test_factors_spare_a_third_of_the_reads_of_x_and_cost_no_accuracy():
+    def reads_and_roundings(factored):
         reads, roundings = 0, 0.0
         eigenvalues = EIGENVALUES.astype(np.float32).astype(float)
         for series in map(dmp_series, range(40)):
-            program, truth = clenshaw(series), Chebyshev(series)(eigenvalues)
+            program, truth = clenshaw(series, 1.0, factored), Chebyshev(series)(eigenvalues)
             reads += sum(sweep.u == INPUT for sweep in program)
             roundings += np.linalg.norm(run(program, eigenvalues, np.float32) - truth)
         return reads, roundings
 
-    reads, roundings = reads_and_roundings()
-    monkeypatch.setattr(_factoring, "_MAX_DEGREE", 0)
-    plain_reads, plain_roundings = reads_and_roundings()
+    reads, roundings = reads_and_roundings(True)
+    plain_reads, plain_roundings = reads_and_roundings(False)
     assert reads < 2 / 3 * plain_reads
     assert roundings < 1.1 * plain_roundings

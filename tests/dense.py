@@ -67,13 +67,18 @@ def series(case, weight, q, k, x, beta, order, norm="row", edge_attr=None):
     return torch.stack(terms).permute(2, 1, 0, 3)
 
 
+def solve_heads(matrices, x):
+    """[H, N, N], [N, F] -> [H, N, F]"""
+    if len(x) > 128:  # torch's batched LU is wrong there, once a test has set the number of threads
+        return torch.stack([torch.linalg.solve(head, x) for head in matrices])
+    return torch.linalg.solve(matrices, x.expand(len(matrices), -1, -1))
+
+
 def solve(case, weight, q, k, x, beta, theta, norm="row", edge_attr=None):
     identity = torch.eye(len(x), dtype=x.dtype)
     matrix = (1 + theta) * identity - attention(case, q, k) - beta * adjacency(case, weight, norm)
     messages = 0 if edge_attr is None else edge_messages(case, weight, norm, edge_attr)
-    if len(x) > 128:  # torch's batched LU is wrong there, once a test has set the number of threads
-        return torch.stack([torch.linalg.solve(head, x + messages) for head in matrix], 1)
-    return torch.linalg.solve(matrix, (x + messages).expand(q.shape[1], -1, -1)).transpose(0, 1)
+    return solve_heads(matrix, x + messages).transpose(0, 1)
 
 
 def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
@@ -105,8 +110,7 @@ def adit_variant(case, weight, x, conv, edge_attr):
     terms = [x.expand(conv.heads, -1, -1)]
     if conv.solver == "inverse":
         matrix = (1 + conv.theta) * torch.eye(len(x)).double() - step
-        inverse = torch.stack([head.inverse() for head in matrix])  # not batched: see `solve`
-        z = inverse @ x + m if molecule else inverse @ (x + m)
+        z = solve_heads(matrix, x) + m if molecule else solve_heads(matrix, x + m)
     else:
         for _ in range(conv.order):
             terms.append(step @ terms[-1] + conv.beta * m if molecule else step @ (terms[-1] + m))

@@ -60,6 +60,12 @@ def test_autograd_sums_gradients_in_a_pooled_buffer(pool, shift):
     assert pool.lent_bytes == grad.nbytes  # a sum out of place would be torch's
 
 
+@pytest.mark.parametrize(("size", "lent"), [(MIB - 4, 0), (MIB, 2 * MIB), (3 * MIB, 4 * MIB)])
+def test_buffers_are_whole_huge_pages_from_one_mebibyte_on(pool, size, lent):
+    tensor = _native.empty(torch.ones(1), [size // 4])
+    assert (tensor.nbytes, pool.lent_bytes) == (size, lent)
+
+
 def test_idle_buffers_stay_within_the_limit(pool):
     held = [pool.take(20 * MIB) for _ in range(5)]
     assert pool.lent_bytes == 100 * MIB

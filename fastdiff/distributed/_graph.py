@@ -16,7 +16,7 @@ from fastdiff.graph._operator import Operator, sum_by_index
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._kernels import flux
-from fastdiff.ops._kernels.spmm import NONE, Program, SplitOperator, product, sweep_in_place
+from fastdiff.ops._kernels.spmm import NONE, Program, SplitOperator, Sweep, product, sweep_in_place
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class _SplitAdjacency(SplitOperator):
             pattern = Pattern(rows[kept], columns[kept] - first, (halo.owned, width))
             return Operator(pattern, values[kept])
 
-        self._halo, inside = halo, columns < halo.owned
+        self._halo, self._team, inside = halo, team, columns < halo.owned
         self._inner = block(inside, 0, halo.owned)
         self._outer = block(~inside, halo.owned, halo.borrowed)
         self.values, self.norm, self.real_spectrum = values.new_empty(0), norm, symmetric
@@ -136,6 +136,8 @@ class _SplitAdjacency(SplitOperator):
         """The boundary rows of a sweep travel while the inner block is multiplied."""
         halo, inner, outer = self._halo, self._inner, self._outer
         transposed = transposed and not (self.real_spectrum and self.norm != "row")
+        if len(program) > 1:  # rounding shapes a series' sweeps, so unlike CPUs could disagree
+            program = tuple(Sweep(*sweep) for sweep in self._team.announce(program))
         for sweep in program:
             source, target = buffers[sweep.source], buffers[sweep.target]
             if sweep.source == NONE:

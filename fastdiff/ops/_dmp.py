@@ -82,7 +82,7 @@ def dmp(
             product = partial(multiply, smooth)
             return in_supported_type(lambda x: reference.dmp(x, product, *settings), x, half=False)
     chebyshev = growth <= 1 and is_symmetric(smooth)
-    program = _program(settings, chebyshev, rounding(x), programs.may_factor(smooth))
+    program = _program(settings, chebyshev, rounding(x))
     return recurrence("dmp", smooth, x, program)
 
 
@@ -141,7 +141,7 @@ def _warn_unstable(alpha: float, beta: float, gamma: float, dt: float, growth: f
 
 
 @lru_cache(maxsize=64)
-def _program(settings: FluxSettings, chebyshev: bool, eps: float, factored: bool) -> Program:
+def _program(settings: FluxSettings, chebyshev: bool, eps: float) -> Program:
     """The steps one by one, or a Chebyshev series. Monomials would cancel catastrophically."""
     alpha, beta, gamma, steps = settings
     stay = 1 - alpha - beta
@@ -161,7 +161,7 @@ def _program(settings: FluxSettings, chebyshev: bool, eps: float, factored: bool
     step = stay + beta * adjacency * (1 - gamma + gamma * adjacency)
     for _ in range(steps):
         series = alpha + step * series
-    return programs.shortest(tuple(sweeps), series, eps, factored)
+    return programs.shortest(tuple(sweeps), series, eps)
 
 
 def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Tensor:

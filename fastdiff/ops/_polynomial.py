@@ -55,9 +55,9 @@ def _polynomial(
     if operator.learned or not _native.has_kernels(x.device):
         with labelled("fastdiff::polynomial"):
             return reference.polynomial(x, partial(multiply, operator), terms)
-    program = _program(numbers, is_symmetric(operator), rounding(x), programs.may_factor(operator))
-    if isinstance(terms, Tensor):
-        return _LearnedPolynomial(operator, program)(x, terms)
+    if isinstance(terms, Tensor):  # they change too often to repay the search for fewer sweeps
+        return _LearnedPolynomial(operator, programs.horner(numbers))(x, terms)
+    program = _program(numbers, is_symmetric(operator), rounding(x))
     return recurrence("polynomial", operator, x, program)
 
 
@@ -80,13 +80,11 @@ def _numbers(coefficients: Sequence[float] | Tensor) -> tuple[float, ...]:
 
 
 @lru_cache(maxsize=64)
-def _program(
-    coefficients: tuple[float, ...], symmetric: bool, eps: float, factored: bool
-) -> Program:
+def _program(coefficients: tuple[float, ...], symmetric: bool, eps: float) -> Program:
     exact = programs.horner(coefficients)
     if not symmetric:
         return exact
-    return programs.shortest(exact, Chebyshev(poly2cheb(coefficients)), eps, factored)
+    return programs.shortest(exact, Chebyshev(poly2cheb(coefficients)), eps)
 
 
 @dataclass(frozen=True)

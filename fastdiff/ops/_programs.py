@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from fastdiff.graph._operator import Operator
 from fastdiff.ops._factoring import split_off_tail, tails
-from fastdiff.ops._kernels.spmm import INPUT, NONE, OUTPUT, SCRATCH, Program, SplitOperator, Sweep
+from fastdiff.ops._kernels.spmm import INPUT, NONE, OUTPUT, SCRATCH, Program, Sweep
 
 
 def _buffer(k: int) -> int:
@@ -27,16 +26,11 @@ def horner(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
     return tuple(sweeps)
 
 
-def may_factor(operator: Operator) -> bool:
-    """Rounding decides the factors' order, so processes on unlike CPUs could disagree on it."""
-    return not isinstance(operator, SplitOperator)
-
-
-def clenshaw(coefficients: tuple[float, ...], scale: float, factored: bool) -> Program:
+def clenshaw(coefficients: tuple[float, ...], scale: float = 1.0) -> Program:
     """sum_k c_k T_k(scale A) x, by b_k = 2 scale A b_(k+1) - b_(k+2) + c_k x; no 2 at k = 0."""
     if len(coefficients) < 3:
         return horner(coefficients, scale)
-    if factored and (split := split_off_tail(np.array(coefficients))):
+    if split := split_off_tail(np.array(coefficients)):
         lower, sweeps = split.lower, _product(split.factors, scale, len(split.lower))
     else:
         *lower, second, top = coefficients
@@ -61,7 +55,7 @@ def _product(factors: list[list[float]], scale: float, last: int) -> list[Sweep]
     return sweeps
 
 
-def shortest(exact: Program, polynomial: Chebyshev, eps: float, factored: bool) -> Program:
+def shortest(exact: Program, polynomial: Chebyshev, eps: float) -> Program:
     """`exact`, or the Chebyshev series cut where its tail falls under rounding, if that is shorter.
 
     The cut holds for a symmetric matrix with eigenvalues in [-1, 1].
@@ -70,4 +64,4 @@ def shortest(exact: Program, polynomial: Chebyshev, eps: float, factored: bool) 
     kept = max(1, int((bounds > bounds[0] * eps / 2).sum()))
     if not np.isfinite(bounds[0]) or max(1, kept - 1) >= len(exact):
         return exact
-    return clenshaw(tuple(polynomial.coef[:kept].tolist()), 1.0, factored)
+    return clenshaw(tuple(polynomial.coef[:kept].tolist()))

@@ -56,18 +56,16 @@ def resolve(operator: Operator, x: Tensor, diagonal: float, beta: float, gamma: 
         if not _native.has_kernels(x.device):
             terms = _power_series(q.scaled(radius), eps)
             return reference.polynomial(x, lambda z: multiply(operator, z) / radius, terms)
-        program = _program(q, radius, operator.real_spectrum, eps, programs.may_factor(operator))
+        program = _program(q, radius, operator.real_spectrum, eps)
         return _Resolve.apply(x, operator.values, operator, q, program, False)
 
     return in_supported_type(compute, x, half=False)
 
 
 @lru_cache(maxsize=64)
-def _program(
-    q: _Quadratic, radius: float, real_spectrum: bool, eps: float, factored: bool
-) -> Program:
+def _program(q: _Quadratic, radius: float, real_spectrum: bool, eps: float) -> Program:
     if real_spectrum:
-        return programs.clenshaw(_chebyshev_series(q.scaled(radius), eps), 1 / radius, factored)
+        return programs.clenshaw(_chebyshev_series(q.scaled(radius), eps), 1 / radius)
     return programs.horner(_power_series(q.scaled(radius), eps), 1 / radius)
 
 

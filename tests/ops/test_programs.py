@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.polynomial import Chebyshev
 
+from fastdiff.ops import _programs
 from fastdiff.ops._kernels.spmm import INPUT, NONE, OUTPUT
 from fastdiff.ops._programs import clenshaw
 
@@ -34,7 +35,8 @@ SERIES = {
     "alternating": tuple((-0.6) ** np.arange(30)),
     "flat": (1.0,) * 12,
     "even": tuple(0.3**k * (k % 2 == 0) for k in range(13)),
-    "no remainder": (0, 0, 0, 1, 0, 0, 0),
+    "zero top": (0, 0, 0, 1, 0, 0, 0),
+    "short remainder": tuple((1 + 1e-3 * Chebyshev.basis(3) * Chebyshev([1, 0.5, 0.25])).coef),
     "gap": (1, 0, 0, 0, 0, 0, 1e-3),
     "repeated roots": tuple((1 + 1e-4 * Chebyshev([0, 1]) * Chebyshev([0.5, 1]) ** 8).coef),
     "vanishing top": (1, 0.1, 0.01, 1e-3, 1e-320),
@@ -47,26 +49,26 @@ SERIES = {
 
 @pytest.mark.parametrize("name", SERIES)
 @pytest.mark.parametrize("scale", [1.0, 0.25])
-@pytest.mark.parametrize("factored", [True, False])
-def test_a_program_computes_its_series_in_one_sweep_a_term(name, scale, factored):
+def test_a_program_computes_its_series_in_one_sweep_a_term(name, scale):
     series = SERIES[name]
-    program = clenshaw(series, scale, factored)
+    program = clenshaw(series, scale)
     assert len(program) == len(series) - 1
     error = run(program, EIGENVALUES / scale, np.float64) - Chebyshev(series)(EIGENVALUES)
     assert np.abs(error).max() <= len(series) * np.finfo(float).eps * np.abs(series).sum()
 
 
-def test_factors_spare_a_third_of_the_reads_of_x_and_cost_no_accuracy():
-    def reads_and_roundings(factored):
+def test_factors_spare_a_third_of_the_reads_of_x_and_cost_no_accuracy(monkeypatch):
+    def reads_and_roundings():
         reads, roundings = 0, 0.0
         eigenvalues = EIGENVALUES.astype(np.float32).astype(float)
         for series in map(dmp_series, range(40)):
-            program, truth = clenshaw(series, 1.0, factored), Chebyshev(series)(eigenvalues)
+            program, truth = clenshaw(series), Chebyshev(series)(eigenvalues)
             reads += sum(sweep.u == INPUT for sweep in program)
             roundings += np.linalg.norm(run(program, eigenvalues, np.float32) - truth)
         return reads, roundings
 
-    reads, roundings = reads_and_roundings(True)
-    plain_reads, plain_roundings = reads_and_roundings(False)
+    reads, roundings = reads_and_roundings()
+    monkeypatch.setattr(_programs, "split_off_tail", lambda series: None)
+    plain_reads, plain_roundings = reads_and_roundings()
     assert reads < 2 / 3 * plain_reads
     assert roundings < 1.1 * plain_roundings

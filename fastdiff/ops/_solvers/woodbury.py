@@ -28,13 +28,12 @@ def sparse_inverse(system: System, dtype: torch.dtype) -> Program | None:
         return None
     if reach == 0:
         return programs.horner((1 / diagonal,))
-    factored = programs.may_factor(adjacency)
-    return _series(diagonal, reach, adjacency.radius, adjacency.real_spectrum, eps, factored)
+    return _series(diagonal, reach, adjacency.radius, adjacency.real_spectrum, eps)
 
 
 @lru_cache(maxsize=64)
 def _series(
-    diagonal: float, reach: float, radius: float, real_spectrum: bool, eps: float, factored: bool
+    diagonal: float, reach: float, radius: float, real_spectrum: bool, eps: float
 ) -> Program | None:
     # 1 / (1 - r t) = sum_k r^k t^k = (1 + 2 sum_k s^k T_k(t)) / w, where w = sqrt(1 - r^2) and
     # s = r / (1 + w). The second form converges faster, but on a real spectrum only.
@@ -47,7 +46,7 @@ def _series(
     terms = [lead * rate**k / diagonal for k in range(sweeps + 1)]
     terms[-1] /= 1 - rate  # adding the tail is exact at t = 1, where L amplifies errors most
     if real_spectrum:
-        return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / radius, factored)
+        return programs.clenshaw((terms[0] / 2, *terms[1:]), 1 / radius)
     return programs.horner(tuple(terms), 1 / radius)
 
 

@@ -71,7 +71,7 @@ class Measurement:
 
 
 class Store:
-    """A file of JSON lines that only grows, so an interruption costs one seed at most."""
+    """A file of JSON lines that only grows, so an interruption costs no finished seed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,6 +1,7 @@
 """Training the seeds that a cell lacks."""
 
-import time
+import hashlib
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -9,11 +10,13 @@ from typing import Any
 
 import torch
 
+from fastdiff._atomic import remove_partial
 from fastdiff.data import Dataset, load_dataset
 from fastdiff.experiments._cells import Cell, Measurement, Record, Store
+from fastdiff.experiments._display import train_with_progress
 from fastdiff.experiments._experiment import Experiment
 from fastdiff.experiments._settings import Settings
-from fastdiff.training import Result
+from fastdiff.training import Checkpoint, Result
 
 # A singular system and a failed allocation are both RuntimeErrors in torch. A model that does
 # not suit the task raises ValueError.
@@ -54,21 +57,46 @@ def measure(
     length, lab, experiment = cell.length(epochs), lab or Lab(), None
     for seed in store.missing(cell, runs, epochs, retry):
         lab.dataset(cell.settings)  # a damaged file is not the cell's failure
+        record = Record(cell.key, seed, length)
+        checkpoint = _checkpoint(store, record)
         try:
             experiment = experiment or lab.prepare(cell, epochs)
-            start = time.perf_counter()
-            result = experiment.train(seed)
+            [result] = train_with_progress(experiment, [seed], checkpoint)
         except TRAINING_FAILURES as error:
-            store.add(Record(cell.key, seed, length, error=describe_failure(error)))
+            record = replace(record, error=describe_failure(error))
+        else:
+            on_result(experiment, result)
+            record = _with_result(record, result)
+        store.add(record)
+        checkpoint.path.unlink(missing_ok=True)
+        if record.error:
             break
-        seconds = round(time.perf_counter() - start, 2)
-        on_result(experiment, result)
-        scores = {
-            split: {metric: round(value, 6) for metric, value in metrics.items()}
-            for split, metrics in result.scores.items()
-        }
-        store.add(Record(cell.key, seed, length, len(result.history), seconds, scores))
     return Measurement(list(store.seeds(cell, length).values()))
+
+
+def _checkpoint(store: Store, record: Record) -> Checkpoint:
+    """Each seed has its own file, so that other tables can be trained in between or alongside."""
+    identity = {"cell": record.cell, "seed": record.seed, "epochs": record.epochs}
+    name = hashlib.sha256(f"{record.cell} {record.seed} {record.epochs}".encode()).hexdigest()
+    path = store.path.with_name(f"unfinished-{name[:16]}.safetensors")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_partial(path)
+    checkpoint = Checkpoint(path, identity)
+    if path.exists():
+        try:
+            checkpoint.load()
+        except ValueError:
+            warnings.warn(f"{path} was unreadable, so its seed started again", stacklevel=1)
+    return checkpoint
+
+
+def _with_result(record: Record, result: Result) -> Record:
+    scores = {
+        split: {metric: round(value, 6) for metric, value in metrics.items()}
+        for split, metrics in result.scores.items()
+    }
+    seconds = round(result.seconds, 2)
+    return replace(record, trained=len(result.history), seconds=seconds, scores=scores)
 
 
 def describe_failure(error: BaseException) -> str:

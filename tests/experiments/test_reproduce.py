@@ -9,8 +9,9 @@ from torch_geometric.data import Data
 
 from fastdiff.cli import main
 from fastdiff.data import Dataset, Split, load_dataset
-from fastdiff.experiments import Experiment, _measure
+from fastdiff.experiments import _measure
 from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection, _layout
+from fastdiff.training import _checkpoint, _trainer
 from tests.tiny_data import write_tiny_data
 
 OUT = Path("runs/results")
@@ -42,18 +43,33 @@ def tiny(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The model and seed of every training, after which `errors` may raise."""
-    train = Experiment.train
+    train = _measure.train_with_progress
 
-    def spy(experiment, seed, *on_epoch):
-        if on_epoch:  # the estimate's two epochs
-            return train(experiment, seed, *on_epoch)
-        if error := spy.errors.pop((experiment.settings.model, seed), None):
+    def spy(experiment, seeds, checkpoint):
+        if error := spy.errors.pop((experiment.settings.model, *seeds), None):
             raise error
-        spy.seeds.append((experiment.settings.model, seed))
-        return train(experiment, seed)
+        spy.seeds.append((experiment.settings.model, *seeds))
+        return train(experiment, seeds, checkpoint)
 
     spy.seeds, spy.errors = [], {}
-    monkeypatch.setattr(Experiment, "train", spy)
+    monkeypatch.setattr(_measure, "train_with_progress", spy)
+    return spy
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """The number of every epoch past the estimate's two. That of `errors` raises instead, once."""
+    run_epoch = _trainer._run_epoch
+
+    def spy(number, *arguments):
+        if error := spy.errors.pop(number, None):
+            raise error
+        spy.numbers += [number] * (number > 2)
+        return run_epoch(number, *arguments)
+
+    spy.numbers, spy.errors = [], {}
+    monkeypatch.setattr(_trainer, "_run_epoch", spy)
+    monkeypatch.setattr(_checkpoint.Checkpoint, "due", True)
     return spy
 
 
@@ -146,6 +162,32 @@ def test_an_interrupted_run_reports_and_resumes_with_the_missing_seeds(trained, 
     assert reproduce(command) == 0
     assert trained.seeds == [("mlp", 0), ("mlp", 1), ("gcn", 0), ("gcn", 1)]
     assert {line["runs"] for line in read_csv()} == {"2"}
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_an_interrupted_seed_goes_on_from_its_epoch(damaged, epochs, tiny, no_picture, capsys):
+    command = "hidnet-feature-noise --datasets cora --models hidnet --points 2 --runs 1 --epochs 6"
+    assert reproduce(f"{command} --out whole") == 0
+    epochs.errors[5] = KeyboardInterrupt()
+    assert reproduce(command) != 0
+    [checkpoint] = OUT.glob("unfinished-*")
+    if damaged:
+        checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+    assert reproduce(command.replace("models hidnet", "models mlp")) == 0
+    epochs.numbers.clear()
+    assert reproduce(command) == 0
+    assert epochs.numbers == [*range(3 if damaged else 5, 7), 3, 4, 5, 6]
+    assert ("its seed started again" in capsys.readouterr().out) == damaged
+    name = "hidnet-feature-noise.csv"
+    assert (OUT / name).read_text() == Path("whole", name).read_text()
+    assert not list(OUT.glob("unfinished-*"))
+
+
+def test_a_seed_that_fails_midway_leaves_no_checkpoint(epochs, no_picture):
+    epochs.errors[3] = MemoryError()
+    assert reproduce(f"{BLOCK} --models mlp --runs 1 --epochs 4") == 0
+    assert statuses() == {"mlp": "failed"}
+    assert not list(OUT.glob("unfinished-*"))
 
 
 @pytest.mark.parametrize(

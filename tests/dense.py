@@ -81,32 +81,33 @@ def solve(case, weight, q, k, x, beta, theta, norm="row", edge_attr=None):
     return solve_heads(matrix, x + messages).transpose(0, 1)
 
 
+def _affine(parameters, name, rows):
+    return rows @ parameters[f"{name}.weight"].T + parameters.get(f"{name}.bias", 0)
+
+
+def _projected(parameters, heads, x, edge_attr):
+    q, k = (_affine(parameters, f"lin_{n}", x).view(len(x), heads, -1) for n in ("query", "key"))
+    return q, k, None if edge_attr is None else _affine(parameters, "lin_edge", edge_attr)
+
+
 def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
     """`conv` gives the settings, and `parameters` the weights by name."""
-
-    def affine(name, rows):
-        return rows @ parameters[f"{name}.weight"].T + parameters.get(f"{name}.bias", 0)
-
-    q, k = (affine(name, x).view(len(x), conv.heads, -1) for name in ("lin_query", "lin_key"))
-    edge_attr = None if edge_attr is None else affine("lin_edge", edge_attr)
+    q, k, edge_attr = _projected(parameters, conv.heads, x, edge_attr)
     if conv.solver == "series":
         z = series(case, weight, q, k, x, conv.beta, conv.order, conv.norm, edge_attr)
     else:
         z = solve(case, weight, q, k, x, conv.beta, conv.theta, conv.norm, edge_attr)
-    return affine("lin_out", z.flatten(1)) / conv.heads
+    return _affine(parameters, "lin_out", z.flatten(1)) / conv.heads
 
 
 def adit_variant(case, weight, x, conv, edge_attr):
     """`adit_conv` with two hops, the molecule form or no diffusion, and the layer's weights."""
-
-    def affine(lin, rows):
-        return torch.nn.functional.linear(rows, lin.weight, lin.bias)
-
-    q, k = (affine(lin, x).view(len(x), conv.heads, -1) for lin in (conv.lin_query, conv.lin_key))
+    parameters = dict(conv.named_parameters())
+    q, k, edge_attr = _projected(parameters, conv.heads, x, edge_attr)
     a, molecule = adjacency(case, weight, conv.norm), conv.form == "molecule"
     step = attention(case, q, k) * conv.diffusion * (1 - conv.beta if molecule else 1)
     step = step + conv.beta * ((1 - conv.gamma) * a + conv.gamma * a @ a)
-    m = edge_messages(case, weight, conv.norm, affine(conv.lin_edge, edge_attr))
+    m = edge_messages(case, weight, conv.norm, edge_attr)
     terms = [x.expand(conv.heads, -1, -1)]
     if conv.solver == "inverse":
         matrix = (1 + conv.theta) * torch.eye(len(x)).double() - step
@@ -115,4 +116,4 @@ def adit_variant(case, weight, x, conv, edge_attr):
         for _ in range(conv.order):
             terms.append(step @ terms[-1] + conv.beta * m if molecule else step @ (terms[-1] + m))
         z = sum(terms) if molecule else torch.cat(terms, 2)
-    return affine(conv.lin_out, torch.cat(list(z), 1)) / conv.heads
+    return _affine(parameters, "lin_out", torch.cat(list(z), 1)) / conv.heads

@@ -163,10 +163,12 @@ class LowRankGradient:
         pullback(self._attention.query, summary, left, self._ptr, self._query)
         pullback(self._attention.key, small, right, self._ptr, self._key)
 
-    def add_solution(self, adjoint: Tensor, z: Tensor, small: Tensor, scratch: Tensor) -> None:
-        """`add_factored` where T = I, without z's mean."""
-        attention, segments = self._attention, self._attention.segments
-        torch.sub(z, segments.per_node(attention.mean(segments.sum(z))), out=scratch)
+    def add_solution(
+        self, adjoint: Tensor, z: Tensor, sums: Tensor, small: Tensor, scratch: Tensor
+    ) -> None:
+        """`add_factored` where T = I, without z's mean, given z's sums."""
+        attention = self._attention
+        torch.sub(z, attention.segments.per_node(attention.mean(sums)), out=scratch)
         self.add_factored(adjoint, attention.summary(scratch), scratch, small)
 
     def add_mixing(self, queried: Tensor, summary: Tensor) -> None:

@@ -38,7 +38,8 @@ class Iterated(NamedTuple):
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
         attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
-        into.add_solution(adjoint, z, attention.queried(adjoint), _native.empty_like(z))
+        sums, small = system.segments.sum(z), attention.queried(adjoint)
+        into.add_solution(adjoint, z, sums, small, _native.empty_like(z))
         return adjoint
 
 

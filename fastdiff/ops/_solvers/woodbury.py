@@ -85,6 +85,7 @@ class Woodbury(NamedTuple):
     attention: LowRankAttention
     solved_query: Factor  # W
     small_inverse: Tensor
+    sums: Tensor  # 1^T z, the last row of S
 
     @classmethod
     def solve(
@@ -102,7 +103,7 @@ class Woodbury(NamedTuple):
         expand(solved_query, summary, ptr, out=z.copy_(y), accumulate=True)
         weights = mixture(system, x)
         check_residual(system, [attention], *(row_dots(t, weights, ptr)[:, None] for t in (x, z)))
-        return cls(attention, solved_query, inverse)
+        return cls(attention, solved_query, inverse, summary[:, -1])
 
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
         """a = L^-T grad = M^-T (grad + K' T), where T = (I - W^T K')^-1 W^T grad = Q'^T a."""
@@ -113,5 +114,5 @@ class Woodbury(NamedTuple):
         right_side = _native.empty_like(grad).copy_(grad)
         expand(self.attention.key, small, ptr, out=right_side, accumulate=True)
         adjoint = run_program(system.adjacency, True, right_side, sweeps)
-        into.add_solution(adjoint, z, small, right_side)
+        into.add_solution(adjoint, z, self.sums, small, right_side)
         return adjoint

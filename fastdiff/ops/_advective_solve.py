@@ -21,7 +21,13 @@ from fastdiff.ops._kernels.runner import run_program
 from fastdiff.ops._kernels.spmm import edge_dots
 from fastdiff.ops._library import registered, x_per_head
 from fastdiff.ops._solvers.native import Dense, Iterated
-from fastdiff.ops._solvers.system import Stalled, System, first_that_works
+from fastdiff.ops._solvers.system import (
+    Stalled,
+    System,
+    TooSharp,
+    first_that_works,
+    warn_of_float64,
+)
 from fastdiff.ops._solvers.woodbury import Woodbury, sparse_inverse
 from fastdiff.ops.reference import advective_solve as reference
 
@@ -61,8 +67,11 @@ def advective_solve(
         return x[:, None] + (q + k).sum(2, keepdim=True).to(x.dtype)
 
     def compute(graph: Graph, *rows: Tensor) -> Tensor:
-        adjacency = graph._operator(norm, False, x.dtype)
-        return _Solve(System(adjacency, graph._segments, beta, theta))(*rows, adjacency.values)
+        adjacency = graph._operator(norm, False, rows[-1].dtype)
+        with suppress(TooSharp):
+            return _Solve(System(adjacency, graph._segments, beta, theta))(*rows, adjacency.values)
+        warn_of_float64()
+        return compute(graph, *(t.double() for t in rows)).to(x.dtype)
 
     return in_batch_order(compute, graph, q, k, x)
 

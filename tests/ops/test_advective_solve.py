@@ -119,7 +119,8 @@ def test_gmres_reports_a_singular_system(backend):
 def test_a_stalled_iteration_is_reported_unless_dense_lu_can_take_over(monkeypatch):
     case = graphs.directed(400, 800)  # eigenvalues on all sides of zero
     monkeypatch.setattr(system, "_DENSE_BY_CHOICE", 0)
-    check(case, "cpu", torch.float64, beta=3, theta=0, heads=1)
+    with pytest.warns(RuntimeWarning, match="dense solver"):
+        check(case, "cpu", torch.float64, beta=3, theta=0, heads=1)
     monkeypatch.setattr(system, "_DENSE_AT_NEED", 0)
     with pytest.raises(torch.linalg.LinAlgError, match=r"theta=0 and beta=3.*stalled at residual"):
         check(case, "cpu", torch.float64, beta=3, theta=0, heads=1)

@@ -100,6 +100,12 @@ class LowRankAttention(NamedTuple):
         return self.keys.factor
 
     @property
+    def weights(self) -> Tensor:
+        """w, as [N, 1]"""
+        assert self.query.extra is not None
+        return self.query.extra[:, -1:]
+
+    @property
     def mixing(self) -> Tensor | None:
         return None if self.projections is None else self.projections.mixing
 

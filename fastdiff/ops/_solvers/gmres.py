@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fastdiff.ops._solvers.system import ACCEPTED_ROUNDINGS, Stalled, System
+from fastdiff.ops._solvers.system import Stalled, System
 
 _RESTART = 50
 _MAX_CYCLES = 40
@@ -37,7 +37,7 @@ def _solve(multiply: Multiply, b: Tensor, system: System) -> Tensor:
         if not ((error > 1) & (after < _LEAST_PROGRESS * before)).any():
             break
         before = after
-    failed = (error > ACCEPTED_ROUNDINGS) | (after > eps**0.5 * start)
+    failed = (error > system.accepted_roundings) | (after > eps**0.5 * start)
     if failed.any():
         worst = float((after / start)[failed].max())
         raise Stalled(

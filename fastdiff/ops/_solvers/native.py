@@ -32,11 +32,12 @@ class Iterated(NamedTuple):
     @classmethod
     def solve(cls, system: System, q: Tensor, k: Tensor, x: Tensor, z: Tensor) -> "Iterated":
         attention = LowRankAttention.of(q, k, system.segments)
+        system = system.with_attention(attention.weights)
         z.copy_(gmres(lambda v: _multiply(system, attention, v, False), x, system))
         return cls(attention)
 
     def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
-        attention = self.attention
+        attention, system = self.attention, system.with_attention(self.attention.weights)
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
         sums, small = system.segments.sum(z), attention.queried(adjoint)
         into.add_solution(adjoint, z, sums, small, _native.empty_like(z))

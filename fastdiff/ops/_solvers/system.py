@@ -1,7 +1,8 @@
 """The part of L that all heads share, and the judgement of a solution."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -19,11 +20,23 @@ _DENSE_AT_NEED = 8192
 # A matrix this many roundings from a singular one cannot be told from it.
 SINGULAR_ROUNDINGS = 32
 # A solution whose backward error is more roundings than this is rejected.
-ACCEPTED_ROUNDINGS = 64
+_ACCEPTED_ROUNDINGS = 64
+# Float32 misses that for attention much sharper than this (see `with_attention`).
+_SHARPEST = 16
+_FLOAT32_ROUNDING = 2**29  # in those of float64
 
 
 class Stalled(torch.linalg.LinAlgError):
     """An iteration did not reach the accuracy of the type."""
+
+
+class TooSharp(ArithmeticError):
+    """Attention's factors cancel too far for float32."""
+
+
+def warn_of_float64() -> None:
+    message = "advective_solve runs in float64, more slowly, as attention is too sharp for float32"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class System:
     segments: Segments
     beta: float
     theta: float
+    accepted_roundings: float = _ACCEPTED_ROUNDINGS
 
     @property
     def diagonal(self) -> float:
@@ -41,6 +55,26 @@ class System:
     def size(self) -> float:
         """The size of L's largest term, which sets that of its rounding errors."""
         return max(1, abs(self.diagonal), abs(self.beta) * self.adjacency.radius)
+
+    @property
+    def is_sharp(self) -> bool:
+        return self.accepted_roundings > _ACCEPTED_ROUNDINGS + _SHARPEST**2
+
+    def with_attention(self, weights: Tensor) -> "System":
+        """For attention with these inverse denominators w, [N, H].
+
+        A row of C sums to 1 from terms that come to about n w, which training makes large by
+        turning the queries against the mean key. Woodbury's error grows with its square. Float64
+        has the digits to spare, down to those of float32.
+        """
+        per_graph = self.norms(weights.detach()) * self.segments.node_counts.sqrt()[:, None]
+        sharpness = float(per_graph.nan_to_num(0).max())  # the root mean square of n w
+        if weights.dtype == torch.float64:
+            roundings = min(_ACCEPTED_ROUNDINGS + sharpness**2, _FLOAT32_ROUNDING)
+            return replace(self, accepted_roundings=roundings)
+        if sharpness > _SHARPEST:
+            raise TooSharp
+        return self
 
     def adjacency_blocks(self, values: Tensor) -> Tensor:
         """A, with these values, in the layout of `segments.blocks`."""
@@ -65,7 +99,8 @@ class System:
 
     def check_regular(self, condition: Tensor, finite: Tensor, dtype: torch.dtype) -> None:
         """Raises unless every graph with `finite` input has a usable condition number."""
-        regular = condition * (SINGULAR_ROUNDINGS * torch.finfo(dtype).eps) < 1
+        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ROUNDINGS
+        regular = condition * (SINGULAR_ROUNDINGS * noise) < 1
         if (finite & ~regular).any():
             raise torch.linalg.LinAlgError(self.failure(f"is numerically singular in {dtype}"))
 
@@ -87,4 +122,6 @@ def first_that_works(system: System, dense: Callable[[], T], iterative: Callable
         except Stalled:
             if system.segments.largest > _DENSE_AT_NEED:
                 raise
+        message = "advective_solve runs a dense solver, in cubic time, as GMRES stalled"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     return dense()

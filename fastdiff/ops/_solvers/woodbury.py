@@ -15,7 +15,7 @@ from fastdiff.ops._kernels.blocks import inverse_of_each
 from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
 from fastdiff.ops._kernels.runner import Runner, run_program
 from fastdiff.ops._kernels.spmm import Program, product
-from fastdiff.ops._solvers.system import ACCEPTED_ROUNDINGS, Stalled, System
+from fastdiff.ops._solvers.system import Stalled, System
 
 _MAX_SWEEPS = 150  # beyond this, M is too close to singular to be a good part of L to invert
 
@@ -59,7 +59,12 @@ def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:
     small.diagonal(dim1=1, dim2=2).add_(1)
     inverse = inverse_of_each(small)
     condition = torch.linalg.matrix_norm(inverse, torch.inf)
-    system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
+    try:
+        system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
+    except torch.linalg.LinAlgError as error:
+        if system.is_sharp:  # which alone may make this matrix look singular
+            raise Stalled(*error.args) from None
+        raise
     return inverse.view_as(coupling)
 
 
@@ -75,7 +80,7 @@ def check_residual(system: System, heads: Sequence[LowRankAttention], x: Tensor,
     product(system.adjacency, z, system.beta, plus=residual, out=residual)
     for attention, own, left in zip(heads, z.split(1, 1), residual.split(1, 1), strict=True):
         attention.apply(own, left, accumulate=True)
-    if (system.backward_error(residual, z, x) > ACCEPTED_ROUNDINGS).any():
+    if (system.backward_error(residual, z, x) > system.accepted_roundings).any():
         raise Stalled(system.failure("left too large a residual"))
 
 
@@ -93,9 +98,9 @@ class Woodbury(NamedTuple):
     ) -> "Woodbury":
         ptr = system.segments.ptr
         attention = LowRankAttention.of(q, k, system.segments)
+        system = system.with_attention(attention.weights)
         solve = Runner(system.adjacency, False, sweeps)
-        assert attention.query.extra is not None
-        base, extra = solve(q, attention.query.scale), solve(attention.query.extra)
+        base, extra = solve(q, attention.query.scale), solve(attention.weights)
         coupling = torch.cat([attention.summary(part) for part in (base, extra)], 2)
         inverse = invert_small(system, coupling[None], extra)[0]
         summary = (inverse @ attention.summary(y).double()).to(x.dtype)

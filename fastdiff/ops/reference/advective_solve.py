@@ -1,6 +1,6 @@
 """ADiT-Inverse: small graphs by dense LU, large ones by GMRES with an implicit gradient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastdiff.ops._solvers.gmres import gmres
 from fastdiff.ops._solvers.inverse import inverses
-from fastdiff.ops._solvers.system import System, first_that_works
+from fastdiff.ops._solvers.system import System, TooSharp, first_that_works, warn_of_float64
 from fastdiff.ops.reference.advective_series import advect
 from fastdiff.ops.reference.linear_attention import attend, factors, low_rank_product, per_head
 from fastdiff.ops.reference.spmm import product_with
@@ -18,6 +18,13 @@ from fastdiff.ops.reference.spmm import product_with
 def advective_solve(q: Tensor, k: Tensor, x: Tensor, system: System) -> Tensor:
     """((1 + theta) I - C - beta A)^-1 x, as [N, H, F]."""
     left, right = factors(q, k, system.segments.sizes)
+    try:
+        system = system.with_attention(left[..., -1])
+    except TooSharp:
+        warn_of_float64()
+        adjacency = system.adjacency.with_values(system.adjacency.values.double())
+        rows = q.double(), k.double(), x.double()
+        return advective_solve(*rows, replace(system, adjacency=adjacency)).to(x.dtype)
     b = per_head(x, q.shape[1])
     return _solve(_Matrix(system), b, left, right, system.adjacency.values)
 

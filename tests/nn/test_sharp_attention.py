@@ -1,0 +1,66 @@
+"""Training turns the queries against the mean key. Attention's denominators then nearly cancel."""
+
+import warnings
+
+import pytest
+import torch
+
+from fastdiff import ops
+from fastdiff.nn import ADiTConv
+from tests import dense, graphs
+from tests.accuracy import assert_matches, randn
+
+pytestmark = pytest.mark.usefixtures("no_dense_solver")
+
+CASE = graphs.batched(graphs.undirected(200, 400), graphs.directed(150, 300))
+# The denominators are about n times the square of each.
+SPREADS = [0.06, 0.003]
+
+
+def opposed(spread):
+    q, k = (spread / 8**0.5 * randn(CASE.num_nodes, 1, 8) for _ in range(2))
+    return [q + 8**-0.5, k - 8**-0.5, randn(CASE.num_nodes, 3) + 2]
+
+
+@pytest.mark.filterwarnings("ignore:advective_solve runs in float64")
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize(("beta", "theta"), [(0.3, 1), (0.5, 0.52), (-1.9, 1)])
+def test_the_op_needs_no_dense_solver(backend, beta, theta, spread):
+    assert_matches(
+        lambda *qkx: ops.advective_solve(*qkx, CASE.graph(backend), beta, theta),
+        lambda *qkx: dense.solve(CASE, CASE.ones(qkx[0]), *qkx, beta, theta),
+        opposed(spread),
+        backend,
+        torch.float32,
+    )
+
+
+@pytest.mark.parametrize("spread", [0.06, 0.02])
+def test_the_layer_takes_woodbury_in_float64_and_says_so(backend, monkeypatch, spread):
+    monkeypatch.delattr("fastdiff.ops._solvers.native.gmres")
+    conv, x = ADiTConv(8, 1, "inverse", beta=0.3), torch.randn(CASE.num_nodes, 8) + 2
+    with torch.no_grad():
+        for linear, sign in ((conv.lin_query, 1), (conv.lin_key, -1)):
+            linear.weight.copy_(spread * torch.eye(8))
+            linear.bias.fill_(sign - 2 * spread)
+    weights = {name: weight.double() for name, weight in conv.named_parameters()}
+    exact = dense.adit_conv(CASE, CASE.ones(x).double(), x.double(), conv, weights)
+    with pytest.warns(RuntimeWarning, match="float64.*too sharp"):
+        out = conv.to(backend)(x.to(backend), CASE.graph(backend))
+    torch.testing.assert_close(out.cpu(), exact.float())
+
+
+def test_milder_attention_stays_in_float32(backend):
+    q, k, x = (t.to(backend, torch.float32) for t in opposed(0.4))
+    with warnings.catch_warnings(action="error"):
+        ops.advective_solve(q, k, x, CASE.graph(backend), 0.3, 1)
+
+
+@pytest.mark.parametrize("spread", [0.4, 0.2, *SPREADS])
+def test_a_singular_system_is_still_refused(backend, spread):
+    q, k, x = (t[:200].to(backend, torch.float32) for t in opposed(spread))
+    with (
+        pytest.raises(torch.linalg.LinAlgError, match="singular"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        ops.advective_solve(q, k, x, graphs.ring(200).graph(backend), 0.5, 0.5)

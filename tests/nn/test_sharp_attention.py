@@ -56,6 +56,13 @@ def test_milder_attention_stays_in_float32(backend):
         ops.advective_solve(q, k, x, CASE.graph(backend), 0.3, 1)
 
 
+def test_a_graph_that_is_solved_densely_stays_in_float32(backend, monkeypatch):
+    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 5)
+    q, k, x = (t[:5].to(backend, torch.float32) for t in opposed(SPREADS[0]))
+    with warnings.catch_warnings(action="error"):
+        ops.advective_solve(q, k, x, graphs.ring(5).graph(backend), 0.3, 1)
+
+
 @pytest.mark.parametrize("spread", [0.4, 0.2, *SPREADS])
 def test_a_singular_system_is_still_refused(backend, spread):
     q, k, x = (t[:200].to(backend, torch.float32) for t in opposed(spread))

@@ -1,5 +1,6 @@
 """ADiT-Inverse: small graphs by dense LU, large ones by GMRES with an implicit gradient."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,15 +19,12 @@ from fastdiff.ops.reference.spmm import product_with
 def advective_solve(q: Tensor, k: Tensor, x: Tensor, system: System) -> Tensor:
     """((1 + theta) I - C - beta A)^-1 x, as [N, H, F]."""
     left, right = factors(q, k, system.segments.sizes)
-    try:
-        system = system.with_attention(left[..., -1])
-    except TooSharp:
-        warn_of_float64()
-        adjacency = system.adjacency.with_values(system.adjacency.values.double())
-        rows = q.double(), k.double(), x.double()
-        return advective_solve(*rows, replace(system, adjacency=adjacency)).to(x.dtype)
-    b = per_head(x, q.shape[1])
-    return _solve(_Matrix(system), b, left, right, system.adjacency.values)
+    b, values = per_head(x, q.shape[1]), system.adjacency.values
+    with suppress(TooSharp):
+        return _solve(_Matrix(system), b, left, right, values)
+    warn_of_float64()
+    system = replace(system, adjacency=system.adjacency.with_values(values.double()))
+    return advective_solve(q.double(), k.double(), x.double(), system).to(x.dtype)
 
 
 def _solve(matrix: "_Matrix", b: Tensor, *parameters: Tensor) -> Tensor:
@@ -90,7 +88,8 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, matrix: _Matrix, b: Tensor, *parameters: Tensor) -> Tensor:
-        z = gmres(matrix.times(*parameters), b, matrix.system)
+        system = matrix.system.with_attention(parameters[0][..., -1])
+        z = gmres(matrix.times(*parameters), b, system)
         ctx.matrix = matrix
         ctx.save_for_backward(z, *parameters)
         return z

@@ -77,7 +77,7 @@ def measure(
 def _checkpoint(store: Store, record: Record) -> Checkpoint:
     """Each seed has its own file, so that other tables can be trained in between or alongside."""
     identity = {"cell": record.cell, "seed": record.seed, "epochs": record.epochs}
-    name = hashlib.sha256(f"{record.cell} {record.seed} {record.epochs}".encode()).hexdigest()
+    name = hashlib.sha256(" ".join(map(str, identity.values())).encode()).hexdigest()
     path = store.path.with_name(f"unfinished-{name[:16]}.safetensors")
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_partial(path)

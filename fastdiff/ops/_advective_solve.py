@@ -13,6 +13,8 @@ from fastdiff import _native
 from fastdiff.graph import Graph
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._attention import prefers_blocks
+from fastdiff.ops._attention.blocks import BlockAttention
+from fastdiff.ops._attention.low_rank import LowRankAttention
 from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import check_attention, check_edge_attr, check_norm, check_number
 from fastdiff.ops._function import Gradients, Op
@@ -21,13 +23,7 @@ from fastdiff.ops._kernels.runner import run_program
 from fastdiff.ops._kernels.spmm import edge_dots
 from fastdiff.ops._library import registered, x_per_head
 from fastdiff.ops._solvers.native import Dense, Iterated
-from fastdiff.ops._solvers.system import (
-    Stalled,
-    System,
-    TooSharp,
-    first_that_works,
-    warn_of_float64,
-)
+from fastdiff.ops._solvers.system import Stalled, System, first_that_works, in_float64_if_sharp
 from fastdiff.ops._solvers.woodbury import Woodbury, sparse_inverse
 from fastdiff.ops.reference import advective_solve as reference
 
@@ -66,19 +62,25 @@ def advective_solve(
     if not x.numel():  # q and k still get gradients, which data parallel training waits for
         return x[:, None] + (q + k).sum(2, keepdim=True).to(x.dtype)
 
-    def compute(graph: Graph, *rows: Tensor) -> Tensor:
+    def solve(graph: Graph, *rows: Tensor) -> Tensor:
         adjacency = graph._operator(norm, False, rows[-1].dtype)
-        with suppress(TooSharp):
-            return _Solve(System(adjacency, graph._segments, beta, theta))(*rows, adjacency.values)
-        warn_of_float64()
-        return compute(graph, *(t.double() for t in rows)).to(x.dtype)
+        return _Solve(System(adjacency, graph._segments, beta, theta))(*rows, adjacency.values)
 
-    return in_batch_order(compute, graph, q, k, x)
+    return in_batch_order(
+        lambda g, *rows: in_float64_if_sharp(partial(solve, g), *rows), graph, q, k, x
+    )
 
 
 def prefers_dense(segments: Segments, width: int) -> bool:
     """Inverting costs n^3, so one large graph outweighs any number of small ones."""
     return prefers_blocks(segments, width) and segments.largest <= 4 * max(width, 32)
+
+
+def _solve_heads(
+    solve: Callable[..., Any], system: System, heads: Sequence[Any], x: Tensor, *shared: Any
+) -> tuple[Tensor, Any]:
+    out = _native.empty(x, (len(x), len(heads), x.shape[1]))
+    return out, (out, [solve(system, head, x, out[:, h], *shared) for h, head in enumerate(heads)])
 
 
 @dataclass(frozen=True)
@@ -95,23 +97,28 @@ class _Solve(Op):
     def forward(
         self, needs: Sequence[bool], q: Tensor, k: Tensor, x: Tensor, _: Tensor
     ) -> tuple[Tensor, Any]:
-        system, solve = self.system, partial(self._solve_heads, q, k, x)
-        if prefers_dense(system.segments, q.shape[2]):
-            return solve(Dense.solve)
-        if sweeps := sparse_inverse(system, x.dtype):
+        if prefers_dense(self.system.segments, q.shape[2]):
+            return self._densely(q, k, x)
+        if sweeps := sparse_inverse(self.system, x.dtype):
             with suppress(Stalled):  # the general solvers get their turn
-                return solve(
-                    Woodbury.solve, sweeps, run_program(system.adjacency, False, x, sweeps)
-                )
-        return first_that_works(system, partial(solve, Dense.solve), partial(solve, Iterated.solve))
+                system, heads = self._low_rank(q, k)
+                y = run_program(system.adjacency, False, x, sweeps)
+                return _solve_heads(Woodbury.solve, system, heads, x, sweeps, y)
+        return first_that_works(
+            self.system,
+            dense=lambda: self._densely(q, k, x),
+            iterative=lambda: _solve_heads(Iterated.solve, *self._low_rank(q, k), x),
+        )
 
-    def _solve_heads(
-        self, q: Tensor, k: Tensor, x: Tensor, solve: Callable[..., Any], *shared: Any
-    ) -> tuple[Tensor, Any]:
-        out = _native.empty(x, (*q.shape[:2], x.shape[1]))
-        heads = range(q.shape[1])
-        solutions = [solve(self.system, q[:, h], k[:, h], x, out[:, h], *shared) for h in heads]
-        return out, (out, solutions)
+    def _low_rank(self, q: Tensor, k: Tensor) -> tuple[System, list[LowRankAttention]]:
+        segments = self.system.segments
+        heads = [LowRankAttention.of(q[:, h], k[:, h], segments) for h in range(q.shape[1])]
+        return self.system.with_attention(torch.cat([head.weights for head in heads], 1)), heads
+
+    def _densely(self, q: Tensor, k: Tensor, x: Tensor) -> tuple[Tensor, Any]:
+        segments = self.system.segments
+        heads = [BlockAttention.of(q[:, h], k[:, h], segments) for h in range(q.shape[1])]
+        return _solve_heads(Dense.solve, self.system, heads, x)
 
     @without_tf32()
     def backward(
@@ -129,7 +136,7 @@ class _Solve(Op):
             return gradients(*saved)
         return first_that_works(  # GMRES can stall on one right side and not on another
             self.system,
-            dense=lambda: gradients(*self._solve_heads(q, k, x, Dense.solve)[1]),
+            dense=lambda: gradients(*self._densely(q, k, x)[1]),
             iterative=lambda: gradients(*saved),
         )
 

@@ -14,7 +14,7 @@ from fastdiff.ops._library import like_x, registered, x_per_head
 from fastdiff.ops._low_rank import Expand, Summarize
 from fastdiff.ops._resolvent import TooSlow, resolve
 from fastdiff.ops._solvers.inverse import inverses
-from fastdiff.ops._solvers.system import System
+from fastdiff.ops._solvers.system import System, in_float64_if_sharp
 from fastdiff.ops.reference import TINY_NORM
 from fastdiff.ops.reference.linear_attention import attends_uniformly
 
@@ -66,14 +66,15 @@ def _solve(
     beta: float, gamma: float, theta: float, norm: str | None, graph: Graph, *rows: Tensor
 ) -> Tensor:
     segments, x = graph._segments, rows[-1]
-    system = System(graph._operator(norm, False, x.dtype), segments, beta, theta)
+    shared = System(graph._operator(norm, False, x.dtype), segments, beta, theta)
     solve = partial(solve_advection, graph=graph, beta=beta, gamma=gamma, theta=theta, norm=norm)
     summarize, expand = Summarize(segments), Expand(segments)
 
     def compute(q: Tensor, k: Tensor, x: Tensor) -> Tensor:
+        factors = [_factors(q[:, h], k[:, h], segments) for h in range(q.shape[1])]
+        system = shared.with_attention(torch.stack([query[:, -1] for query, _ in factors], 1))
         y, of_ones, heads = solve(x), solve(x.new_ones((len(x), 1))), []
-        for head in range(q.shape[1]):
-            query, key = _factors(q[:, head], k[:, head], segments)
+        for query, key in factors:
             w = solve(query)
             small = torch.eye(w.shape[1], device=x.device) - summarize(key, w).double()
             inverse = inverses(small)
@@ -87,4 +88,4 @@ def _solve(
             heads.append(shifted + expand(w, summary.to(x.dtype)))
         return torch.stack(heads, 1)
 
-    return in_supported_type(compute, *rows, half=False)
+    return in_supported_type(partial(in_float64_if_sharp, compute), *rows, half=False)

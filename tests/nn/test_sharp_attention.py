@@ -5,8 +5,10 @@ import warnings
 import pytest
 import torch
 
-from fastdiff import ops
+from fastdiff import _native, ops
 from fastdiff.nn import ADiTConv
+from fastdiff.ops._kernels.runner import Runner
+from fastdiff.ops._two_hop_solve import two_hop_solve
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 
@@ -22,7 +24,7 @@ def opposed(spread):
     return [q + 8**-0.5, k - 8**-0.5, randn(CASE.num_nodes, 3) + 2]
 
 
-@pytest.mark.filterwarnings("ignore:advective_solve runs in float64")
+@pytest.mark.filterwarnings("ignore:ADiT-Inverse runs in float64")
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize(("beta", "theta"), [(0.3, 1), (0.5, 0.52), (-1.9, 1)])
 def test_the_op_needs_no_dense_solver(backend, beta, theta, spread):
@@ -35,19 +37,51 @@ def test_the_op_needs_no_dense_solver(backend, beta, theta, spread):
     )
 
 
-@pytest.mark.parametrize("spread", [0.06, 0.02])
-def test_the_layer_takes_woodbury_in_float64_and_says_so(backend, monkeypatch, spread):
-    monkeypatch.delattr("fastdiff.ops._solvers.native.gmres")
-    conv, x = ADiTConv(8, 1, "inverse", beta=0.3), torch.randn(CASE.num_nodes, 8) + 2
+def sharp_layer(spread, **options):
+    """With its input. Only the second head is sharp."""
+    conv = ADiTConv(8, 2, "inverse", beta=0.3, **options)
     with torch.no_grad():
         for linear, sign in ((conv.lin_query, 1), (conv.lin_key, -1)):
-            linear.weight.copy_(spread * torch.eye(8))
-            linear.bias.fill_(sign - 2 * spread)
+            linear.weight[8:] = spread * torch.eye(8)
+            linear.bias[8:] = sign - 2 * spread
+    return conv, torch.randn(CASE.num_nodes, 8) + 2
+
+
+@pytest.mark.parametrize("spread", [0.2, 0.06, 0.02])
+def test_the_layer_takes_woodbury_in_float64_and_says_so(backend, monkeypatch, spread):
+    monkeypatch.delattr("fastdiff.ops._solvers.native.gmres")
+    conv, x = sharp_layer(spread)
     weights = {name: weight.double() for name, weight in conv.named_parameters()}
     exact = dense.adit_conv(CASE, CASE.ones(x).double(), x.double(), conv, weights)
     with pytest.warns(RuntimeWarning, match="float64.*too sharp"):
         out = conv.to(backend)(x.to(backend), CASE.graph(backend))
     torch.testing.assert_close(out.cpu(), exact.float())
+
+
+@pytest.mark.filterwarnings("ignore:ADiT-Inverse runs in float64")
+@pytest.mark.parametrize("gamma", [0, 0.3])
+def test_no_sweep_is_spent_in_float32(backend, monkeypatch, gamma):
+    if not _native.has_kernels(backend):
+        pytest.skip("only the kernels sweep")
+    types, run = set(), Runner.__call__
+    monkeypatch.setattr(Runner, "__call__", lambda r, x, *a: types.add(x.dtype) or run(r, x, *a))
+    conv, x = sharp_layer(0.06, gamma=gamma)
+    conv.to(backend)(x.to(backend), CASE.graph(backend))
+    assert types == {torch.float64}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+def test_two_hops_are_solved_in_float64_too(backend, spread):
+    def formula(q, k, x):
+        a = dense.adjacency(CASE, CASE.ones(q), "row")
+        step = dense.attention(CASE, q, k) + 0.3 * (0.6 * a + 0.4 * a @ a)
+        return dense.solve_heads(2 * torch.eye(len(x)).to(x) - step, x).transpose(0, 1)
+
+    def op(*qkx):
+        with pytest.warns(RuntimeWarning, match="float64.*too sharp"):
+            return two_hop_solve(*qkx, CASE.graph(backend), 0.3, 0.4, 1.0, "row")
+
+    assert_matches(op, formula, opposed(spread), backend, torch.float32)
 
 
 def test_milder_attention_stays_in_float32(backend):

@@ -7,7 +7,6 @@ x is [N, d]. `to_query` and `to_key` are [H, d + 1, d], with the bias last. `to_
 from contextlib import suppress
 
 from torch import Tensor
-from torch.linalg import LinAlgError
 
 from fastdiff import _native
 from fastdiff.graph import Graph
@@ -22,7 +21,7 @@ from fastdiff.ops._layer.inverse import InverseLayer
 from fastdiff.ops._layer.series import SeriesLayer
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._linear import linear
-from fastdiff.ops._solvers.system import System
+from fastdiff.ops._solvers.system import Stalled, System, TooSharp
 from fastdiff.ops._solvers.woodbury import sparse_inverse
 
 
@@ -45,7 +44,7 @@ def adit_layer(
         ordered = graph if graph._grouped is None else graph._grouped.graph
         system = System(ordered._operator(norm, False, x.dtype), ordered._segments, beta, theta)
         if layer := _fused(system, x, order):
-            with suppress(LinAlgError):  # the op has more ways, and tells singular from sharp
+            with suppress(Stalled, TooSharp):  # the op has more ways
                 return in_batch_order(
                     lambda _, x: layer(x, to_query, to_key, to_out, bias), graph, x
                 )

@@ -121,8 +121,8 @@ class InverseOfBlocks(_BlockLayer):
     ) -> tuple[Tensor, Any]:
         out, saved = _native.empty_like(x).copy_(bias), []
         for (q, k), (weight,) in zip(heads, to_out, strict=True):
-            z = _native.empty_like(x)
-            saved.append((Dense.solve(self.system, q, k, x, z), z))
+            attention, z = BlockAttention.of(q, k, self.system.segments), _native.empty_like(x)
+            saved.append((Dense.solve(self.system, attention, x, z), z))
             times(z, weight, onto=out)
         return out, saved
 

@@ -21,7 +21,10 @@ from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
 from fastdiff.ops._kernels.runner import Runner
 from fastdiff.ops._kernels.small_product import small_product
 from fastdiff.ops._layer.base import Layer, affine, affine_gradients, sum_of_heads, times
+from fastdiff.ops._solvers.system import System
 from fastdiff.ops._solvers.woodbury import check_residual, invert_small, mixture, sparse_inverse
+
+_WEIGHTS = slice(1, None, 2)  # among the heads' extra columns of Q', which are w r and w
 
 
 class _Small(NamedTuple):
@@ -36,6 +39,40 @@ class _Small(NamedTuple):
 class _Head(NamedTuple):
     attention: LowRankAttention
     solved: Factor  # W
+
+
+def _solve_small(
+    system: System, heads: list[_Head], y: Tensor, last: Tensor, to_query: Tensor, to_key: Tensor
+) -> _Small:
+    segments, width = system.segments, heads[0].solved.width
+    parts = [
+        summarize(attention.key, cast(Tensor, part), segments.ptr)
+        for attention, solved in heads
+        for part in (solved.base, solved.extra, y)
+    ]
+    own = torch.cat(parts, 2).unflatten(2, (len(heads), -1)).movedim(2, 0)
+    own = own.to(torch.float64, memory_format=torch.contiguous_format)
+    coupling, keyed = segments.total(own.clone()).split([width, y.shape[1]], 3)
+    lifted = with_unit_corner(torch.cat([to_query, to_key])).double()
+    to_query, to_key = lifted[:, None].chunk(2)
+    projected = small_product(small_product(to_key.mT, coupling), to_query)
+    projected = invert_small(system, projected, last)
+    inverse = small_product(small_product(to_query, projected), to_key.mT)
+    summary = small_product(inverse, keyed)
+    sums = small_product(coupling[:, :, -1:], summary).add_(keyed[:, :, -1:])
+    return _Small(own[..., :width], inverse, summary, sums)
+
+
+def _check_residuals(
+    system: System, heads: list[_Head], summary: Tensor, x: Tensor, y: Tensor
+) -> None:
+    segments, weights = system.segments, mixture(system, x)
+    mixed = small_product(summary, weights[:1].T.double()).to(x.dtype)
+    mixed_x, mixed_y = (row_dots(t, weights, segments.ptr)[:, None] for t in (x, y))
+    z = mixed_y.repeat(1, len(heads))
+    for head, vector, column in zip(heads, mixed, z.split(1, 1), strict=True):
+        expand(head.solved, vector, segments.ptr, out=column, accumulate=True)
+    check_residual(system, [head.attention for head in heads], mixed_x, z)
 
 
 class InverseLayer(Layer):
@@ -58,50 +95,21 @@ class InverseLayer(Layer):
     ) -> tuple[Tensor, Any]:
         segments, solve = self.system.segments, self._solver(x, False)
         attentions = list(LowRankAttention.of_heads(x, to_query, to_key, segments))
-        y = solve(x)
-        extras = solve(torch.cat([cast(Tensor, a.query.extra) for a in attentions], 1))
+        extras = torch.cat([cast(Tensor, a.query.extra) for a in attentions], 1)
+        system = self.system.with_attention(extras[:, _WEIGHTS])
+        y, extras = solve(x), solve(extras)
         heads = [
             _Head(attention, Factor(solve(x, attention.query.scale), None, extra.contiguous()))
             for attention, extra in zip(attentions, extras.split(2, 1), strict=True)
         ]
         del solve  # and its scratch
-        small = self._solve_small(heads, y, extras[:, 1::2], to_query, to_key)
-        self._check_residuals(heads, small.summary, x, y)
+        small = _solve_small(system, heads, y, extras[:, _WEIGHTS], to_query, to_key)
+        _check_residuals(system, heads, small.summary, x, y)
         folded = small_product(small.summary, to_out.double()).to(x.dtype)
         out = affine(y, sum_of_heads(to_out[:, 0]), bias)
         for head, summary in zip(heads, folded, strict=True):
             expand(head.solved, summary, segments.ptr, out=out, accumulate=True)
         return out, (y, heads, small)
-
-    def _solve_small(
-        self, heads: list[_Head], y: Tensor, last: Tensor, to_query: Tensor, to_key: Tensor
-    ) -> _Small:
-        segments, width = self.system.segments, heads[0].solved.width
-        parts = [
-            summarize(attention.key, cast(Tensor, part), segments.ptr)
-            for attention, solved in heads
-            for part in (solved.base, solved.extra, y)
-        ]
-        own = torch.cat(parts, 2).unflatten(2, (len(heads), -1)).movedim(2, 0)
-        own = own.to(torch.float64, memory_format=torch.contiguous_format)
-        coupling, keyed = segments.total(own.clone()).split([width, y.shape[1]], 3)
-        lifted = with_unit_corner(torch.cat([to_query, to_key])).double()
-        to_query, to_key = lifted[:, None].chunk(2)
-        projected = small_product(small_product(to_key.mT, coupling), to_query)
-        projected = invert_small(self.system, projected, last)
-        inverse = small_product(small_product(to_query, projected), to_key.mT)
-        summary = small_product(inverse, keyed)
-        sums = small_product(coupling[:, :, -1:], summary).add_(keyed[:, :, -1:])
-        return _Small(own[..., :width], inverse, summary, sums)
-
-    def _check_residuals(self, heads: list[_Head], summary: Tensor, x: Tensor, y: Tensor) -> None:
-        segments, weights = self.system.segments, mixture(self.system, x)
-        mixed = small_product(summary, weights[:1].T.double()).to(x.dtype)
-        mixed_x, mixed_y = (row_dots(t, weights, segments.ptr)[:, None] for t in (x, y))
-        z = mixed_y.repeat(1, len(heads))
-        for head, vector, column in zip(heads, mixed, z.split(1, 1), strict=True):
-            expand(head.solved, vector, segments.ptr, out=column, accumulate=True)
-        check_residual(self.system, [head.attention for head in heads], mixed_x, z)
 
     @without_tf32()
     def backward(

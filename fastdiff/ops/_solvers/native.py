@@ -28,16 +28,15 @@ def _multiply(system: System, attention: LowRankAttention, z: Tensor, transposed
 
 class Iterated(NamedTuple):
     attention: LowRankAttention
+    system: System  # with attention's sharpness
 
     @classmethod
-    def solve(cls, system: System, q: Tensor, k: Tensor, x: Tensor, z: Tensor) -> "Iterated":
-        attention = LowRankAttention.of(q, k, system.segments)
-        system = system.with_attention(attention.weights)
+    def solve(cls, system: System, attention: LowRankAttention, x: Tensor, z: Tensor) -> "Iterated":
         z.copy_(gmres(lambda v: _multiply(system, attention, v, False), x, system))
-        return cls(attention)
+        return cls(attention, system)
 
-    def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
-        attention, system = self.attention, system.with_attention(self.attention.weights)
+    def adjoint(self, _: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
+        attention, system = self
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
         sums, small = system.segments.sum(z), attention.queried(adjoint)
         into.add_solution(adjoint, z, sums, small, _native.empty_like(z))
@@ -49,9 +48,8 @@ class Dense(NamedTuple):
     inverse: Tensor
 
     @classmethod
-    def solve(cls, system: System, q: Tensor, k: Tensor, x: Tensor, z: Tensor) -> "Dense":
+    def solve(cls, system: System, attention: BlockAttention, x: Tensor, z: Tensor) -> "Dense":
         segments = system.segments
-        attention = BlockAttention.of(q, k, segments)
         matrix = system.sparse_blocks(system.adjacency.values.double()).sub_(attention.weights)
         inverse = block_inverse_(segments.blocks, segments.sizes, matrix).to(x.dtype)
         finite = segments.sum(attention.parts.scales).isfinite()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -34,9 +35,13 @@ class TooSharp(ArithmeticError):
     """Attention's factors cancel too far for float32."""
 
 
-def warn_of_float64() -> None:
-    message = "advective_solve runs in float64, more slowly, as attention is too sharp for float32"
+def in_float64_if_sharp(solve: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+    """solve(*rows), in the last one's type. It should raise `TooSharp` before its real work."""
+    with suppress(TooSharp):
+        return solve(*rows)
+    message = "ADiT-Inverse runs in float64, more slowly, as attention is too sharp for float32"
     warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return solve(*(t.double() for t in rows)).to(rows[-1].dtype)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class System:
     segments: Segments
     beta: float
     theta: float
-    accepted_roundings: float = _ACCEPTED_ROUNDINGS
+    sharpness: float = 0.0  # which only float64 makes allowance for
 
     @property
     def diagonal(self) -> float:
@@ -58,7 +63,11 @@ class System:
 
     @property
     def is_sharp(self) -> bool:
-        return self.accepted_roundings > _ACCEPTED_ROUNDINGS + _SHARPEST**2
+        return self.sharpness > _SHARPEST
+
+    @property
+    def accepted_roundings(self) -> float:
+        return min(_ACCEPTED_ROUNDINGS + self.sharpness**2, _FLOAT32_ROUNDING)
 
     def with_attention(self, weights: Tensor) -> "System":
         """For attention with these inverse denominators w, [N, H].
@@ -70,8 +79,7 @@ class System:
         per_graph = self.norms(weights.detach()) * self.segments.node_counts.sqrt()[:, None]
         sharpness = float(per_graph.nan_to_num(0).max())  # the root mean square of n w
         if weights.dtype == torch.float64:
-            roundings = min(_ACCEPTED_ROUNDINGS + sharpness**2, _FLOAT32_ROUNDING)
-            return replace(self, accepted_roundings=roundings)
+            return replace(self, sharpness=sharpness)
         if sharpness > _SHARPEST:
             raise TooSharp
         return self

@@ -94,13 +94,16 @@ class Woodbury(NamedTuple):
 
     @classmethod
     def solve(
-        cls, system: System, q: Tensor, k: Tensor, x: Tensor, z: Tensor, sweeps: Program, y: Tensor
+        cls,
+        system: System,
+        attention: LowRankAttention,
+        x: Tensor,
+        z: Tensor,
+        sweeps: Program,
+        y: Tensor,
     ) -> "Woodbury":
-        ptr = system.segments.ptr
-        attention = LowRankAttention.of(q, k, system.segments)
-        system = system.with_attention(attention.weights)
-        solve = Runner(system.adjacency, False, sweeps)
-        base, extra = solve(q, attention.query.scale), solve(attention.weights)
+        ptr, solve = system.segments.ptr, Runner(system.adjacency, False, sweeps)
+        base, extra = solve(attention.query.base, attention.query.scale), solve(attention.weights)
         coupling = torch.cat([attention.summary(part) for part in (base, extra)], 2)
         inverse = invert_small(system, coupling[None], extra)[0]
         summary = (inverse @ attention.summary(y).double()).to(x.dtype)

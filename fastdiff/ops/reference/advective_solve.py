@@ -1,7 +1,6 @@
 """ADiT-Inverse: small graphs by dense LU, large ones by GMRES with an implicit gradient."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from fastdiff.ops._solvers.gmres import gmres
 from fastdiff.ops._solvers.inverse import inverses
-from fastdiff.ops._solvers.system import System, TooSharp, first_that_works, warn_of_float64
+from fastdiff.ops._solvers.system import System, first_that_works, in_float64_if_sharp
 from fastdiff.ops.reference.advective_series import advect
 from fastdiff.ops.reference.linear_attention import attend, factors, low_rank_product, per_head
 from fastdiff.ops.reference.spmm import product_with
@@ -18,13 +17,12 @@ from fastdiff.ops.reference.spmm import product_with
 
 def advective_solve(q: Tensor, k: Tensor, x: Tensor, system: System) -> Tensor:
     """((1 + theta) I - C - beta A)^-1 x, as [N, H, F]."""
-    left, right = factors(q, k, system.segments.sizes)
-    b, values = per_head(x, q.shape[1]), system.adjacency.values
-    with suppress(TooSharp):
-        return _solve(_Matrix(system), b, left, right, values)
-    warn_of_float64()
-    system = replace(system, adjacency=system.adjacency.with_values(values.double()))
-    return advective_solve(q.double(), k.double(), x.double(), system).to(x.dtype)
+
+    def solve(values: Tensor, q: Tensor, k: Tensor, x: Tensor) -> Tensor:
+        left, right = factors(q, k, system.segments.sizes)
+        return _solve(_Matrix(system), per_head(x, q.shape[1]), left, right, values)
+
+    return in_float64_if_sharp(solve, system.adjacency.values, q, k, x)
 
 
 def _solve(matrix: "_Matrix", b: Tensor, *parameters: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -76,11 +76,18 @@ def prefers_dense(segments: Segments, width: int) -> bool:
     return prefers_blocks(segments, width) and segments.largest <= 4 * max(width, 32)
 
 
+class _Solved(NamedTuple):
+    system: System  # with attention's sharpness
+    out: Tensor
+    solutions: list[Any]
+
+
 def _solve_heads(
     solve: Callable[..., Any], system: System, heads: Sequence[Any], x: Tensor, *shared: Any
-) -> tuple[Tensor, Any]:
+) -> tuple[Tensor, _Solved]:
     out = _native.empty(x, (len(x), len(heads), x.shape[1]))
-    return out, (out, [solve(system, head, x, out[:, h], *shared) for h, head in enumerate(heads)])
+    solutions = [solve(system, head, x, out[:, h], *shared) for h, head in enumerate(heads)]
+    return out, _Solved(system, out, solutions)
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,7 @@ class _Solve(Op):
         heads = [LowRankAttention.of(q[:, h], k[:, h], segments) for h in range(q.shape[1])]
         return self.system.with_attention(torch.cat([head.weights for head in heads], 1)), heads
 
-    def _densely(self, q: Tensor, k: Tensor, x: Tensor) -> tuple[Tensor, Any]:
+    def _densely(self, q: Tensor, k: Tensor, x: Tensor) -> tuple[Tensor, _Solved]:
         segments = self.system.segments
         heads = [BlockAttention.of(q[:, h], k[:, h], segments) for h in range(q.shape[1])]
         return _solve_heads(Dense.solve, self.system, heads, x)
@@ -125,26 +132,26 @@ class _Solve(Op):
         self,
         needs: Sequence[bool],
         grad: Tensor,
-        saved: Any,
+        saved: _Solved,
         q: Tensor,
         k: Tensor,
         x: Tensor,
         values: Tensor,
     ) -> Gradients:
         gradients = partial(self._gradients, grad, q, k, values if needs[3] else None)
-        if not isinstance(saved[1][0], Iterated):
-            return gradients(*saved)
+        if not isinstance(saved.solutions[0], Iterated):
+            return gradients(saved)
         return first_that_works(  # GMRES can stall on one right side and not on another
             self.system,
-            dense=lambda: gradients(*self._densely(q, k, x)[1]),
-            iterative=lambda: gradients(*saved),
+            dense=lambda: gradients(self._densely(q, k, x)[1]),
+            iterative=lambda: gradients(saved),
         )
 
     def _gradients(
-        self, grad: Tensor, q: Tensor, k: Tensor, values: Tensor | None, out: Tensor, solutions: Any
+        self, grad: Tensor, q: Tensor, k: Tensor, values: Tensor | None, solved: _Solved
     ) -> Gradients:
         """With a = L^-T grad: x gets a, and the matrix C + beta A gets a z^T."""
-        system = self.system
+        system, out, solutions = solved
         grad_q, grad_k = map(_native.zeros_like, (q, k))
         grad_x = None
         grad_values = None if values is None else torch.zeros_like(values)

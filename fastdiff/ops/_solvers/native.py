@@ -28,15 +28,14 @@ def _multiply(system: System, attention: LowRankAttention, z: Tensor, transposed
 
 class Iterated(NamedTuple):
     attention: LowRankAttention
-    system: System  # with attention's sharpness
 
     @classmethod
     def solve(cls, system: System, attention: LowRankAttention, x: Tensor, z: Tensor) -> "Iterated":
         z.copy_(gmres(lambda v: _multiply(system, attention, v, False), x, system))
-        return cls(attention, system)
+        return cls(attention)
 
-    def adjoint(self, _: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
-        attention, system = self
+    def adjoint(self, system: System, grad: Tensor, z: Tensor, into: LowRankGradient) -> Tensor:
+        attention = self.attention
         adjoint = gmres(lambda v: _multiply(system, attention, v, True), grad, system)
         sums, small = system.segments.sum(z), attention.queried(adjoint)
         into.add_solution(adjoint, z, sums, small, _native.empty_like(z))

@@ -23,8 +23,11 @@ def _largest(tensor):
     return float(tensor.abs().max()) if tensor.numel() else 0.0
 
 
-def assert_matches(op, formula, inputs, device, dtype):
-    """op(*inputs) on `device` equals formula(*inputs) in float64, and so do all gradients."""
+def assert_matches(op, formula, inputs, device, dtype, like_float32=True):
+    """op(*inputs) on `device` equals formula(*inputs) in float64, and so do all gradients.
+
+    Unless `like_float32`, the op gets no allowance for the formula's own error in float32.
+    """
     inputs = [t.to(dtype).double() for t in inputs]
     upstream = torch.randn_like(formula(*inputs)).to(dtype).double()
     exact = _value_and_gradients(formula, inputs, upstream, "cpu", torch.float64)
@@ -37,7 +40,8 @@ def assert_matches(op, formula, inputs, device, dtype):
         scale = _largest(truth)
         if scale < 1e-9:  # a gradient that is zero in theory is a difference of terms near 1
             scale = 1
-        budget = (MULTIPLE * plain_roundings + ROUNDINGS * scale) * torch.finfo(dtype).eps
+        allowance = MULTIPLE * plain_roundings if like_float32 else 0
+        budget = (allowance + ROUNDINGS * scale) * torch.finfo(dtype).eps
         if dtype == torch.float64:  # the truth is then no more exact than we are
             budget *= 2
         error = _largest(ours - truth)

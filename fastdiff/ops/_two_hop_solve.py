@@ -62,6 +62,13 @@ def _factors(q: Tensor, k: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
     return query / size.where(uniform, denominator), key
 
 
+def _refined(matrix: Tensor, inverse: Tensor, b: Tensor) -> Tensor:
+    """matrix^-1 b. The inverse's gradient squares the condition number, so it only gets the
+    residual of a first solution. That holds for any constant `first`, and so to any order."""
+    first = (inverse @ b).detach()
+    return first + inverse @ (b - matrix @ first)
+
+
 def _solve(
     beta: float, gamma: float, theta: float, norm: str | None, graph: Graph, *rows: Tensor
 ) -> Tensor:
@@ -84,7 +91,7 @@ def _solve(
                 sums = summarize(expand(key, inverse[:, -1:].mT.to(x.dtype)), y)
                 mean = segments.per_node(sums[:, 0] / segments.node_counts[:, None])
             shifted = y + of_ones * mean
-            summary = inverse @ summarize(key, shifted - mean).double()
+            summary = _refined(small, inverse, summarize(key, shifted - mean).double())
             heads.append(shifted + expand(w, summary.to(x.dtype)))
         return torch.stack(heads, 1)
 

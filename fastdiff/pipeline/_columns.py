@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from fastdiff.data.tables._features import Category, Encoder, Values, read_features
-from fastdiff.data.tables._spelling import listing, name_key
+from fastdiff.data.tables._numbers import TRUTHS, is_blank
+from fastdiff.data.tables._spelling import category_keys, listing, name_key
 from fastdiff.data.tables._splits import holds_parts
-from fastdiff.data.tables._table import Table
+from fastdiff.data.tables._table import Table, as_text
 from fastdiff.data.tables._targets import Target
 from fastdiff.pipeline._options import Options
 from fastdiff.pipeline._report import Report
 
 _DESCRIBED_TARGETS = 4
+_SAMPLE = 64
 
 
 class Choice:
@@ -31,12 +35,15 @@ class Choice:
         return [column for pattern in patterns for column in table.matching(pattern)]
 
     def targets(self, table: Table, taken: Collection[str | None]) -> list[str]:
-        """A pattern such as * passes over the columns that have another role."""
+        """A pattern such as * passes over the columns that have another role or no name."""
         if not self._options.target:
             raise ValueError(
                 f"say what to predict with --target; {table.name} has {listing(table.columns, 30)}"
             )
         skipped = {*taken, *self.named("ignore", table)}
+        if any(table.header.values()):  # pandas writes its index without a name
+            unnamed = {c for c, name in table.header.items() if name in ("", "Unnamed: 0")}
+            skipped |= unnamed - set(map(table.find, self._options.target))
         columns = table.select(self._options.target, "--target")
         if not (free := [column for column in columns if column not in skipped]):
             raise ValueError(f"--target {listing(columns)} has another role, or is ignored")
@@ -53,13 +60,13 @@ class Choice:
         lists = [each.split(",") for each in _patterns(self._options.features, [table])]
         patterns = [",".join(part for part in parts if part.strip() != "*") for parts in lists]
         named = {column for pattern in patterns for column in table.matching(pattern)}
-        reasons = {}
+        reasons, copies = {}, revealing(table, free, targets)
         for column in free:
             if column in ignored or (self._options.features and column not in wanted):
                 reasons[column] = "as asked"
             elif holds_parts(table, column):
                 reasons[column] = "a split; see --split-column"
-            elif column not in named and any(_reveals(table, column, name) for name in targets):
+            elif column not in named and column in copies:
                 reasons[column] = "a copy or a prediction of the target"
         usable = [column for column in free if column not in reasons]
         values, left_out = read_features(table, usable, named, self.named("categorical", table))
@@ -94,11 +101,32 @@ def tell_features(
         report.say("left out", f"{listing(n for n in reasons if reasons[n] == reason)} ({reason})")
 
 
-def _reveals(table: Table, column: str, target: str) -> bool:
-    """By its values, or by a name that pandas gives to a repeat or `predict` to its output."""
-    pattern = re.escape(name_key(target)) + r"(\.\d+|( pred| prob .+| std)( input)*)?"
-    is_named = re.fullmatch(pattern, name_key(table.header[column]))
-    return bool(is_named) or table.frame[column].equals(table.frame[target])
+def revealing(table: Table, columns: list[str], targets: Collection[str]) -> set[str]:
+    """The columns that give a target away: by their values in any spelling, or by a name that
+    pandas gives to a repeat or `predict` to its output."""
+    found: set[str] = set()
+    for target in targets if columns else ():
+        pattern = re.escape(name_key(target)) + r"(\.\d+|( pred| prob .+| std)( input)*)?"
+        found |= {c for c in columns if re.fullmatch(pattern, name_key(table.header[c]))}
+        found.update(_copies(table, columns, target))
+    return found
+
+
+def _copies(table: Table, columns: list[str], target: str) -> list[str]:
+    """Those that say what the target says wherever it has a label, as 1, 1.0 and yes do."""
+
+    def keys(cells: pd.Series) -> np.ndarray:
+        return category_keys(as_text(cells)).replace(TRUTHS).to_numpy()
+
+    labels = table.text(target)
+    if (labels := labels[~is_blank(table, labels)]).empty:
+        return []
+    # Most columns differ within a few rows, if these have several labels.
+    rows = labels.index[:_SAMPLE].union(labels.drop_duplicates().index[:_SAMPLE])
+    sample = table.frame.loc[rows, columns].astype(object).to_numpy()
+    fits = keys(pd.Series(sample.T.ravel())).reshape(len(columns), -1) == keys(labels[rows])
+    likely = compress(columns, fits.all(1))
+    return [c for c in likely if (keys(table.frame[c][labels.index]) == keys(labels)).all()]
 
 
 def _patterns(given: Sequence[str], tables: Sequence[Table]) -> list[str]:

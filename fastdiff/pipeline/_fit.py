@@ -13,7 +13,6 @@ from torch_geometric.data import Data
 import fastdiff
 from fastdiff._device import resolve_device
 from fastdiff._native import backend_name
-from fastdiff.data.tables._pyg import GRAPH, as_data, as_tables
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._write import defused
 from fastdiff.distributed import current_team
@@ -32,6 +31,7 @@ from fastdiff.pipeline._model import Predictor
 from fastdiff.pipeline._molecules import molecule_problem
 from fastdiff.pipeline._options import Options
 from fastdiff.pipeline._problem import Problem
+from fastdiff.pipeline._pyg import as_data, for_training
 from fastdiff.pipeline._report import Report
 from fastdiff.pipeline._run import Run
 from fastdiff.pipeline._sharing import share_of
@@ -76,12 +76,10 @@ def fit(
         require_known("model", model, MODELS)
         if MODELS[model].transductive:
             raise ValueError(f"{model} cannot predict on a new graph; choose another --model")
-    data, chosen, report = as_data(nodes), resolve_device(device), Report(quiet)
+    data, chosen, report = as_data(nodes, edges), resolve_device(device), Report(quiet)
     options["target"] = target
     if data is not None:
-        if edges is not None:
-            raise ValueError("a PyG graph has its own edges; pass it alone")
-        nodes, edges, options = _from_data(data, options)
+        nodes, edges, options = for_training(data, options)
     if (molecules is None) == (edges is None) or (molecules is not None and nodes is not None):
         raise ValueError("pass --nodes and --edges, or else --molecules")
     parsed = Options.parse(options)
@@ -116,25 +114,6 @@ def fit(
     if not team.is_first:  # only the command line makes a team, and it has no use for the run
         return None  # type: ignore[return-value]
     return Run(folder.path)
-
-
-def _from_data(data: Data, options: dict[str, Any]) -> tuple[Source, Source, dict[str, Any]]:
-    """The graph's tables, and the options with what its attributes imply."""
-    name = options["target"] or "y"
-    nodes, edges = as_tables(data, [name])
-    implied = {"id": "id", "graph": GRAPH if GRAPH in nodes else None}
-    implied["features"] = "x*" if data.x is not None else None
-    if options.get("task") != "link":
-        if name not in data or len(data[name]) != data.num_nodes:
-            raise ValueError(f"the graph needs {name} with one row per node")
-        options, y = options | {"target": f"{name}*"}, data[name]
-        is_flag = bool(((y == 0) | (y == 1) | y.isnan()).all())
-        implied["task"] = (
-            "regression" if y.is_floating_point() and not is_flag else "classification"
-        )
-    else:
-        nodes = nodes.drop(columns=nodes.filter(regex=f"^{name}").columns)
-    return nodes, edges, implied | {key: v for key, v in options.items() if v is not None}
 
 
 def _lineup(

@@ -28,12 +28,14 @@ def graph_problem(
 ) -> Problem:
     tables = TrainingTables(nodes, edges, options, report)
     network, roles, plan = tables.network, tables.network.roles, tables.plan
-    tell_network(report, network)
+    tell_network(report, network, dated=tables.node_time is not None)
     y = tables.labels(report)
     parts = _split(tables, y, seed)
     plan.tell(report, parts, ~np.isnan(y).all(1))
     by_graph = plan.way == "group" and plan.column == roles.graph
     stages = Stages(network, tables.level, parts, y, tables.times, plan.cuts, by_graph)
+    if tables.times and network.usable.any() and not stages.subgraphs[TRAIN].rows.any():
+        report.say("warning", f"no edge is early enough for training; are {plan.column} its times?")
 
     encoding = _fit_encoding(tables, stages, parts == TRAIN, y, by_graph, report)
     x = node_features(network, encoding.node_features, tables.of_nodes.values)

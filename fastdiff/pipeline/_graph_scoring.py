@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fastdiff.data.tables._network import ABSENT, Network
+from fastdiff.data.tables._numbers import is_blank
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._roles import Roles
-from fastdiff.data.tables._spelling import counted
+from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table
 from fastdiff.pipeline import _drift, _label_memory
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
@@ -45,8 +47,9 @@ def score_graph(
     else:
         columns = [str(roles.source), str(roles.dest)]
         if (pairs := sources["pairs"]) is not None:
-            named = replace(options, roles=replace(roles, source=None, dest=None))
-            table, found = read_edges(pairs, "pairs", nodes, named, roles)
+            named = replace(options, roles=replace(roles, id="id", source=None, dest=None))
+            known = read_nodes(pd.DataFrame({"id": network.ids}), named, [])
+            table, found = read_edges(pairs, "pairs", known, named, roles)
             columns = [str(found.source), str(found.dest)]
             report.table("pairs", table, source=found.source, dest=found.dest)
             ends = network.locate(table, *columns)
@@ -107,6 +110,7 @@ def _known_labels(network: Network, table: Table, encoding: Encoding, report: Re
     for place, target in enumerate(encoding.targets):
         if column := table.find(target.name):
             y[:, place] = np.where(table.sound, target.read(table, column), np.nan)
+            _tell_unknown(report, table, column, np.isnan(y[:, place]) & table.sound)
     if encoding.level == NODE:
         y = Units(table, network.node_of_row, network.size).agreed(y)
     origin = f"from {table.name}"
@@ -119,6 +123,13 @@ def _known_labels(network: Network, table: Table, encoding: Encoding, report: Re
         name = encoding.targets[0].name
         report.say("warning", f"the run predicts from known labels, but no row has a {name}")
     return y
+
+
+def _tell_unknown(report: Report, table: Table, column: str, unread: np.ndarray) -> None:
+    texts = table.text(column)
+    if len(unknown := texts[unread & ~is_blank(table, texts)]):
+        labels = f"{counted(len(unknown), 'label')} of {column} ({listing(unknown.unique(), 3)})"
+        report.say("warning", f"{labels} left out, as training had none like them")
 
 
 def _label_views(

@@ -1,12 +1,13 @@
 """Reading the nodes and edges tables, for training and for prediction alike."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from fastdiff.data.tables._network import ABSENT, Network
 from fastdiff.data.tables._read import Source, read_table
-from fastdiff.data.tables._roles import EDGE_NAMES, ID_NAMES, Roles, find_ends
+from fastdiff.data.tables._roles import EDGE_NAMES, ID_NAMES, Roles, find_ends, names_its_ends
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table
 from fastdiff.pipeline._options import Options
@@ -27,9 +28,19 @@ def read_edges(
     """The ends are the columns that the options name, else the `usual` ones, else the obvious."""
     names = [*options.expected_names, *filter(None, [usual.source, usual.dest]), *EDGE_NAMES]
     edges, given = read_table(source, role, names, options.dialect), options.roles
-    if usual.source and usual.dest and edges.find(usual.source) and edges.find(usual.dest):
-        given = replace(given, source=given.source or usual.source, dest=given.dest or usual.dest)
+    ends = [usual.source or "", usual.dest or ""]
+    places = [end.removeprefix("column ") for end in ends]
+    if all(ends) and all(map(edges.find, ends)):
+        given = replace(given, source=given.source or ends[0], dest=given.dest or ends[1])
+    elif role == "edges" and _are_chosen_places(ends) and not names_its_ends(edges):
+        given = replace(given, source=given.source or places[0], dest=given.dest or places[1])
     return find_ends(edges, nodes, given, options.expected_names)
+
+
+def _are_chosen_places(ends: list[str]) -> bool:
+    """Whether the ends were other columns than the first two of a file without a header."""
+    is_place = all(re.fullmatch(r"column \d+", end) for end in ends)
+    return is_place and ends != ["column 1", "column 2"]
 
 
 def tell_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles) -> None:
@@ -37,7 +48,7 @@ def tell_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles)
     report.table("edges", edges, source=roles.source, dest=roles.dest, weight=roles.weight)
 
 
-def tell_network(report: Report, network: Network) -> None:
+def tell_network(report: Report, network: Network, dated: bool = False) -> None:
     pairs, nodes, edges = network.links, network.nodes, network.edges
     kind = "directed edge" if network.directed else "undirected edge"
     isolated = network.size - np.count_nonzero(np.bincount(pairs.ravel()))
@@ -48,6 +59,7 @@ def tell_network(report: Report, network: Network) -> None:
         facts.append(f"{counted(repeats, 'repeated edge')} merged")
     report.say("graph", ", ".join(facts))
     if nodes is None:
+        _tell_shared_ids(report, network)
         return
 
     rows = np.bincount(network.node_of_row[network.node_of_row != ABSENT], minlength=network.size)
@@ -63,6 +75,20 @@ def tell_network(report: Report, network: Network) -> None:
     duplicates = counted(int((rows > 1).sum()), "duplicate id")
     if (rows > 1).any():
         duplicates += f" ({listing(network.names[rows > 1], 5)}), whose rows are averaged"
+        duplicates += " and have the latest of their times" * dated
     report.say("checks", f"{dangling}; {duplicates}")
     if 2 * network.dangling.sum() > len(edges):
         report.say("warning", "most edges are dropped: do both tables spell the ids alike?")
+
+
+def _tell_shared_ids(report: Report, network: Network) -> None:
+    """Users and items are often both numbered from 1."""
+    edges, roles = network.edges, network.roles
+    if names_its_ends(edges) or not edges.header[str(roles.source)]:
+        return
+    if shared := int(network.sides.all(0).sum()):
+        report.say(
+            "warning",
+            f"{roles.source} and {roles.dest} share {counted(shared, 'id')}, each taken for one "
+            "node; if they number different things, put a letter before the ids of one column",
+        )

@@ -11,7 +11,13 @@ from torch_geometric.data import Batch, Data
 
 from fastdiff.data._smiles import scaffold
 from fastdiff.data.tables._dates import read_times
-from fastdiff.data.tables._molecules import SMILES_NAMES, find_smiles, read_molecules, spelled_alike
+from fastdiff.data.tables._molecules import (
+    SMILES_NAMES,
+    find_smiles,
+    named_smiles,
+    read_molecules,
+    spelled_alike,
+)
 from fastdiff.data.tables._read import Source, read_table
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._splits import PARTS, TRAIN, Splitter
@@ -34,11 +40,12 @@ def molecule_problem(source: Source, options: Options, seed: int, report: Report
         raise ValueError("--task link needs --edges, not --molecules")
     table, column = _read(source, options, None, report)
     table.require_rows()
-    plan = Plan.read(options, table)
+    choice = Choice(options, [table])
+    plan = Plan.read(options, table, choice.named("ignore", table))
     if plan.way == "time":
         plan.column = table.require(str(options.time_column), "--time-column")
         plan.values, plan.is_date = read_times(table, plan.column)
-    names = Choice(options, [table]).targets(table, [column, plan.column])
+    names = choice.targets(table, [column, plan.column])
     graphs = read_molecules(table, column, range(len(table)))
     targets = [find_target(table, name, options.task) for name in names]
     report.problems([table], stop=not options.skip_invalid)
@@ -132,7 +139,7 @@ def _read(
     names = [*options.expected_names, *filter(None, [usual]), *SMILES_NAMES]
     table = read_table(source, "molecules", names, options.dialect)
     if options.smiles_column:
-        column = table.require(options.smiles_column, "--smiles-column")
+        table, column = named_smiles(table, options.smiles_column)
     else:
         table, column = find_smiles(table, usual)
     report.table("molecules", table, SMILES=column)

@@ -43,10 +43,11 @@ class Options:
         if unknown := set(keywords) - set(allowed or own | _DIALECT | _ROLES):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         values: dict[str, Any] = {
-            key: _names(value) if key in _LISTS else value
+            key: as_names(value) if key in _LISTS else value
             for key, value in keywords.items()
             if value is not None and value is not False
         }
+        values |= {key: str(value) for key, value in values.items() if key.endswith("_column")}
         given = frozenset(values)
         dialect = Dialect(**{key: values.pop(key) for key in given & _DIALECT})
         roles = Roles(**{key: str(values.pop(key)) for key in given & _ROLES})
@@ -88,6 +89,6 @@ class Options:
         return list(dict.fromkeys(filter(None, [self.split, *implied])))
 
 
-def _names(value: Any) -> tuple[str, ...]:
+def as_names(value: Any) -> tuple[str, ...]:
     is_many = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(map(str, value if is_many else [value]))

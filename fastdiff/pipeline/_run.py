@@ -12,7 +12,6 @@ import torch
 from torch_geometric.data import Data
 
 from fastdiff._device import resolve_device
-from fastdiff.data.tables._pyg import GRAPH, as_data, as_tables
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._spelling import counted
 from fastdiff.data.tables._table import Table
@@ -24,6 +23,7 @@ from fastdiff.pipeline._model import Predictor
 from fastdiff.pipeline._molecules import score_molecules
 from fastdiff.pipeline._options import FOR_PREDICTION, Options
 from fastdiff.pipeline._problem import View
+from fastdiff.pipeline._pyg import as_data, for_prediction
 from fastdiff.pipeline._report import Report
 from fastdiff.pipeline._task import prepare
 from fastdiff.training._run_folder import ENCODING, MARKER, METRICS
@@ -97,12 +97,12 @@ class Run:
             kind = "--molecules" if encoding.level == MOLECULE else "--nodes and --edges"
             raise ValueError(f"{self.path} was trained with {kind}; pass the same kind of input")
 
-        data = as_data(nodes)
+        data = as_data(nodes, edges)
         if molecules is not None:
             table, given = score_molecules(molecules, parsed, encoding, scorer, report), molecules
         else:
             if data is not None:
-                parsed = self._from_data(data, sources, parsed)
+                sources["nodes"], sources["edges"], parsed = for_prediction(data, parsed, encoding)
             table = score_graph(sources, parsed, encoding, scorer, report)
             role = "nodes" if encoding.level == NODE else "edges" if pairs is None else "pairs"
             given = sources[role]
@@ -120,21 +120,6 @@ class Run:
         report.say("predicted", done if out is None else f"{done}, written to {out}")
         frame.attrs["report"] = "\n".join(report.lines)
         return frame
-
-    def _from_data(self, data: Data, sources: dict[str, Any], options: Options) -> Options:
-        """Puts a PyG graph's tables into `sources`."""
-        encoding = self._encoding
-        if sources["edges"] is not None:
-            raise ValueError("a PyG graph has its own edges; pass it alone")
-        if encoding.data_width not in (None, data.num_node_features):
-            raise ValueError(
-                f"x has {data.num_node_features} columns, but had {encoding.data_width} in training"
-            )
-        sources["nodes"], sources["edges"] = as_tables(data, [t.name for t in encoding.targets])
-        if data.batch is None and not encoding.roles.graph:
-            return options
-        sources["nodes"][GRAPH] = sources["nodes"].get(GRAPH, 0)
-        return replace(options, roles=replace(options.roles, graph=GRAPH))
 
 
 class _Scorer:

@@ -1,5 +1,6 @@
 """Choosing the split that the options and the table ask for."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,10 +61,10 @@ class Plan:
     cuts: list[float] = field(default_factory=list)
 
     @classmethod
-    def read(cls, options: Options, table: Table) -> "Plan":
+    def read(cls, options: Options, table: Table, ignored: Collection[str]) -> "Plan":
         way = options.way_to_split
-        if way is None and (column := table.find(SPLIT_NAME)) and holds_parts(table, column):
-            way = "column"
+        if way is None and (column := table.find(SPLIT_NAME)) and column not in ignored:
+            way = "column" if holds_parts(table, column) else None
         if way == "column":
             column = table.require(options.split_column or SPLIT_NAME, "--split-column")
             return cls(way, column, read_parts(table, column))

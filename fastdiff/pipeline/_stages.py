@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fastdiff.data._links import non_edges
 from fastdiff.data.tables._features import Encoder, Values
 from fastdiff.data.tables._network import Network
 from fastdiff.data.tables._splits import PARTS, TEST, TRAIN, UNUSED
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
 from fastdiff.pipeline._known_labels import FOLDS, folds
+from fastdiff.pipeline._non_links import non_links
 from fastdiff.pipeline._problem import View
 from fastdiff.pipeline._scene import Scene, Subgraph
 from fastdiff.pipeline._splitting import Units
@@ -111,15 +111,14 @@ class Stages:
         return replace(view, y=y[scored])
 
     def _links(self, scene: Scene, scored: np.ndarray, part: int, random: torch.Generator) -> View:
-        graph, links = scene.graph, self._network.links
+        links = self._network.links
         order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
         positives = links[:, np.flatnonzero(scored)[order]]
-        real = torch.from_numpy(graph.place[links[:, self._up_to(part)]])
-        options = {"directed": graph.directed, "batch": graph.batch}
-        drawn = non_edges(real, graph.size, len(order), random, **options)  # type: ignore[arg-type]
-        if not drawn.numel():
+        real = links[:, self._up_to(part)]
+        drawn = non_links(self._network, scene.graph, positives, real, random)
+        if not drawn.size:
             raise ValueError("every pair of nodes is an edge, so there is no link to predict")
-        pairs = np.concatenate([positives, np.flatnonzero(graph.nodes)[drawn.numpy()]], axis=1)
+        pairs = np.concatenate([positives, drawn], axis=1)
         y = np.arange(pairs.shape[1]) < len(order)
         return replace(scene.of_pairs(pairs), y=y[:, None].astype(float))
 

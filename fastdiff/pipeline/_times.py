@@ -1,5 +1,6 @@
 """When each node and each edge appeared."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,12 @@ _TIME_NAMES = ("time", "timestamp", "date", "datetime", "created at", "created",
 
 
 def find_time_columns(
-    options: Options, nodes: Table | None, edges: Table
+    options: Options, nodes: Table | None, edges: Table, spared: Collection[str]
 ) -> tuple[str | None, str | None]:
-    """Of the nodes and of the edges. At least one is there if the split is by time."""
+    """Of the nodes and of the edges. At least one is there if the split is by time.
+
+    The `spared` columns of the edges are not taken on the strength of a usual name.
+    """
     if options.way_to_split != "time":
         return None, None
     name = options.time_column
@@ -25,7 +29,8 @@ def find_time_columns(
     if options.edge_time_column:
         of_edges = edges.require(options.edge_time_column, "--edge-time-column")
     else:
-        of_edges = edges.find(str(name), *(_TIME_NAMES if of_nodes else ()))
+        usual = [each for each in _TIME_NAMES if of_nodes and edges.find(each) not in spared]
+        of_edges = edges.find(str(name), *usual)
     if name and not of_nodes and not edges.find(name):
         raise (edges if nodes is None else nodes).lacks([name], "--time-column")
     return of_nodes, of_edges
@@ -43,7 +48,10 @@ class Times:
     def read(
         cls, network: Network, node_column: str | None, edge_column: str | None
     ) -> "Times | None":
-        """A node without a time of its own comes with its first edge; no edge before its ends."""
+        """A node without a time of its own comes with its first edge; no edge before its ends.
+
+        A node of several rows comes with the last, since each adds to its features and its label.
+        """
         if not (node_column or edge_column):
             return None
         ends, usable = network.ends, network.usable
@@ -59,7 +67,7 @@ class Times:
             kinds.add(is_date)
             listed = Units(network.nodes, network.node_of_row, network.size)
             is_listed = ~np.isnan(listed.reduce(np.zeros(len(times)), "min"))
-            of_nodes = np.where(is_listed, listed.reduce(times, "min"), of_nodes)
+            of_nodes = np.where(is_listed, listed.reduce(times, "max"), of_nodes)
         if len(kinds) > 1:
             raise ValueError(
                 f"of the nodes' {node_column} and the edges' {edge_column}, one holds dates and "

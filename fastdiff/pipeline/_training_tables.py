@@ -13,7 +13,7 @@ from fastdiff.data.tables._roles import WEIGHT_NAMES, Roles, find_id
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table
 from fastdiff.data.tables._targets import Target, find_target
-from fastdiff.pipeline._columns import Choice, tell_targets
+from fastdiff.pipeline._columns import Choice, revealing, tell_targets
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE
 from fastdiff.pipeline._graph_tables import read_edges, read_nodes, tell_tables
 from fastdiff.pipeline._options import Options
@@ -47,19 +47,21 @@ class TrainingTables:
         for table in tables:
             table.require_rows()
         choice, self.level = Choice(options, tables), _find_level(nodes, edges, roles, options)
-        node_time, edge_time = find_time_columns(options, nodes, edges)
-        self.of_nodes = Columns([node_time])
+        spared = choice.named("ignore", edges)
+        spared += choice.named("target", edges) if self.level == EDGE else []
+        node_time, edge_time = find_time_columns(options, nodes, edges, spared)
+        self.node_time, self.of_nodes = node_time, Columns([node_time])
         self.of_edges = Columns(
             [roles.source, roles.dest, edges.find(roles.graph or ""), edge_time]
         )
         labelled, own = (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
 
-        self.plan = Plan.read(options, labelled)
+        self.plan = Plan.read(options, labelled, choice.named("ignore", labelled))
         own.taken.append(self.plan.column)
         roles = self._find_id(nodes, edges, roles, options)
         names = [] if self.level == LINK else choice.targets(labelled, own.taken)
         own.taken += names
-        roles = replace(roles, weight=self._find_weight(edges, roles, choice))
+        roles = replace(roles, weight=self._find_weight(edges, roles, choice, names))
         tell_tables(report, nodes, edges, roles)
 
         self.targets = [find_target(labelled, name, options.task) for name in names] or [_LINK]
@@ -110,13 +112,20 @@ class TrainingTables:
         self.of_nodes.taken += [roles.id, roles.graph]
         return roles
 
-    def _find_weight(self, edges: Table, roles: Roles, choice: Choice) -> str | None:
-        taken = self.of_edges.taken
+    def _find_weight(
+        self, edges: Table, roles: Roles, choice: Choice, targets: list[str]
+    ) -> str | None:
+        """A copy of the target would show every label, in the strength of the nodes."""
+        taken, targets = self.of_edges.taken, targets if self.level == EDGE else []
         if roles.weight is None:
             column = edges.find(*WEIGHT_NAMES)
-            return None if column in (*taken, *choice.named("ignore", edges)) else column
+            if column is None or column in (*taken, *choice.named("ignore", edges)):
+                return None
+            return None if revealing(edges, [column], targets) else column
         if (column := edges.require(roles.weight, "--weight")) in taken:
             raise ValueError(f"--weight {column} has another role in {edges.name}")
+        if revealing(edges, [column], targets):
+            raise ValueError(f"--weight {column} is a copy or a prediction of the target")
         return column
 
     def _read_features(

@@ -131,3 +131,18 @@ def test_two_columns_of_smiles_need_a_choice(run):
     with pytest.raises(ValueError, match="in reactant, product; choose one with --smiles-column"):
         run.predict(molecules=table)
     assert run.predict(molecules=table, smiles_column="product")["error"].tolist() == [""]
+
+
+def test_a_column_of_smiles_is_chosen_by_its_place(run):
+    Path("two.csv").write_text("CCO,CC=O,2\nCCCO,CCC=O,1\n")
+    with pytest.raises(ValueError, match="has SMILES in 1, 2; choose"):
+        run.predict(molecules="two.csv")
+    frame = run.predict(molecules="two.csv", smiles_column=2)
+    expected = run.predict(molecules=pd.DataFrame({"smiles": ["CC=O", "CCC=O"]}))
+    assert frame["logS_pred"].equals(expected["logS_pred"])
+
+
+def test_a_star_passes_over_an_unnamed_index():
+    assay().to_csv("assay.csv")
+    problem = molecule_problem("assay.csv", Options.parse({"target": "*"}), 0, Report(quiet=True))
+    assert [target.name for target in problem.encoding.targets] == ["logS", "active"]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +73,18 @@ def test_links_are_predicted_on_a_new_graph():
     again = run.predict(edges=shuffled(edges), pairs=shuffled(pairs))["link_prob_1"]
     np.testing.assert_allclose(again.sort_index(), chances, atol=2e-6)
     assert run.predict(edges=edges)["link_prob_1"].count() == len(edges)
+
+
+def test_pairs_with_any_header_or_none():
+    edges = communities(30, 0.3, 0.3)[1]
+    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=1, **QUICK)
+    for first, errors in (("", 0), ("a,b\n", 0), ("u98,u99\n", 1)):
+        Path("pairs.csv").write_text(f"{first}u1,u2\nu3,u4\n")
+        frame = run.predict(edges=edges, pairs="pairs.csv")
+        assert frame["link_prob_1"].notna().tolist() == [False] * errors + [True, True]
+
+
+@pytest.mark.parametrize(("ends", "warns"), [(("user", "item"), True), (("from", "to"), False)])
+def test_two_kinds_of_ids_that_meet_get_a_warning(ends, warns):
+    edges = pd.DataFrame(dict(zip(ends, [range(10), range(7, 17)], strict=True)))
+    assert ("share 3 ids" in understand(None, edges, task="link")[1]) == warns

@@ -7,13 +7,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-import torch
 from sklearn.metrics import accuracy_score, roc_auc_score
-from torch_geometric.data import Data
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import QUICK, communities, customers, shuffled
+from tests.tables.samples import QUICK, customers, shuffled
 
 STORED = Path(__file__).with_name("format_1")
 OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "error"]
@@ -125,31 +123,23 @@ def test_text_stays_text_in_a_spreadsheet(churn_run, february):
     assert pd.read_parquet("p.parquet")["=note"].tolist() == texts
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ({"edge_index": torch.tensor([[0], [9]])}, "edge_index has node 9, but the graph has 6"),
-        ({"train_mask": torch.arange(4)}, "train_mask must be true or false for each"),
-    ],
-)
-def test_a_faulty_pyg_graph_is_explained(fault, message):
-    with pytest.raises(ValueError, match=message):
-        fastdiff.fit(Data(torch.randn(6, 2), y=torch.arange(6) % 2, **fault), out="run", **QUICK)
+def test_parquet_takes_columns_of_any_type(churn_run, february):
+    nodes, edges = february
+    nodes["band"], nodes["rare"] = pd.cut(nodes["usage"], 3), pd.arrays.SparseArray(nodes.index % 2)
+    churn_run.predict(nodes, edges, out="p.parquet")
+    written = pd.read_parquet("p.parquet")
+    assert written["band"].tolist() == [str(band) for band in nodes["band"]]
+    assert written["rare"].tolist() == nodes["rare"].tolist()
 
 
-def test_pyg_graphs_and_regression_in_the_targets_units():
-    def graph(seed):
-        edges = communities(100, 0.05, 0.05, seed)[1].map(lambda name: int(name[1:]))
-        x = torch.randn(100, 3)
-        return Data(x=x, edge_index=torch.tensor(edges.to_numpy()).T, y=5000 + 100 * x[:, 1])
-
-    run = fastdiff.fit(graph(0), out="run", epochs=100, **QUICK)
-    assert 1 < run.metrics["test"]["rmse"]["mean"] < 30
-    new = graph(1)
-    predicted = run.predict(Data(x=new.x, edge_index=new.edge_index))["y_pred"]
-    assert np.sqrt(np.mean((predicted - new.y.numpy()) ** 2)) < 30
-    with pytest.raises(ValueError, match="x has 4 columns, but had 3"):
-        run.predict(Data(x=torch.ones(5, 4)))
+@pytest.mark.parametrize(("source", "dest"), [(2, 1), (2, 3)])
+def test_ends_chosen_by_place_are_read_there_again(february, source, dest):
+    nodes, edges = february
+    columns = {1: "u0", 2: "u0", 3: "u0"} | {source: edges["source"], dest: edges["dest"]}
+    pd.DataFrame(columns).to_csv("e.csv", header=False, index=False)
+    options = {"source": source, "dest": dest, "directed": True, "epochs": 2}
+    run = fastdiff.fit(nodes, "e.csv", target="churn", out="run", **options, **QUICK)
+    assert run.predict(nodes, "e.csv").equals(run.predict(nodes, edges))
 
 
 def rewrite(path, **changes):

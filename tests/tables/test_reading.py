@@ -211,7 +211,9 @@ def test_dates_that_look_like_numbers_need_their_form(cells, form, dates):
     assert seconds.tolist() == [pd.Timestamp(date).timestamp() for date in dates]
 
 
-@pytest.mark.parametrize("times", [(2023, 2024), (20231231, 20240101), (2024.5, 2024.75)])
+@pytest.mark.parametrize(
+    "times", [(2023, 2024), (202001, 202012), (20231231, 20240101), (2024.5, 2024.75)]
+)
 def test_times_that_are_in_order_as_numbers(times):
     assert tuple(read_times(column(*times), "x")[0]) == times
 

@@ -190,6 +190,43 @@ def test_a_time_split_hides_later_nodes_and_later_edges(has_features):
     assert_same(inputs(problem, "train"), inputs(changed, "train"))
 
 
+def test_an_ignored_column_takes_no_role():
+    nodes, edges = customers(100)
+    nodes["day"], edges["time"] = np.arange(100), 600
+    options = {"target": "churn", "time_column": "day"}
+    assert "no edge is early enough" in understand(nodes, edges, **options)[1]
+    plain = understand(nodes, edges.drop(columns="time"), **options)[0]
+    assert understand(nodes, edges, ignore="time", **options)[0].fingerprint == plain.fingerprint
+    nodes["split"] = ["train", "test"] * 50
+    assert "at random" in understand(nodes, edges, target="churn", ignore="split")[1]
+
+
+def test_a_target_named_time_is_no_time():
+    nodes, edges = customers(100)
+    nodes["day"], edges["time"] = np.arange(100), edges.index / 7
+    summary = understand(nodes, edges, target="time", time_column="day")[1]
+    assert "time, of edges: regression" in summary
+
+
+@pytest.mark.parametrize("options", [{"time_column": "day"}, {"split_column": "part"}])
+@pytest.mark.parametrize("word", ["NA", "n/a", "unknown"])
+def test_no_value_is_a_blank_time_or_split(options, word):
+    nodes, edges = customers(60)
+    nodes["day"] = pd.date_range("2024-01-01", periods=60).strftime("%Y-%m-%d")
+    nodes["part"] = ["train", "test"] * 30
+    nodes.loc[3, list(options.values())] = word
+    summary = understand(nodes, edges, target="churn", missing="unknown", **options)[1]
+    assert "1 not scored" in summary
+
+
+def test_columns_named_by_numbers():
+    nodes, edges = customers(60)
+    nodes = nodes[["id", "churn", "usage"]].set_axis(range(3), axis=1)
+    summary = understand(nodes, edges.set_axis([0, 1], axis=1), id=0, target=1, time_column=2)[1]
+    assert "source = 0, dest = 1" in summary
+    assert "by time (2)" in summary
+
+
 def test_a_group_is_never_divided():
     nodes, edges = customers(100)
     nodes["branch"] = np.arange(100) % 11

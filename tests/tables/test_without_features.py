@@ -74,3 +74,12 @@ def test_training_labels_serve_their_own_graph_alone(rivals):
     assert accuracy == run.metrics["test"]["accuracy"]["mean"]
     other = run.predict(nodes[["id"]], tables(0.005, 0.06, seed=1)[1])
     assert "no row has a club" in other.attrs["report"]
+
+
+def test_labels_in_an_unknown_spelling_get_a_warning(rivals):
+    nodes, edges, run = rivals
+    club = nodes["club"].astype(str).mask(nodes.index < 3, "one").mask(nodes.index == 3, "NA")
+    assert (
+        "3 labels of club (one) left out"
+        in run.predict(nodes.assign(club=club), edges).attrs["report"]
+    )

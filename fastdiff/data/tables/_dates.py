@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fastdiff.data.tables._numbers import read_numbers
+from fastdiff.data.tables._numbers import is_blank, read_numbers
 from fastdiff.data.tables._table import Table
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -13,6 +13,7 @@ _YEAR_FIRST = r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?(?:[ t].*)?)?"
 _YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})((?:[ t].*)?)"
 _SPELLED = rf"(?:\d\d?[-. ]+{_MONTH}|{_MONTH}(?: \d\d?,?)?)[-. ]+\d{{4}}(?:[ t].*)?"
 _ENDS_IN_YEAR = r"\d{1,4}[.,]?(?:19|20)\d\d"
+_YEAR_AND_TWO_DIGITS = r"(?:19|20)\d\d[0-5]\d"  # 202001 also ends in a year, but is in order
 _YEAR_AND_COUNT = r"(?:19|20)\d\d[.,](?:[1-4]\d?|5[0-3]?|[6-9])"  # of months or weeks
 
 
@@ -33,6 +34,7 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
 
     codes, distinct = pd.factorize(table.text(column))
     texts = pd.Series(distinct)
+    texts = texts.mask(is_blank(table, texts), "")
     if pattern and re.fullmatch("(%[dmyY])+", pattern):  # a spreadsheet drops the leading zero
         texts = texts.mask(texts != "", texts.str.zfill(len(pattern) + 2 * pattern.count("Y")))
     seconds = _seconds(texts, "mixed" if table.frame[column].dtype.kind == "M" else pattern)
@@ -62,6 +64,8 @@ def _check_not_dates(table: Table, column: str) -> None:
     """As numbers, 01.2024 comes before 12.2023, and 2024.10 before 2024.2."""
     texts = table.text(column)
     texts = texts[texts != ""].drop_duplicates()
+    if texts.str.fullmatch(_YEAR_AND_TWO_DIGITS).all():
+        return
     if texts.str.fullmatch(_ENDS_IN_YEAR).mean() > 0.5:
         forms = "%m.%Y or %d%m%Y"
     elif texts.str.fullmatch(_YEAR_AND_COUNT).all() and texts.str.len().nunique() > 1:

@@ -31,12 +31,25 @@ def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
     if len(found) > 1:
         found = [column for column in found if name_key(column) in SMILES_NAMES] or found
     if len(found) > 1:
+        if table.header_line and _is_smiles(table.header[found[0]]):
+            found = [str(table.columns.index(column) + 1) for column in found]
         raise ValueError(
             f"{table.name} has SMILES in {listing(found)}; choose one with --smiles-column"
         )
     if not found:
         raise table.lacks([usual or "smiles"], "name the column of SMILES with --smiles-column")
-    column = found[0]
+    return _with_first_row(table, found[0])
+
+
+def named_smiles(table: Table, name: str) -> tuple[Table, str]:
+    """As `find_smiles`, for a column's name or its place."""
+    is_place = name.isdecimal() and 0 < int(name) <= len(table.columns)
+    if is_place and not any(_holds_smiles(table, column) for column in table.matching(name)):
+        return _with_first_row(table, table.columns[int(name) - 1])
+    return table, table.require(name, "--smiles-column")
+
+
+def _with_first_row(table: Table, column: str) -> tuple[Table, str]:
     if not table.header_line or any(name in name_key(column) for name in SMILES_NAMES):
         return table, column
     if _header_is_a_molecule(table, column):

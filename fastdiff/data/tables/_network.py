@@ -39,7 +39,7 @@ class Network:
         # 7.0 and a full-width 7 are 7, unless the nodes table has both.
         self._merge = not listed or _plain(listed.texts).nunique() == listed.texts.nunique()
         sources = ([listed] if listed else []) + (ends if keep_unlisted or not listed else [])
-        self._ids = natural_order(pd.concat([self._spelled(cells) for cells in sources]))
+        self.ids = natural_order(pd.concat([self._spelled(cells) for cells in sources]))
         self._graphs: pd.Index | None = None
         self._graph_of_id: np.ndarray | None = None
         if roles.graph:
@@ -56,7 +56,7 @@ class Network:
         self.size = len(self._keys)
         self.node_of_row = self._keys.get_indexer(row_keys)
         self.ends = self._keys.get_indexer(end_keys.ravel()).reshape(2, -1)
-        self.batch = None if self._graphs is None else self._keys.to_numpy() // len(self._ids)
+        self.batch = None if self._graphs is None else self._keys.to_numpy() // len(self.ids)
         self.reject_between_graphs(edges, self.ends)
         self.weights = self._read_weights()
         self.dangling = (self.ends == ABSENT).any(0) & edges.sound
@@ -66,8 +66,14 @@ class Network:
     @cached_property
     def names(self) -> pd.Index:
         """Each node's id, after its graph's if there are many."""
-        ids = self._ids[self._keys.to_numpy() % len(self._ids)]
+        ids = self.ids[self._keys.to_numpy() % len(self.ids)]
         return ids if self._graphs is None else self._graphs[self.batch] + "/" + ids
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """Whether each node is the source of a row, and whether it is the dest of one: [2, N]."""
+        ends = self.ends[:, self.usable]
+        return np.stack([np.bincount(end, minlength=self.size) > 0 for end in ends])
 
     @cached_property
     def links(self) -> np.ndarray:
@@ -131,16 +137,16 @@ class Network:
         cells = _Cells(table, table.require(name, "--graph"))
         self._graphs = natural_order(self._spelled(cells))
         if listed:
-            ids, graphs = self._codes(listed, self._ids), self._codes(cells, self._graphs)
+            ids, graphs = self._codes(listed, self.ids), self._codes(cells, self._graphs)
             known = (ids != ABSENT) & (graphs != ABSENT)
-            graph_of_id = np.full(len(self._ids), ABSENT)
+            graph_of_id = np.full(len(self.ids), ABSENT)
             graph_of_id[ids[known]] = graphs[known]
             if (graph_of_id[ids[known]] == graphs[known]).all():
                 self._graph_of_id = graph_of_id
 
     def _keys_of(self, table: Table, cells: "_Cells") -> np.ndarray:
         """A number for each row's id and graph together."""
-        ids = self._codes(cells, self._ids)
+        ids = self._codes(cells, self.ids)
         if self._graphs is None:
             return ids
         if column := table.find(str(self.roles.graph)):
@@ -149,7 +155,7 @@ class Network:
             graphs = self._graph_of_id[ids]
         else:
             raise table.lacks([str(self.roles.graph)], "--graph, needed as ids repeat among graphs")
-        return np.where((ids == ABSENT) | (graphs == ABSENT), ABSENT, graphs * len(self._ids) + ids)
+        return np.where((ids == ABSENT) | (graphs == ABSENT), ABSENT, graphs * len(self.ids) + ids)
 
     def _read_weights(self) -> np.ndarray | None:
         if self.roles.weight is None:

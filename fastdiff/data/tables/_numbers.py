@@ -23,7 +23,7 @@ _NO_NUMBER = (
     "\u2013",
     "\u2014",
 )
-_TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _LARGEST = 1e30  # beyond it, squares of differences would overflow
 _EVIDENCE_ROWS = 1000
@@ -55,7 +55,7 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     codes, distinct = pd.factorize(as_text(cells))
     texts = _tidied(pd.Series(distinct))
     if truths:
-        texts = texts.replace(_TRUTHS)
+        texts = texts.replace(TRUTHS)
     point, comma = _parse(texts, "."), _parse(texts, ",")
     mark = _shown_mark(point, comma)
     if (doubtful := abs(point - comma) > 0).any():
@@ -66,9 +66,15 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
                 raise _doubt(table, column, unread[codes], "does not fit --decimal")
         mark = asked or mark or _settle(table, column, doubtful[codes])
     values = comma if mark == "," else point
-    missing = texts.isin(["", *_NO_NUMBER, *words]).to_numpy() | np.isin(values, stand_ins)
+    missing = is_blank(table, texts) | np.isin(values, stand_ins)
     values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
     return Numbers(values[codes], (np.isnan(values) & ~missing)[codes])
+
+
+def is_blank(table: Table, texts: pd.Series) -> np.ndarray:
+    """Which of the table's `texts` mean no value, where they cannot be a category."""
+    words = map(str.lower, table.dialect.missing or ())
+    return texts.str.lower().isin(["", *_NO_NUMBER, *words]).to_numpy()
 
 
 def _settle(table: Table, column: str, doubtful: np.ndarray) -> str:

@@ -59,12 +59,19 @@ def find_ends(
             raise ValueError(f"with {have} {edges.require(named, have)}, also pass {lack}")
         else:
             ends = _by_content(edges, ids, given, taken)
+            if edges.header_line:
+                edges.notes.append(f"line {edges.header_line} taken as the header")
     source, dest = edges.require(ends[0], "--source"), edges.require(ends[1], "--dest")
     if source == dest:
         raise ValueError(f"--source and --dest are both {source!r} in {edges.name}")
     if nodes is None:
         _reject_units_row(edges, source, dest)
     return edges, replace(given, source=source, dest=dest)
+
+
+def names_its_ends(edges: Table) -> bool:
+    """Whether the header shows that both ends are the same kind of thing, as from and to do."""
+    return _by_name(edges, Roles()) is not None
 
 
 def find_id(nodes: Table, edges: Table, roles: Roles, taken: Collection[str]) -> str:
@@ -139,7 +146,9 @@ def _by_content(
     edges: Table, ids: pd.Series | None, given: Roles, taken: Collection[str]
 ) -> tuple[str, str]:
     others = {edges.find(name) for name in (*taken, *WEIGHT_NAMES, given.weight or "")}
-    columns = [column for column in edges.columns if column not in others and edges.header[column]]
+    columns = [column for column in edges.columns if edges.header[column]]
+    if ids is None or len(columns) > 2:  # else a name that is taken must be of the nodes table
+        columns = [column for column in columns if column not in others]
     if ids is not None and len(columns) > 2:
         columns = [column for column in columns if _share(_sample(edges, column), ids) > 0.5]
     if len(columns) != 2:
@@ -155,6 +164,8 @@ def _starts_with_edge(edges: Table, ids: pd.Series | None) -> bool:
         return False
     first = whole_numbers(as_text(pd.Series(list(edges.header.values())[:2])))
     if first.str.fullmatch(_NUMBER).any() or _recurs(edges):
+        return True
+    if not _is_header(edges, *edges.columns[:2]):
         return True
     if ids is not None:
         return _share(first, ids) > 0

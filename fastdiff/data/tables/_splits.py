@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fastdiff.data.tables._numbers import is_blank
 from fastdiff.data.tables._spelling import category_keys, counted, name_key
 from fastdiff.data.tables._table import Table
 
@@ -113,6 +114,7 @@ def holds_parts(table: Table, column: str) -> bool:
 
 
 def read_parts(table: Table, column: str) -> np.ndarray:
-    parts = category_keys(table.text(column)).map(_WORDS).astype(float)
+    texts = table.text(column)
+    parts = category_keys(texts.mask(is_blank(table, texts), "")).map(_WORDS).astype(float)
     table.reject(parts.isna(), "is not train, valid, test or blank", column)
     return parts.fillna(UNUSED).to_numpy(dtype=int)

@@ -53,9 +53,13 @@ def defused(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _storable(cells: pd.Series) -> pd.Series:
-    """As texts, if the column mixes types that Parquet cannot hold together."""
+    """As texts, if Parquet cannot hold the column's type, or its mixture of types."""
+    if isinstance(cells.dtype, pd.SparseDtype):
+        cells = cells.sparse.to_dense()
+    if cells.dtype == "str" or cells.dtype.kind in "iufb":
+        return cells
     try:
-        pyarrow.array(cells)
+        cells.to_frame("cells").to_parquet(index=False)
     except (pyarrow.ArrowException, OverflowError):
         return cells.map(str, na_action="ignore")
     return cells

@@ -1,0 +1,68 @@
+"""Ways in which a held-out label could reach training."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.tables.samples import communities, customers, ids, understand
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda y: y.astype(float),
+        lambda y: y.astype("Int64"),
+        lambda y: y.astype("category"),
+        lambda y: y.astype(bool),
+        lambda y: y.map({0: "No", 1: "YES"}),
+    ],
+)
+def test_a_copy_of_the_target_is_found_in_any_spelling(respell):
+    nodes, edges = customers(200)
+    y = (nodes["churn"] == "yes").astype(int)
+    nearly = y.mask(y.index == 199, 1 - y)
+    nodes = nodes.assign(churn=y.mask(y.index < 5), outcome=respell(y), nearly=nearly)
+    problem, summary = understand(nodes, edges, target="churn")
+    assert "outcome (a copy or a prediction of the target)" in summary
+    assert "nearly" in [column.name for column in problem.encoding.node_features.columns]
+
+
+def test_a_copy_of_the_target_is_no_weight():
+    edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index % 7 + 0.5)
+    edges["weight"] = edges["rating"]
+    problem = understand(None, edges, target="rating")[0]
+    assert problem.views["train"][0].data.edge_weight is None
+    with pytest.raises(ValueError, match="--weight weight is a copy"):
+        understand(None, edges, target="rating", weight="weight")
+
+
+def test_a_node_of_several_rows_appears_with_the_last():
+    nodes, edges = customers(100)
+    nodes["day"] = np.arange(100)
+    later = nodes[:1].assign(day=200)
+    problem = understand(pd.concat([nodes, later]), edges, target="churn", time_column="day")[0]
+    assert problem.split["split"].iloc[[0, 1, 100]].tolist() == ["test", "train", "test"]
+
+
+def random_links(size, count):
+    source, dest = np.random.default_rng(0).integers(size, size=(2, count))
+    return pd.DataFrame({"source": ids(source), "dest": ids(dest), "day": range(count)})
+
+
+@pytest.mark.parametrize("options", [{}, {"directed": True}, {"time_column": "day"}])
+def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options):
+    problem = understand(None, random_links(500, 400), task="link", **options)[0]
+    for view in (view for views in problem.views.values() for view in views):
+        is_alone = view.data.edge_index.flatten().bincount(minlength=view.data.num_nodes) == 0
+        links, others = is_alone[view.index].chunk(2, 1)
+        assert links.sum() == others.sum() > 0
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_users_are_set_against_items(directed):
+    edges = random_links(40, 300)
+    edges["dest"] = edges["dest"] + "_item"  # longer, and so numbered after the users
+    problem = understand(None, edges, task="link", directed=directed)[0]
+    for view in (view for views in problem.views.values() for view in views):
+        assert view.index[0].max() < 40 <= view.index[1].min()
+        assert view.y.mean() == 0.5

@@ -1,0 +1,88 @@
+"""PyG graphs in place of the tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.transforms import ToSparseTensor
+
+import fastdiff
+from fastdiff.pipeline._pyg import as_data, for_training
+from tests.tables.samples import QUICK, communities, understand
+
+
+def graph(seed=0, size=100, **attributes):
+    edges = communities(size, 0.05, 0.05, seed)[1].map(lambda name: int(name[1:]))
+    x = torch.randn(size, 3)
+    usual = {"x": x, "edge_index": torch.tensor(edges.to_numpy()).T, "y": 5000 + 100 * x[:, 1]}
+    return Data(**usual | attributes, num_nodes=size)
+
+
+def understand_data(data, **options):
+    nodes, edges, options = for_training(as_data(data, None), options)
+    return understand(nodes, edges, **options)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"edge_index": torch.tensor([[0], [9]])}, "edge_index has node 9, but the graph has 6"),
+        ({"train_mask": torch.arange(4)}, "train_mask must be true or false for each"),
+    ],
+)
+def test_a_faulty_graph_is_explained(fault, message):
+    with pytest.raises(ValueError, match=message):
+        fastdiff.fit(Data(torch.randn(6, 2), y=torch.arange(6) % 2, **fault), out="run", **QUICK)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_regression_in_the_targets_units():
+    run = fastdiff.fit(graph(0), out="run", epochs=100, **QUICK)
+    assert 1 < run.metrics["test"]["rmse"]["mean"] < 30
+    new = graph(1)
+    predicted = run.predict(Data(x=new.x, edge_index=new.edge_index))["y_pred"]
+    assert np.sqrt(np.mean((predicted - new.y.numpy()) ** 2)) < 30
+    assert run.predict(ToSparseTensor()(new))["y_pred"].equals(predicted)
+    with pytest.raises(ValueError, match="x has 4 columns, but had 3"):
+        run.predict(Data(x=torch.ones(5, 4)))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_other_forms_of_the_same_graphs():
+    data, dataset = graph(), InMemoryDataset()
+    dataset.data, dataset.slices = dataset.collate([data, data])
+    for form, plain in ((ToSparseTensor()(data), data), (dataset, [data, data])):
+        assert understand_data(form)[0].fingerprint == understand_data(plain)[0].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "described"),
+    [
+        ([-1, 0, 1, 1], None, "into 0 (25), 1 (50); 25 without a label"),
+        ([-1.0, 0, 1, 1], None, "into 0 (25), 1 (50); 25 without a label"),
+        ([-1.0, 0, 1, 2], "classification", "2 (25); 25 without a label"),
+        ([-1.0, 0, 1, 2], None, "regression, from -1 to 2\n"),
+        ([-7, 0, 1, 2], "regression", "regression, from -7 to 2\n"),
+    ],
+)
+def test_only_a_negative_class_is_no_label(values, task, described):
+    assert described in understand_data(graph(y=torch.tensor(values * 25)), task=task)[1]
+
+
+def test_several_attributes_as_targets():
+    problem = understand_data(graph(kind=torch.arange(100) % 2), target=["y", "kind"])[0]
+    assert [(t.name, t.width) for t in problem.encoding.targets] == [("y", 1), ("kind", 2)]
+
+
+def test_a_test_mask_alone_is_held_out():
+    parts = understand_data(graph(test_mask=torch.arange(100) >= 60))[0].split["split"]
+    assert (parts == "test").equals(pd.Series(np.arange(100) >= 60))
+
+
+def test_known_labels_of_several_columns_are_read():
+    first, second = (graph(seed, x=None, y=torch.randint(2, (100, 2))) for seed in range(2))
+    second.y[:10] = -1
+    report = fastdiff.fit(first, out="run", epochs=1, **QUICK).predict(second).attrs["report"]
+    assert "90 known labels from the nodes table" in report
+    assert "warning" not in report

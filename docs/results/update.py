@@ -44,7 +44,7 @@ def merge(sources, tables):
             for panel in each.panels(replace(selection, points=None, protocols=[*each.protocols]))
             for entry in levelled(panel, merged).entries
             for cell in entry.cells
-            for record in merged.longest(cell, entry.epochs).records
+            for record in merged.measurement(cell, entry.epochs).records
         }
         for key in sorted(shown):
             kept.add(shown[key])

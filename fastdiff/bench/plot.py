@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from fastdiff.bench.report import digits, duration
@@ -11,8 +10,8 @@ from fastdiff.bench.results import Row
 
 
 def require_picture_name(path: Path) -> None:
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"--plot {path} must end in a picture format, such as .png, .svg or .pdf")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot {path} must end in a picture format: .png, .svg or .pdf")
 
 
 def plot_speedups(rows: Sequence[Row], path: Path) -> None:
@@ -24,7 +23,8 @@ def plot_speedups(rows: Sequence[Row], path: Path) -> None:
     bars = axes.barh(places, speedups, color=["#2a6fb0" if s >= 1 else "#c4452b" for s in speedups])
     labels = [f"{digits(speedup)}x, {duration(row.ours.median)}" for row, speedup in compared]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
-    axes.set_yticks(places, [f"{row.title} ({row.graph})" for row, _ in compared], fontsize=9)
+    titles = [f"{row.title} ({row.graph})" for row, _ in compared]
+    axes.set_yticks(places, titles, fontsize=9, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0, 1.3 * max([1, *speedups])), xlabel="Speed-up over the fastest baseline")
     axes.set_title(f"fastdiff on {rows[0].machine.hardware}", fontsize=10)

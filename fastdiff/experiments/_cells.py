@@ -98,12 +98,13 @@ class Store:
             return []
         return failed + [seed for seed in range(runs) if seed not in done]
 
-    def longest(self, cell: Cell, preferred: int | None = None) -> Measurement:
-        """The cell at the `preferred` length, else at its greatest up to the preset's."""
-        lengths = [epochs for epochs in self._lengths[cell.key] if epochs <= cell.length()]
-        seeds = self.seeds(cell, cell.length(preferred)) or self.seeds(
-            cell, max(lengths, default=0)
-        )
+    def lengths(self, cell: Cell) -> list[int]:
+        """Those that the cell was trained to, up to the preset's."""
+        return [epochs for epochs in self._lengths[cell.key] if epochs <= cell.length()]
+
+    def measurement(self, cell: Cell, epochs: int | None = None) -> Measurement:
+        """The cell at this length, by default at its greatest."""
+        seeds = self.seeds(cell, max(self.lengths(cell), default=0) if epochs is None else epochs)
         return Measurement([seeds[seed] for seed in sorted(seeds)])
 
     def _index(self, record: Record) -> None:

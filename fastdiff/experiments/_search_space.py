@@ -1,5 +1,6 @@
 """Search spaces: for each setting a list of choices, a range, or one minus another setting."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,6 +37,8 @@ class SearchSpace:
                 numbers = [name for name, value in settings.values.items() if type(value) is float]
                 require_known("setting for one_minus", entry["one_minus"], numbers)
                 self.complements[key] = entry["one_minus"]
+            elif isinstance(entry, dict) and isinstance(settings.values[key], str | bool):
+                raise ValueError(f"{path}: {key} is no number, so it needs a list of choices")
             else:
                 self.distributions[key] = _distribution(key, entry, path)
 
@@ -60,6 +63,8 @@ def _distribution(key: str, entry: Any, path: Path) -> Any:
     try:
         if isinstance(entry, list):
             return kinds.CategoricalDistribution(entry)
+        if not all(math.isfinite(entry[end]) for end in ("low", "high")):
+            raise ValueError("its ends must be finite")
         whole = all(type(entry[end]) is int for end in ("low", "high"))
         return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**entry)
     except (KeyError, TypeError, ValueError) as error:

@@ -1,6 +1,8 @@
 """A search with Optuna in which no test score is ever computed."""
 
 import hashlib
+import json
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from fastdiff.training import Task
 
 FIRST_SEED = 100  # apart from the seeds that results are reported with
 RANDOM_TRIALS = 6  # before the sampler starts to follow the scores
+_JOURNAL_START = b'{"op_code"'
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,8 @@ class Search:
         task = lab.prepare(cell).task
         self.metric, self._sign = task.metric, 1 if task.higher_is_better else -1
 
-        journal.parent.mkdir(parents=True, exist_ok=True)
-        journals = require("optuna.storages.journal")
         self._study = self._optuna.create_study(
-            storage=journals.JournalStorage(journals.JournalFileBackend(str(journal))),
+            storage=_open_journal(journal),
             study_name=self._name(),
             direction="maximize" if task.higher_is_better else "minimize",
             load_if_exists=True,
@@ -68,13 +69,13 @@ class Search:
         return max(scored, key=lambda trial: self._sign * (trial.score or 0))
 
     def run(self, count: int, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
-        """Go on until `count` trials have ended."""
-        while (ended := len(self.trials)) < count:
+        """Go on until `count` trials have ended, and one of them is the preset as it stands."""
+        while (ended := len(self.trials)) < count or not self._has_started:
             # Seeded by the trial, so that a resumed search draws what an unbroken one would.
             self._study.sampler = self._optuna.samplers.TPESampler(
                 seed=ended, n_startup_trials=RANDOM_TRIALS, constant_liar=False
             )
-            trial, changes = self._draw() if ended else self._start()
+            trial, changes = self._draw() if self._has_started else self._start()
             score, error = None, ""
             try:
                 score = self._validation_score(changes)
@@ -107,6 +108,17 @@ class Search:
             Path(scratch, path.name).write_text(tomlkit.dumps(document), "utf-8")
             Path(scratch, path.name).replace(path)
 
+    @property
+    def _as_it_stands(self) -> dict[str, Any]:
+        searched = [*self._space.distributions, *self._space.complements]
+        return {key: self._cell.settings.values[key] for key in searched}
+
+    @property
+    def _has_started(self) -> bool:
+        """A preset that was edited since must not lose to the old trials untried."""
+        start = self._as_it_stands
+        return any(trial.changes == start for trial in self.trials)
+
     def _start(self) -> tuple[Any, dict[str, Any]]:
         """The preset's own values, which the sampler learns from if they lie in its space."""
         values = self._cell.settings.values
@@ -114,8 +126,7 @@ class Search:
             key: kind for key, kind in self._space.distributions.items() if _has(kind, values[key])
         }
         self._study.enqueue_trial({key: values[key] for key in inside})
-        searched = [*self._space.distributions, *self._space.complements]
-        return self._study.ask(inside), {key: values[key] for key in searched}
+        return self._study.ask(inside), self._as_it_stands
 
     def _draw(self) -> tuple[Any, dict[str, Any]]:
         trial = self._study.ask(self._space.distributions)
@@ -148,6 +159,22 @@ def check_destination(path: Path) -> None:
         read_preset(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     TemporaryDirectory(prefix=".saving-", dir=path.parent).cleanup()
+
+
+def _open_journal(path: Path) -> Any:
+    """Optuna would append to a line that a kill or a full disk cut short, and so spoil it."""
+    journals = require("optuna.storages.journal")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = path.read_bytes() if path.exists() else b""
+    refusal = ValueError(f"{path} is damaged, or no log of trials; pass another --study")
+    if not _JOURNAL_START.startswith(content[: len(_JOURNAL_START)]):
+        raise refusal
+    if (whole := content.rfind(b"\n") + 1) < len(content):
+        os.truncate(path, whole)
+    try:
+        return journals.JournalStorage(journals.JournalFileBackend(str(path)))
+    except json.JSONDecodeError:
+        raise refusal from None
 
 
 def _without_evaluation(task: Task) -> Task:

@@ -52,7 +52,7 @@ class GraphDecoder(Module):
         self.mlp: Module
         if kind == "mlp":
             self.mlp = _mlp(hidden_channels, hidden_channels, out_channels)
-        elif pooling == "max":
+        elif pooling != "mean":  # a sum would repeat the bias for each node
             self.mlp = Linear(hidden_channels, out_channels)
         else:
             self.in_channels, self.mlp = out_channels, Identity()

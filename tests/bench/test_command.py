@@ -22,7 +22,7 @@ def fixed_rates(monkeypatch):
 
 
 def test_a_users_graph_gives_a_table_json_and_a_plot(tmp_path, capsys):
-    edges, saved, plot = (tmp_path / name for name in ("edges.csv", "out.json", "out.png"))
+    edges, saved, plot = (tmp_path / name for name in ("e$_$.csv", "out.json", "out.png"))
     edges.write_text("source,target\na,b\nb,c\nc,d\n")
     files = ["--edges", str(edges), "--json", str(saved), "--plot", str(plot)]
     assert main([*QUICK, *files, "--case", "spmm-7,dmp", "--baseline", "torch,pyg"]) == 0
@@ -30,7 +30,7 @@ def test_a_users_graph_gives_a_table_json_and_a_plot(tmp_path, capsys):
     assert "Speed-up" in capsys.readouterr().out
     rows = results.load(saved)
     assert [(row.case, row.baselines) for row in rows] == [("spmm-7", ["pyg"]), ("dmp", ["torch"])]
-    assert (rows[0].graph, rows[0].nodes, rows[0].edges) == ("edges.csv", 4, 6)
+    assert (rows[0].graph, rows[0].nodes, rows[0].edges) == ("e$_$.csv", 4, 6)
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
@@ -75,6 +75,7 @@ def test_another_file_is_left_alone(tmp_path, capsys, content):
         (["--dataset", "synthetic-block", "--scale", "2"], "--scale applies only"),
         (["--dataset", "grid", "--edges", __file__], "not both"),
         (["--scale", "0"], "gives 0 nodes"),
+        (["--plot", "speed.pgf"], "picture format"),
         (["--plot", "speed.txt"], "picture format"),
         (["--plot", "speed.png", "--baseline", "none"], "no baseline"),
     ],

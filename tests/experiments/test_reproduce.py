@@ -219,6 +219,42 @@ def test_the_points_of_a_curve_are_shown_at_one_length(tiny, no_picture):
     assert [line["epochs"] for line in read_csv("hidnet-edge-deletion")] == ["1", "1", "1"]
 
 
+def test_a_quick_run_leaves_a_finished_curve_as_it_is(tiny, no_picture):
+    command = "hidnet-edge-deletion --datasets cora --runs 1"
+    assert reproduce(f"{command} --models mlp --points 3 --epochs 3") == 0
+    assert reproduce(f"{command} --models mlp,gcn --points 2 --epochs 1") == 0
+    assert reproduce(f"{command} --models mlp,gcn --points 3 --no-train") == 0
+    lengths = [line["epochs"] for line in read_csv("hidnet-edge-deletion")]
+    assert lengths == ["3", "3", "3", "1", "0", "1"]
+
+
+def test_a_quick_run_leaves_the_drawing_of_a_longer_one(tiny, no_picture):
+    pytest.importorskip("rdkit")
+    assert reproduce("adit-ham --models mlp --runs 1 --epochs 2") == 0
+    (OUT / "adit-ham-mlp.png").write_text("of two epochs")
+    assert reproduce("adit-ham --models mlp --runs 1 --epochs 1") == 0
+    assert (OUT / "adit-ham-mlp.png").read_text() == "of two epochs"
+
+
+@pytest.mark.parametrize(
+    ("table", "setting"),
+    [
+        ("hidnet-accuracy --datasets actor", "split = 3"),
+        ("adit-dppin --datasets dppin-link", "leak_free = true"),
+    ],
+)
+def test_a_preset_cannot_change_the_data(table, setting, capsys):
+    Path("mine.toml").write_text(f"format = 1\n[mlp]\n{setting}")
+    assert reproduce(f"{table} --models mlp --preset mine.toml") == 1
+    assert f"sets {setting.split()[0]}, which changes the data" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("model", "setting"), [("gcn", "num_layers"), ("grand++", "time")])
+def test_each_model_has_its_own_depth(model, setting):
+    (panel,) = REPRODUCTIONS["hidnet-depth"].panels(Selection([model], ["cora"]))
+    assert [e.cells[0].settings.values[setting] for e in panel.entries] == panel.columns
+
+
 def test_a_split_with_more_seeds_or_epochs_weighs_no_more(tiny, no_picture):
     part = "--datasets actor --models mlp"
     assert reproduce(f"hidnet-splits {part} --epochs 1 --out alone") == 0

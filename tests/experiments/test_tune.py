@@ -73,6 +73,29 @@ def test_an_interrupted_search_resumes_to_the_same_trials(monkeypatch, capsys):
     assert next(calls) == 9
 
 
+def test_a_log_that_was_cut_short_resumes(capsys):
+    assert tune("--trials 2 --study tune.log") == 0
+    whole = trial_lines(capsys)
+    Path("tune.log").write_bytes(Path("tune.log").read_bytes()[:-20])
+    assert tune("--trials 2 --study tune.log") == 0
+    assert trial_lines(capsys) == whole[1:]
+
+
+@pytest.mark.parametrize("content", ["notes", "notes\n", '{"op_code":0\n{"op_code":0\n'])
+def test_another_file_is_no_log(content, capsys):
+    Path("notes.txt").write_text(content)
+    assert tune("--trials 1 --study notes.txt") == 1
+    assert "notes.txt is damaged, or no log of trials" in capsys.readouterr().err
+    assert Path("notes.txt").read_text() == content
+
+
+def test_an_edited_preset_is_tried_once(capsys):
+    assert tune("--trials 2") == 0
+    Path("mine.toml").write_text(f"{PRESET}[hidnet]\nlr = 0.0321")
+    assert tune("--trials 2") == tune("--trials 2") == 0
+    assert ["lr=0.0321" in line for line in trial_lines(capsys)] == [False, False, True]
+
+
 def test_only_the_models_table_of_an_existing_preset_changes():
     assert tune("--model mlp --trials 2 --out mine.toml") == 0
     assert Path("mine.toml").read_text().startswith(PRESET)
@@ -99,6 +122,8 @@ def test_failed_trials_are_reported_and_never_chosen(capsys):
         ("alpah = [0.1]", "'alpah' is not a known hidnet setting"),
         ("alpha = 0.1", "a list of choices or a range"),
         ("alpha = { low = 1.0, high = 0.0 }", "a list of choices or a range"),
+        ("alpha = { low = 0.0, high = inf }", "must be finite"),
+        ("flux = { low = 1, high = 2 }", "flux is no number"),
         ("data_seed = [0, 1]", "changes the data"),
     ],
 )

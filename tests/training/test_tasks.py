@@ -162,6 +162,19 @@ def test_pooling_equals_pyg(pooling, pool):
     torch.testing.assert_close(predict(model, data, "graph"), expected)
 
 
+@pytest.mark.parametrize("pooling", ["mean", "sum", "max"])
+def test_an_affine_decoder_can_give_every_graph_the_same_output(pooling):
+    model = assemble(
+        "mlp", in_channels=3, hidden_channels=4, out_channels=2, level="graph", pooling=pooling
+    )
+    with torch.no_grad():
+        *others, last_bias = model.parameters()
+        for weight in others:
+            weight.zero_()
+    found = predict(model, interleaved(small_graphs(9))[0], "graph")
+    torch.testing.assert_close(found, last_bias.expand(9, 2))
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_nodes_that_tie_for_the_maximum_share_its_gradient(sign):
     decoder = GraphDecoder(1, 1, "affine", "max")

@@ -70,11 +70,14 @@ def _robustness(kind: str, models: Sequence[str], protocol: str) -> Iterator[Pan
 
 def _depth(models: Sequence[str], protocol: str) -> Iterator[Panel]:
     def changes(dataset: str, model: str, depth: int) -> dict[str, Any]:
-        if model == "grand":
+        values = load_preset(dataset, model).values
+        if "step_size" in values:
             return {"method": "euler", "step_size": 1, "time": depth}
         if model == "dgc":  # an Euler step longer than 1 is unstable
-            return {"steps": depth, "time": min(depth, load_preset(dataset, model).values["time"])}
-        return {"steps": depth}
+            return {"steps": depth, "time": min(depth, values["time"])}
+        if not (settings := [key for key in ("steps", "num_layers") if key in values]):
+            raise ValueError(f"{model} has no depth to vary; leave it out of --models")
+        return {settings[0]: depth}
 
     for name in _STRESSED:
         entries = [

@@ -126,7 +126,19 @@ def _narrow(panel: Panel, selection: Selection) -> Panel:
         if entry.column in columns
         and (not selection.datasets or entry.cells[0].dataset in selection.datasets)
     ]
+    for cell in (cell for entry in entries for cell in entry.cells):
+        _check_same_data(cell)
     return replace(panel, entries=entries)
+
+
+def _check_same_data(cell: Cell) -> None:
+    """Other data would be reported under the protocol's name, and beside its published scores."""
+    settings = cell.settings
+    if changed := (settings.options.keys() & settings.non_default_values()) - set(cell.changes):
+        raise ValueError(
+            f"the preset {cell.preset} sets {min(changed)}, which changes the data of "
+            f"{cell.dataset}; remove it, as each table has its own protocol"
+        )
 
 
 def _evenly(items: Sequence[T], count: int | None) -> Sequence[T]:

@@ -51,6 +51,8 @@ def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> No
     scale, colour = METRICS[entries[0].metric].scale, _COLOURS(index % _COLOURS.N)
     scores = {entry.column: score_of(entry, store) for entry in entries}
     if measured := {x: score for x, score in scores.items() if score.values}:
+        first = entries[0]
+        is_cut = first.epochs is not None and first.epochs < first.cells[0].length()
         axes.errorbar(
             list(measured),
             [scale * score.mean for score in measured.values()],
@@ -59,7 +61,7 @@ def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> No
             marker=_MARKERS[index % len(_MARKERS)],
             markersize=4,
             elinewidth=0.6,
-            label=entries[0].row,
+            label=f"{first.row}, epochs cut to {first.epochs}" if is_cut else first.row,
         )
     if failed := [x for x, score in scores.items() if score.error]:
         along_top = axes.get_xaxis_transform()

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from fastdiff.experiments._cells import Cell, Record, Store
@@ -43,26 +44,27 @@ class Run:
         def picture(model: str) -> Path:
             return stem.with_name(f"{stem.name}-{model}.png")
 
-        def on_result(experiment: Experiment, result: Result) -> None:
-            if draw and result.seed == 0:
+        def on_result(cell: Cell, experiment: Experiment, result: Result) -> None:
+            longest = max(self.store.lengths(cell), default=0)
+            if draw and result.seed == 0 and experiment.settings.schedule.epochs >= longest:
                 draw(experiment, result, picture(experiment.settings.model))
 
         pending = self.plan(cells)
         for number, cell in enumerate(pending, 1):
             self.say(f"[{number}/{len(pending)}] {_describe(cell)}")
             with warnings.catch_warnings(record=True) as caught:
-                error = self._measure(cell, on_result)
+                error = self._measure(cell, partial(on_result, cell))
             for message in dict.fromkeys(str(warning.message) for warning in caught):
                 self.say(f"  warning: {message}")
             if error:
                 self.say(f"  failed: {error}")
         for cell in cells if draw else []:
-            done = self.store.longest(cell)
+            done = self.store.measurement(cell)
             undrawn = done.records and not done.error and not picture(cell.model).exists()
             if undrawn and self._has_data(cell):  # the store keeps no weights
                 self.say(f"Training {_describe(cell)} once more, to draw its predictions")
                 experiment = self.lab.prepare(cell, done.records[0].epochs)
-                on_result(experiment, experiment.train(0))
+                on_result(cell, experiment, experiment.train(0))
 
     def _estimate(self, cells: Sequence[Cell]) -> float:
         """Seconds if no seed stops early, from timing an epoch of each model on each data set."""

@@ -1,5 +1,6 @@
 """An entry's score, read from a store."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
@@ -51,25 +52,27 @@ class Score:
 
 
 def levelled(panel: Panel, store: Store) -> Panel:
-    """Curves and pooled cells at one length: a point that trained longer would look like a peak."""
+    """Curves and pooled cells at one length: a point that trained longer would look like a peak.
 
-    def shortest(entries: Iterable[Entry]) -> int | None:
-        lengths = [
-            record.epochs
-            for entry in entries
-            for cell in entry.cells
-            for record in store.longest(cell).records
-            if record.epochs < cell.length()
-        ]
-        return min(lengths, default=None)
+    That is the length which the most cells have, and of several such the greatest.
+    """
 
-    common = shortest(panel.entries) if panel.axis else None
-    entries = [replace(entry, epochs=common or shortest([entry])) for entry in panel.entries]
+    def commonest(entries: Iterable[Entry]) -> int | None:
+        counts = Counter(
+            n for entry in entries for cell in entry.cells for n in store.lengths(cell)
+        )
+        return max(counts, key=lambda epochs: (counts[epochs], epochs), default=None)
+
+    of_row = {row: commonest(e for e in panel.entries if e.row == row) for row in panel.rows}
+    entries = [
+        replace(entry, epochs=of_row[entry.row] if panel.axis else commonest([entry]))
+        for entry in panel.entries
+    ]
     return replace(panel, entries=entries)
 
 
 def score_of(entry: Entry, store: Store) -> Score:
-    measurements = [store.longest(cell, entry.epochs) for cell in entry.cells]
+    measurements = [store.measurement(cell, entry.epochs) for cell in entry.cells]
     if error := next((each.error for each in measurements if each.error), ""):
         return Score(error=error)
     runs = min(len(each.records) for each in measurements)  # so that pooled cells weigh the same

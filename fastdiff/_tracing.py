@@ -23,3 +23,11 @@ def refuse_transforms() -> None:
         raise NotImplementedError(
             "fastdiff does not run under torch.func's transforms; use torch.autograd"
         )
+
+
+def refuse_batched(tensor: torch.Tensor) -> None:
+    """Such a gradient has no memory for a kernel to read."""
+    if torch._C._functorch.is_legacy_batchedtensor(tensor):
+        raise NotImplementedError(
+            "fastdiff has no batched backward pass; leave out vectorize or is_grads_batched"
+        )

@@ -53,6 +53,8 @@ class Graph:
             edges, so this differs from flipping `edge_index`.
     """
 
+    _is_masked = False
+
     def __init__(
         self,
         edge_index: Any,
@@ -140,7 +142,9 @@ class Graph:
     def _masked(self, mask: Tensor) -> "Graph":
         """With each edge's normalized weight scaled by `mask`, [E] from 0 to 1."""
         validation.check_vector("the edge mask", mask, self.num_edges, "edge", self._edge_index)
-        return self._with(Weights(self._weights.given, mask, live=True))
+        masked = self._with(Weights(self._weights.given, mask, live=True))
+        masked._is_masked = True
+        return masked
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

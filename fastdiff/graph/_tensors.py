@@ -97,8 +97,8 @@ def _contents(source: Any, num_nodes: int | None) -> Arguments:
         return Arguments(source.as_tensor(), num_nodes or max(sizes, default=None))
     # PyG's sparse matrices are transposed: entry (v, u) is the edge u -> v. SciPy's are not.
     if isinstance(source, Tensor) and source.layout != torch.strided:
-        num_nodes, matrix = _square(source.shape), source.to_sparse_coo().coalesce()
-        return Arguments(matrix.indices().flip(0), num_nodes, matrix.values())
+        num_nodes, matrix = _square(source.shape), source.to_sparse_coo()
+        return Arguments(matrix._indices().flip(0), num_nodes, _stored_values(matrix))
     if is_instance(source, "torch_sparse", "SparseTensor"):
         targets, sources, values = source.coo()
         return Arguments(torch.stack([sources, targets]), _square(source.sizes()), values)
@@ -107,6 +107,18 @@ def _contents(source: Any, num_nodes: int | None) -> Arguments:
         rows, columns, values = map(torch.tensor, (matrix.row, matrix.col, matrix.data))
         return Arguments(torch.stack([rows, columns]), num_nodes, values)
     return Arguments(source)
+
+
+def _stored_values(matrix: Tensor) -> Tensor:
+    """In the order of the stored entries, which is that of `edge_attr`."""
+    if not matrix.requires_grad:
+        return matrix._values()
+    # Only sorted and merged values have a gradient. The repeats of an entry share its value.
+    rows, columns = matrix._indices()
+    _, place, repeats = (rows * len(matrix) + columns).unique(
+        return_inverse=True, return_counts=True
+    )
+    return (matrix.coalesce().values() / repeats)[place]
 
 
 def _square(shape: Any) -> int:

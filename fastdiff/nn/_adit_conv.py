@@ -90,10 +90,10 @@ class ADiTConv(GraphLayer):
         self.lin_query = Linear(channels, heads * channels)
         self.lin_key = Linear(channels, heads * channels)
         self.lin_out = Linear(terms * channels, channels)
-        self.lin_edge = None
+        self.lin_edge, self._edge_dim = None, 0
         if edge_dim is not None:
-            edge_dim = check_count("ADiTConv", "edge_dim", edge_dim, 1)
-            self.lin_edge = Linear(edge_dim, channels, bias=False)
+            self._edge_dim = check_count("ADiTConv", "edge_dim", edge_dim, 1)
+            self.lin_edge = Linear(self._edge_dim, channels, bias=False)
 
     def reset_parameters(self) -> None:
         for layer in (self.lin_query, self.lin_key, self.lin_out, self.lin_edge):
@@ -159,13 +159,15 @@ class ADiTConv(GraphLayer):
                     "ADiTConv: got edge_attr, but the layer was built without edge_dim"
                 )
             return None
-        width = self.lin_edge.in_features
+        width = self._edge_dim
         if edge_attr is None:
             raise ValueError(f"ADiTConv: the layer was built with edge_dim={width}; pass edge_attr")
         check_edge_attr("ADiTConv", edge_attr, width, x, graph)
         return self.lin_edge(gather_edges(edge_attr, graph, self.norm))  # N rows rather than E
 
     def _propagate(self, graph: Graph, x: Tensor, source: Tensor | None) -> Tensor:
+        if any(isinstance(number, Tensor) for number in (self.beta, self.theta, self.gamma)):
+            raise TypeError("ADiTConv: beta, theta and gamma must be numbers; they are not learned")
         if source is None and self._fuses:
             return adit_layer(x, *self._fused_weights(x), graph, self.beta, self.theta, self.norm)
         q, k = self._per_head(self.lin_query, x), self._per_head(self.lin_key, x)

@@ -86,7 +86,7 @@ class Diffusion(GraphLayer):
         fixed = self.diffusivity is None and self.norm == "sym"
         if fixed and isinstance(self.alpha, float) and isinstance(self.beta, float):
             return dmp(x, graph, self.alpha, self.beta, 0.0, self.dt, self.steps)
-        z = x
+        z = x if self.steps else x.clone()
         for step in range(self.steps):
             spread = self._spread(z, graph)
             alpha, beta = (

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastdiff._tracing import untraced
+from fastdiff.nn._plain import is_plain
 from fastdiff.ops._checks import check_floats, check_like_x, check_width
 from fastdiff.ops._features import Features, SparseFeatures
 from fastdiff.ops._linear import linear
@@ -16,7 +17,7 @@ class Linear(torch.nn.Linear):
     """`torch.nn.Linear` for [N, F] node features, dense or sparse."""
 
     def forward(self, x: Features) -> Tensor:
-        check_input("Linear", x, self)
+        _check_against("Linear", x, self)
         if self.bias is not None:
             check_width("Linear", "the bias", self.bias.numel(), self.weight.shape[0])
         return affine(x, self.weight, self.bias)
@@ -32,6 +33,15 @@ def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
     """Whether x suits a module that starts with the layer `first`."""
+    if isinstance(first, Linear) and is_plain(first, type(first)):
+        _check_against(where, x, first)
+    elif not isinstance(
+        x, SparseFeatures
+    ):  # a hook may yet make the weight, and a wrapper has none
+        check_floats(where, "x", x, "N", "F")
+
+
+def _check_against(where: str, x: Features, first: torch.nn.Linear) -> None:
     if not isinstance(x, SparseFeatures):
         check_floats(where, "x", x, "N", str(first.in_features))
     check_width(where, "x", x.shape[1], first.weight.shape[1])

@@ -9,6 +9,8 @@ from fastdiff.graph._operator import Operator, sum_by_index
 from fastdiff.ops._function import in_supported_type
 from fastdiff.ops._spmm import EdgeDots
 
+_LARGEST_EXPONENT = 40
+
 
 def looped_edges(graph: Graph) -> tuple[Tensor, Tensor]:
     """The node that gathers and the node gathered from, for the edges and then the added loops."""
@@ -30,10 +32,12 @@ def edge_softmax(scores: Tensor, graph: Graph) -> Tensor:
     rows, _ = looped_edges(graph)
     weights = graph._operator(None, True, scores.dtype).values[:, None]
     scores = scores.to(weights.dtype)
+    # An edge of weight 0 must neither drown the others nor overflow.
+    counted = scores.detach().masked_fill(weights == 0, torch.finfo(scores.dtype).min)
     top = scores.new_zeros((graph.num_nodes, scores.shape[1])).scatter_reduce_(
-        0, rows[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
+        0, rows[:, None].expand_as(scores), counted, "amax", include_self=False
     )
-    terms = weights * (scores - top.index_select(0, rows)).exp()
+    terms = weights * (scores - top.index_select(0, rows)).clamp(max=_LARGEST_EXPONENT).exp()
     sums = sum_by_index(terms, rows, graph.num_nodes)
     return terms / sums.where(sums > 0, torch.inf).index_select(0, rows)
 

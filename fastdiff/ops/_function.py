@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.autograd import forward_ad, profiler
 
 from fastdiff import _native
-from fastdiff._tracing import refuse_transforms
+from fastdiff._tracing import refuse_batched, refuse_transforms
 
 Gradients = Sequence[Tensor | None]
 
 
 def adjacent_columns(tensor: Tensor) -> Tensor:
     """The kernels take any row stride, but a last axis without gaps."""
+    refuse_batched(tensor)
     if tensor.dim() < 2 or tensor.stride(-1) == 1 or tensor.shape[-1] <= 1:
         return tensor.resolve_neg()
     return _native.empty_like(tensor).copy_(tensor)
@@ -129,5 +130,7 @@ def _differentiable_gradients(
     aliases = [t.view_as(t) if need else t for t, need in zip(inputs, needs, strict=True)]
     wanted = [t for t, need in zip(aliases, needs, strict=True) if need]
     out = in_supported_type(op.reference, *aliases, half=False)
+    if not out.requires_grad:  # it depends on none of them, as a series of order 0 on its keys
+        return [None] * len(needs)
     found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True, allow_unused=True))
     return [next(found) if need else None for need in needs]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, _SetExcludeDispatchKeyGuard
 
-from fastdiff._tracing import Function, is_tracing
+from fastdiff._tracing import Function, is_tracing, untraced
 from fastdiff.graph import Graph
 from fastdiff.graph._tensors import Tensors
 
@@ -44,13 +44,16 @@ def registered(name: str, shape: Callable[..., Sequence[int]]) -> Callable[[Func
         parameters = dict(inspect.signature(function).parameters)
         position = list(parameters).index("graph")
         del parameters["graph"]
-        op = _define(name, function, list(parameters.values()), shape)
+        op, eager = _define(name, function, list(parameters.values()), shape), untraced(function)
 
         @wraps(function)
         def call(*args: Any, **named: Any) -> Tensor:
             if not is_tracing():
                 return function(*args, **named)
-            graph = args[position] if len(args) > position else named.pop("graph")
+            graph = args[position] if len(args) > position else named["graph"]
+            if graph._is_masked:  # an explainer's mask is not among the graph's tensors
+                return eager(*args, **named)
+            named.pop("graph", None)
             others = args[:position] + args[position + 1 :]
             return op(*graph._tensors, graph._flow, *others, **named)
 

@@ -194,3 +194,11 @@ def test_layers_run_in_a_loaders_forked_worker():
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 600}
     (found,) = DataLoader([item], None, collate_fn=every_layer, **options)
     torch.testing.assert_close(found, expected)
+
+
+@on_layers()
+def test_a_batched_backward_pass_is_refused(make):
+    x = torch.randn(61, 16, requires_grad=True)
+    out = make()(x, CASES["directed"].graph())
+    with pytest.raises(NotImplementedError, match="no batched backward pass"):
+        torch.autograd.grad(out, x, torch.randn(2, *out.shape), is_grads_batched=True)

@@ -78,6 +78,24 @@ def test_a_sparse_matrix_is_transposed_as_in_pyg_and_gets_a_gradient(matrix):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("layout", ["coo", "csc"])
+def test_edge_features_follow_a_matrixs_stored_order(layout, learned):
+    edges = CASES["directed"].edge_index.unique(dim=1)  # by source, which is by column
+    weights, edge_attr = torch.rand(edges.shape[1]), torch.randn(edges.shape[1], 3)
+    matrix = torch.sparse_coo_tensor(edges.flip(0), weights, (61, 61))
+    matrix = (matrix if layout == "coo" else matrix.to_sparse_csc()).requires_grad_(learned)
+    conv, x = ADiTConv(8, edge_dim=3), torch.randn(61, 8)
+    found = conv(x, matrix, edge_attr=edge_attr)
+    expected = conv(x, edges, weights.requires_grad_(), edge_attr=edge_attr)
+    torch.testing.assert_close(found, expected)
+    if learned:
+        (of_matrix,) = torch.autograd.grad(found.sum(), matrix)
+        (of_weights,) = torch.autograd.grad(expected.sum(), weights)
+        torch.testing.assert_close(of_matrix.to_dense()[edges[1], edges[0]], of_weights)
+
+
 def test_an_edge_index_brings_its_size():
     graph = Graph(EdgeIndex([[0, 1], [1, 2]], sparse_size=(5, 5)))
     assert ops.spmm(torch.ones(5, 1), graph, None).flatten().tolist() == [0, 1, 1, 0, 0]

@@ -10,6 +10,7 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch, Data
+from torch_geometric.explain.algorithm.utils import set_masks
 
 from fastdiff import Graph, ops
 from fastdiff.graph import _pattern
@@ -176,3 +177,14 @@ def test_bad_edges_are_refused_inside_and_after_compiled_code():
     escaped = compiled(lambda edges: Graph(edges, 3))(edge_index)
     with pytest.raises(ValueError, match="holds the index 9"):
         ops.spmm(x, escaped)
+
+
+@pytest.mark.parametrize("make", [SERIES, HIDNET])
+def test_a_compiled_model_takes_an_explainers_mask(make):
+    model, x, edge_index = make(16, 16, 3).eval(), torch.randn(61, 16), SIZES[0].edge_index
+    compiled = torch.compile(model, backend="aot_eager")
+    plain, mask = compiled(x, edge_index), torch.rand(edge_index.shape[1], requires_grad=True)
+    set_masks(model, mask, edge_index, apply_sigmoid=False)
+    outputs = [call(x, edge_index) for call in (compiled, model)]
+    assert not torch.allclose(outputs[0], plain, atol=1e-3)
+    torch.testing.assert_close(*((out, *torch.autograd.grad(out.sum(), mask)) for out in outputs))

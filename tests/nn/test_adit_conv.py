@@ -3,6 +3,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from torch.func import functional_call
+from torch.nn.modules.module import register_module_forward_hook
 from torch.nn.utils import prune
 
 from fastdiff import _native
@@ -210,6 +211,43 @@ def test_hooks_on_the_linear_maps_run(solver, name):
     for _ in range(2):
         conv(torch.randn(61, 16), graph).square().sum().backward()
     assert torch.equal(layer.weight_orig.grad != 0, layer.weight_mask != 0)
+
+
+def test_a_patched_forward_and_a_global_hook_run():
+    conv, x, graph, seen = ADiTConv(16), torch.randn(61, 16), CASES["directed"].graph(), []
+    with register_module_forward_hook(lambda module, *_: seen.append(module)):
+        conv(x, graph)
+    assert conv.lin_key in seen
+    conv.lin_out.forward = lambda z: z.new_zeros(61, 16)
+    assert not conv(x, graph).any()
+
+
+@pytest.mark.parametrize("name", ["lin_query", "lin_edge"])
+def test_a_linear_map_may_be_pruned_and_converted_or_wrapped(name):
+    conv, case = ADiTConv(16, edge_dim=2), CASES["directed"]
+    layer = prune.l1_unstructured(conv.get_submodule(name), "weight", 0.5)
+    x, edge_attr = randn(61, 16), randn(case.edge_index.shape[1], 2)
+    expected = conv(x.float(), case.graph(), edge_attr=edge_attr.float())
+    torch.testing.assert_close(
+        conv.double()(x, case.graph(), edge_attr=edge_attr).float(), expected
+    )
+    setattr(conv, name, torch.nn.Sequential(layer))
+    torch.testing.assert_close(conv(x, case.graph(), edge_attr=edge_attr).float(), expected)
+
+
+@pytest.mark.parametrize("name", ["beta", "theta", "gamma"])
+def test_a_learned_coefficient_is_refused(name):
+    conv = ADiTConv(16)
+    setattr(conv, name, torch.nn.Parameter(torch.tensor(0.5)))
+    with pytest.raises(TypeError, match="not learned"):
+        conv(torch.randn(61, 16), CASES["directed"].graph())
+
+
+def test_order_0_has_a_differentiable_gradient():
+    conv, x = ADiTConv(16, order=0), torch.randn(61, 16)
+    out, weights = conv(x, CASES["directed"].graph()), list(conv.parameters())
+    found = torch.autograd.grad(out.sum(), weights, create_graph=True, allow_unused=True)
+    torch.testing.assert_close(found[-2], x.sum(0).expand(16, 16))
 
 
 @pytest.mark.parametrize("channels", [8, 16])

@@ -113,6 +113,21 @@ def test_reset_parameters_restores_coefficients_and_redraws_the_diffusivity():
     assert layer.alpha.tolist() == [1, 1] and layer.diffusivity.weight.all()
 
 
+@pytest.mark.parametrize("score", [95.0, 120.0])
+def test_an_edge_of_weight_0_is_no_edge_whatever_its_score(score):
+    layer = Diffusion(0, 1, steps=1, diffusivity=lambda x, _, v: x[v, 0])
+    x, edges = torch.tensor([[1], [3], [score]], requires_grad=True), torch.tensor([[1, 2], [0, 0]])
+    outputs = layer(x, edges, torch.tensor([1.0, 0])), layer(x, edges[:, :1])
+    torch.testing.assert_close(*((out, *torch.autograd.grad(out.sum(), x)) for out in outputs))
+
+
+@pytest.mark.parametrize("norm", ["sym", "row"])
+def test_no_steps_give_a_copy(norm):
+    x = torch.ones(40, 2)
+    Diffusion(steps=0, norm=norm)(x, EDGES).zero_()
+    assert x.all()
+
+
 def test_huge_scores_stay_finite():
     layer = Diffusion(0, 1, steps=1, diffusivity=lambda x, u, v: 1e4 * x[v, 0])
     x = torch.arange(5.0)[:, None]

@@ -167,7 +167,7 @@ def _train_named(
 
     stem, team = Path("runs", f"{Path(dataset).stem}-{settings.model}"), current_team()
     with choose_folder(team, out, stem, overwrite=overwrite, resume=resume) as folder:
-        identity = {"dataset": dataset, "model": settings.model, "seeds": seeds}
+        identity = {"dataset": str(Path(dataset)), "model": settings.model, "seeds": seeds}
         checkpoint = begin_together(team, folder, identity | settings.values)
         if folder.finished:
             typer.echo(f"{folder.path} is finished already")

@@ -1,23 +1,19 @@
 """Choosing the target and feature columns of the training tables, and saying which they are."""
 
-import re
 from collections.abc import Collection, Sequence
-from itertools import compress
 
 import numpy as np
-import pandas as pd
 
 from fastdiff.data.tables._features import Category, Encoder, Values, read_features
-from fastdiff.data.tables._numbers import TRUTHS, is_blank
-from fastdiff.data.tables._spelling import category_keys, listing, name_key
+from fastdiff.data.tables._spelling import listing
 from fastdiff.data.tables._splits import holds_parts
-from fastdiff.data.tables._table import Table, as_text
+from fastdiff.data.tables._table import Table
 from fastdiff.data.tables._targets import Target
+from fastdiff.pipeline._copies import revealing
 from fastdiff.pipeline._options import Options
 from fastdiff.pipeline._report import Report
 
 _DESCRIBED_TARGETS = 4
-_SAMPLE = 64
 
 
 class Choice:
@@ -99,34 +95,6 @@ def tell_features(
     reasons = left_out | useless
     for reason in dict.fromkeys(reasons.values()):
         report.say("left out", f"{listing(n for n in reasons if reasons[n] == reason)} ({reason})")
-
-
-def revealing(table: Table, columns: list[str], targets: Collection[str]) -> set[str]:
-    """The columns that give a target away: by their values in any spelling, or by a name that
-    pandas gives to a repeat or `predict` to its output."""
-    found: set[str] = set()
-    for target in targets if columns else ():
-        pattern = re.escape(name_key(target)) + r"(\.\d+|( pred| prob .+| std)( input)*)?"
-        found |= {c for c in columns if re.fullmatch(pattern, name_key(table.header[c]))}
-        found.update(_copies(table, columns, target))
-    return found
-
-
-def _copies(table: Table, columns: list[str], target: str) -> list[str]:
-    """Those that say what the target says wherever it has a label, as 1, 1.0 and yes do."""
-
-    def keys(cells: pd.Series) -> np.ndarray:
-        return category_keys(as_text(cells)).replace(TRUTHS).to_numpy()
-
-    labels = table.text(target)
-    if (labels := labels[~is_blank(table, labels)]).empty:
-        return []
-    # Most columns differ within a few rows, if these have several labels.
-    rows = labels.index[:_SAMPLE].union(labels.drop_duplicates().index[:_SAMPLE])
-    sample = table.frame.loc[rows, columns].astype(object).to_numpy()
-    fits = keys(pd.Series(sample.T.ravel())).reshape(len(columns), -1) == keys(labels[rows])
-    likely = compress(columns, fits.all(1))
-    return [c for c in likely if (keys(table.frame[c][labels.index]) == keys(labels)).all()]
 
 
 def _patterns(given: Sequence[str], tables: Sequence[Table]) -> list[str]:

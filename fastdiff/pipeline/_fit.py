@@ -1,5 +1,6 @@
 """Training on a user's tables."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -14,7 +15,7 @@ import fastdiff
 from fastdiff._device import resolve_device
 from fastdiff._native import backend_name
 from fastdiff.data.tables._read import Source
-from fastdiff.data.tables._write import defused
+from fastdiff.data.tables._write import defused, is_among
 from fastdiff.distributed import current_team
 from fastdiff.distributed._partition import describe_sharing, require_splittable
 from fastdiff.experiments._display import train_with_bar
@@ -37,7 +38,7 @@ from fastdiff.pipeline._run import Run
 from fastdiff.pipeline._sharing import share_of
 from fastdiff.pipeline._task import DECODER_LEVELS, TableTask
 from fastdiff.training import Checkpoint, Result, RunFolder
-from fastdiff.training._run_folder import CURVES, ENCODING, SPLIT, versioned_json
+from fastdiff.training._run_folder import CURVES, ENCODING, FILES, SPLIT, versioned_json
 from fastdiff.training._team_folder import begin_together, choose_folder
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -88,6 +89,8 @@ def fit(
 
     stem = Path("runs", "graph" if molecules is None else "molecules")
     place = None if out is None else Path(out).expanduser()
+    if place is not None:
+        _check_apart(place, [nodes, edges, molecules])
     with choose_folder(
         team := current_team(), place, stem, overwrite=overwrite, resume=resume
     ) as folder:
@@ -103,7 +106,9 @@ def fit(
         seeds, own = list(range(seed, seed + runs)), lineup[0]
         identity = {"model": own.model, "seeds": seeds, "baselines": baselines} | own.values
         outputs = {target.name: target.width for target in encoding.targets}
-        identity |= {"outputs": outputs, "data": problem.fingerprint}
+        # Scaled inputs and class indices would not show other units or names.
+        digest = hashlib.sha256(problem.fingerprint.encode() + _stored(encoding)).hexdigest()
+        identity |= {"outputs": outputs, "data": digest}
         checkpoint = begin_together(team, folder, identity)
         if folder.finished:
             report.say("saved", f"{folder.path} is finished already")
@@ -114,6 +119,16 @@ def fit(
     if not team.is_first:  # only the command line makes a team, and it has no use for the run
         return None  # type: ignore[return-value]
     return Run(folder.path)
+
+
+def _check_apart(out: Path, sources: list[Any]) -> None:
+    for name in FILES:
+        if is_among(out / name, sources):
+            raise ValueError(f"the run would replace the input {out / name}; choose another --out")
+
+
+def _stored(encoding: Encoding) -> bytes:
+    return versioned_json(encoding.to_json(), indent=None)
 
 
 def _lineup(
@@ -190,7 +205,7 @@ def _train(
         "versions": {"fastdiff": fastdiff.__version__, "torch": str(torch.__version__)},
     }
     attachments = {
-        ENCODING: versioned_json(problem.encoding.to_json(), indent=None),
+        ENCODING: _stored(problem.encoding),
         SPLIT: defused(problem.split).to_csv(index=False).encode(),
         CURVES: draw_curves(results),
     }

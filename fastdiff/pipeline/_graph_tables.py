@@ -86,7 +86,9 @@ def _tell_shared_ids(report: Report, network: Network) -> None:
     edges, roles = network.edges, network.roles
     if names_its_ends(edges) or not edges.header[str(roles.source)]:
         return
-    if shared := int(network.sides.all(0).sum()):
+    ends = network.ends[:, network.usable]
+    is_source, is_dest = (np.bincount(end, minlength=network.size) > 0 for end in ends)
+    if shared := int((is_source & is_dest).sum()):
         report.say(
             "warning",
             f"{roles.source} and {roles.dest} share {counted(shared, 'id')}, each taken for one "

@@ -2,54 +2,71 @@
 
 import numpy as np
 import torch
+from scipy.sparse import csgraph, csr_array
 
 from fastdiff.data._links import non_edges
 from fastdiff.data.tables._network import Network
 from fastdiff.pipeline._scene import Subgraph
 
 _ROUNDS = 16
+_ACROSS = 0.95  # of the links, for a graph to have two sides in spite of some odd rows
 
 
-def non_links(
-    network: Network,
-    graph: Subgraph,
-    positives: np.ndarray,
-    real: np.ndarray,
-    random: torch.Generator,
-) -> np.ndarray:
-    """For each of `positives` [2, P], a pair of the graph's nodes that is none of `real` [2, L].
+class NonLinks:
+    def __init__(self, network: Network, seed: int) -> None:
+        self._network, self.random = network, torch.Generator().manual_seed(seed)
+        self._is_linked = np.bincount(network.links.ravel(), minlength=network.size) > 0
+        self._sides = _sides(network)
 
-    Each end is drawn from the nodes of its kind, and uniformly if that finds no pair.
-    """
-    nodes, kinds = np.flatnonzero(graph.nodes), _kinds(network, graph)
-    members, sizes = nodes[np.argsort(kinds, kind="stable")], np.bincount(kinds)
-    starts, wanted = sizes.cumsum() - sizes, kinds[graph.place[positives]]
-    taken, found = torch.from_numpy(network.pair_keys(real)), []
-    for _ in range(_ROUNDS):
-        shares = torch.rand(wanted.shape, generator=random, dtype=torch.float64).numpy()
-        pairs = members[starts[wanted] + (shares * sizes[wanted]).astype(int)]
-        is_real = torch.isin(torch.from_numpy(network.pair_keys(pairs)), taken).numpy()
-        fits = (pairs[0] != pairs[1]) & ~is_real
-        found.append(pairs[:, fits] if graph.directed else np.sort(pairs[:, fits], axis=0))
-        if not (wanted := wanted[:, ~fits]).size:
-            break
-    else:
-        known, count = torch.from_numpy(graph.place[real]), wanted.shape[1]
-        rest = non_edges(
-            known, graph.size, count, random, directed=graph.directed, batch=graph.batch
+    def draw(self, graph: Subgraph, positives: np.ndarray, real: np.ndarray) -> np.ndarray:
+        """For each of `positives` [2, P], a pair of the graph's nodes that is none of `real`.
+
+        Each end is drawn from the nodes of its kind, and uniformly if that finds no pair.
+        """
+        nodes, kinds, keys = (
+            np.flatnonzero(graph.nodes),
+            self._kinds(graph),
+            self._network.pair_keys,
         )
-        found.append(nodes[rest.numpy()])
-    return np.concatenate(found, axis=1)
+        members, sizes = nodes[np.argsort(kinds, kind="stable")], np.bincount(kinds)
+        starts, wanted = sizes.cumsum() - sizes, kinds[graph.place[positives]]
+        taken, found = np.append(keys(real), -1), []  # in order, as the links are
+        for _ in range(_ROUNDS):
+            shares = torch.rand(wanted.shape, generator=self.random, dtype=torch.float64).numpy()
+            pairs = members[starts[wanted] + (shares * sizes[wanted]).astype(int)]
+            is_real = taken[np.searchsorted(taken[:-1], keys(pairs))] == keys(pairs)
+            fits = (pairs[0] != pairs[1]) & ~is_real
+            found.append(pairs[:, fits] if graph.directed else np.sort(pairs[:, fits], axis=0))
+            if not (wanted := wanted[:, ~fits]).size:
+                break
+        else:
+            known, count = torch.from_numpy(graph.place[real]), wanted.shape[1]
+            rest = non_edges(
+                known, graph.size, count, self.random, directed=graph.directed, batch=graph.batch
+            )
+            found.append(nodes[rest.numpy()])
+        return np.concatenate(found, axis=1)
+
+    def _kinds(self, graph: Subgraph) -> np.ndarray:
+        """A number for each node's graph, for its side if there are two, and for being alone.
+
+        That counts where most who are alone in the graph are there for a hidden link.
+        """
+        is_alone, is_linked = ~graph.degrees.any(1), self._is_linked[graph.nodes]
+        kinds = np.zeros(graph.size, dtype=int)
+        if self._sides is not None:
+            kinds += is_alone + 2 * is_linked + 4 * self._sides[graph.nodes]
+        elif 2 * is_linked[is_alone].sum() > is_alone.sum():
+            kinds += is_alone
+        return kinds if graph.batch is None else kinds + 8 * graph.batch.numpy()
 
 
-def _kinds(network: Network, graph: Subgraph) -> np.ndarray:
-    """A number for each node's graph, for its side if there are two, and for whether it is alone.
-
-    Where every node has a link, one that is alone in the graph must have a hidden one.
-    """
-    is_source, is_dest = network.sides[:, graph.nodes]
-    has_sides = not network.sides.all(0).any()
-    kinds = 2 * is_source + 4 * is_dest if has_sides else np.zeros(graph.size, dtype=int)
-    if has_sides or (is_source | is_dest).all():
-        kinds += ~graph.degrees.any(1)
-    return kinds if graph.batch is None else kinds + 8 * graph.batch.numpy()
+def _sides(network: Network) -> np.ndarray | None:
+    """Whether each node is an odd number of hops from the first of its component, if the links
+    run between the odd and the even, as between users and items."""
+    source, dest = network.links[:, network.links[0] != network.links[1]].astype(np.int32)
+    matrix = csr_array((np.ones(len(source)), (source, dest)), shape=(network.size,) * 2)
+    components = csgraph.connected_components(matrix, directed=False)[1]
+    firsts = np.unique(components, return_index=True)[1]
+    is_odd = csgraph.dijkstra(matrix, directed=False, indices=firsts, min_only=True) % 2 == 1
+    return is_odd if (is_odd[source] != is_odd[dest]).sum() > _ACROSS * len(source) else None

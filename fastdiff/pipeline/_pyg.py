@@ -41,8 +41,12 @@ def for_training(
         for name in as_names(given.pop("target", "y")):
             if not _is_per_node(data, name):
                 raise ValueError(f"the graph needs {name} with one row per node")
-            task = given.get("task") or _task_of(data[name])
-            labels |= _labels(data, name, task == "classification")
+            y = torch.as_tensor(data[name])
+            values = set(y[~y.isnan()].unique()[-4:].tolist())
+            is_flag = values <= {-1, 0, 1}  # which a loss for yes and no takes as floats
+            usual = "regression" if y.is_floating_point() and not is_flag else "classification"
+            task = given.get("task") or usual
+            labels |= _labels(name, y, task == "classification" and values != {-1, 1})
             tasks.add(task)
         implied |= {"target": list(labels), "task": tasks.pop() if len(tasks) == 1 else None}
     edges = _edges(data)
@@ -62,7 +66,8 @@ def for_prediction(
     for name in data.keys():  # noqa: SIM118  (a Data iterates over its items)
         own = [t for t in encoding.targets if re.fullmatch(rf"{re.escape(name)}\d*", t.name)]
         if own and _is_per_node(data, name):
-            labels |= _labels(data, name, all(target.classes for target in own))
+            are_classes = all(t.classes and "-1" not in t.classes for t in own)
+            labels |= _labels(name, torch.as_tensor(data[name]), are_classes)
     nodes = _nodes(data, labels)
     if data.batch is not None or encoding.roles.graph:
         nodes[_GRAPH] = nodes.get(_GRAPH, 0)
@@ -71,20 +76,14 @@ def for_prediction(
 
 
 def _is_per_node(data: Data, name: str) -> bool:
-    return name in data and isinstance(data[name], Tensor) and len(data[name]) == data.num_nodes
+    is_array = name in data and isinstance(data[name], Tensor | np.ndarray)
+    return is_array and len(data[name]) == data.num_nodes
 
 
-def _task_of(y: Tensor) -> str:
-    """A loss for yes and no takes floats. -1 then means no label, unless it is the only no."""
-    values = set(y[~y.isnan()].unique()[:4].tolist())
-    is_flag = values <= {0, 1} or values == {-1, 0, 1}
-    return "regression" if y.is_floating_point() and not is_flag else "classification"
-
-
-def _labels(data: Data, name: str, are_classes: bool) -> dict[str, np.ndarray]:
-    """An attribute y of several columns gives y0, y1, ... A negative class counts as none."""
-    y = _array(data[name]).reshape(data.num_nodes, -1).astype(float)
-    y = np.where(y < 0, np.nan, y) if are_classes else y
+def _labels(name: str, values: Tensor, negative_is_none: bool) -> dict[str, np.ndarray]:
+    """An attribute y of several columns gives y0, y1, ..."""
+    y = _array(values).reshape(len(values), -1).astype(float)
+    y = np.where(y < 0, np.nan, y) if negative_is_none else y
     names = [name] if y.shape[1] == 1 else [f"{name}{place}" for place in range(y.shape[1])]
     return dict(zip(names, y.T, strict=True))
 

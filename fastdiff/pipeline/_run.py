@@ -15,7 +15,7 @@ from fastdiff._device import resolve_device
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._spelling import counted
 from fastdiff.data.tables._table import Table
-from fastdiff.data.tables._write import check_destination, write_table
+from fastdiff.data.tables._write import check_destination, is_among, write_table
 from fastdiff.pipeline._encoding import MOLECULE, NODE, Encoding
 from fastdiff.pipeline._graph_scoring import score_graph
 from fastdiff.pipeline._heads import Heads
@@ -170,6 +170,5 @@ def _joined(given: pd.DataFrame, columns: dict[str, pd.Series], report: Report) 
 
 def _check_destination(out: Path, sources: list[Any]) -> None:
     check_destination(out)
-    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | PathLike)]
-    if out.exists() and any(path.exists() and out.samefile(path) for path in paths):
+    if is_among(out, sources):
         raise ValueError(f"--out {out} is one of the input files; choose another name")

@@ -10,7 +10,7 @@ from fastdiff.data.tables._network import Network
 from fastdiff.data.tables._splits import PARTS, TEST, TRAIN, UNUSED
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE, Encoding
 from fastdiff.pipeline._known_labels import FOLDS, folds
-from fastdiff.pipeline._non_links import non_links
+from fastdiff.pipeline._non_links import NonLinks
 from fastdiff.pipeline._problem import View
 from fastdiff.pipeline._scene import Scene, Subgraph
 from fastdiff.pipeline._splitting import Units
@@ -74,7 +74,8 @@ class Stages:
         self, encoding: Encoding, x: np.ndarray, edge_x: np.ndarray, seed: int
     ) -> dict[str, list[View]]:
         """Where labels or links are inputs, training has a view per fold, with that fold hidden."""
-        trained, generator = self._parts == TRAIN, torch.Generator().manual_seed(seed)
+        trained = self._parts == TRAIN
+        others = NonLinks(self._network, seed) if self._level == LINK else None
         views: dict[str, list[View]] = {}
         scene = None
         for part, (name, graph) in enumerate(zip(PARTS, self.subgraphs, strict=True)):
@@ -87,13 +88,13 @@ class Stages:
             views[name] = []
             for scored in groups:
                 known = trained & ~scored if encoding.uses_labels else None
-                if self._level != LINK:
+                if others is None:
                     view = self._labelled(scene, scored, known, edge_x)
                 elif part == TRAIN:
                     rest = Scene(self._linked(part, trained & ~scored), x, encoding)
-                    view = self._links(rest, scored, part, generator)
+                    view = self._links(rest, scored, part, others)
                 else:
-                    view = self._links(scene, scored, part, generator)
+                    view = self._links(scene, scored, part, others)
                 views[name].append(view)
         return views
 
@@ -110,12 +111,14 @@ class Stages:
             )
         return replace(view, y=y[scored])
 
-    def _links(self, scene: Scene, scored: np.ndarray, part: int, random: torch.Generator) -> View:
+    def _links(self, scene: Scene, scored: np.ndarray, part: int, others: NonLinks) -> View:
         links = self._network.links
-        order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
+        if (proper := scored & (links[0] != links[1])).any():  # a loop gives itself away
+            scored = proper
+        order = torch.randperm(int(scored.sum()), generator=others.random)[:_MOST_LINKS].numpy()
         positives = links[:, np.flatnonzero(scored)[order]]
         real = links[:, self._up_to(part)]
-        drawn = non_links(self._network, scene.graph, positives, real, random)
+        drawn = others.draw(scene.graph, positives, real)
         if not drawn.size:
             raise ValueError("every pair of nodes is an edge, so there is no link to predict")
         pairs = np.concatenate([positives, drawn], axis=1)

@@ -13,7 +13,8 @@ from fastdiff.data.tables._roles import WEIGHT_NAMES, Roles, find_id
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table
 from fastdiff.data.tables._targets import Target, find_target
-from fastdiff.pipeline._columns import Choice, revealing, tell_targets
+from fastdiff.pipeline._columns import Choice, tell_targets
+from fastdiff.pipeline._copies import revealing
 from fastdiff.pipeline._encoding import EDGE, LINK, NODE
 from fastdiff.pipeline._graph_tables import read_edges, read_nodes, tell_tables
 from fastdiff.pipeline._options import Options

@@ -77,6 +77,9 @@ class RunFolder:
                     "choose another --out, or pass --overwrite"
                 )
             self._refuse_other_run()
+        for name in FILES:
+            if (self.path / name).is_dir():
+                raise IsADirectoryError(f"{self.path / name} is a folder; choose another --out")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             remove_partial(self.path / CHECKPOINT)
@@ -104,11 +107,12 @@ class RunFolder:
             checkpoint.load()
             self._overwrite = True  # whatever else is here, that run was allowed to replace
         elif self._resume:
+            changes = ""
             with suppress(OSError, ValueError, KeyError, TypeError):
                 saved = json.loads((self.path / MARKER).read_bytes())["identity"]
-                self.finished = not differences(saved, checkpoint.identity)
+                self.finished = not (changes := differences(saved, checkpoint.identity))
             if not self.finished:
-                self._refuse_other_run()
+                self._refuse_other_run(changes and f"a finished run with {changes}")
         self._checkpoint = checkpoint
         return checkpoint
 
@@ -137,22 +141,23 @@ class RunFolder:
                 Path(scratch, name).write_bytes(content)
                 sync(Path(scratch, name))
             self._refuse_other_run()
+            was_a_run = (self.path / MARKER).exists()
             (self.path / MARKER).unlink(missing_ok=True)
             for name in FILES:
                 if name in contents:
                     Path(scratch, name).replace(self.path / name)
-                else:
+                elif was_a_run:
                     (self.path / name).unlink(missing_ok=True)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
     def _scratch(self) -> TemporaryDirectory[str]:
         return TemporaryDirectory(prefix=_SCRATCH, dir=self.path)
 
-    def _refuse_other_run(self) -> None:
+    def _refuse_other_run(self, what: str = "") -> None:
         taken = [name for name in FILES if (self.path / name).exists()]
         if taken and not self._overwrite:
             raise FileExistsError(
-                f"{self.path} already holds {', '.join(taken)}; "
+                f"{self.path} already holds {what or ', '.join(taken)}; "
                 "choose another --out, or pass --overwrite"
             )
 

@@ -15,6 +15,9 @@ from tests.tables.samples import communities, customers, ids, understand
         lambda y: y.astype("category"),
         lambda y: y.astype(bool),
         lambda y: y.map({0: "No", 1: "YES"}),
+        lambda y: y.map({0: "N", 1: "Y"}),
+        lambda y: y.map("{:.3f}".format),
+        lambda y: y.mask(y.index == 9),
     ],
 )
 def test_a_copy_of_the_target_is_found_in_any_spelling(respell):
@@ -28,8 +31,8 @@ def test_a_copy_of_the_target_is_found_in_any_spelling(respell):
 
 
 def test_a_copy_of_the_target_is_no_weight():
-    edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index % 7 + 0.5)
-    edges["weight"] = edges["rating"]
+    edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index / 7)
+    edges["weight"] = edges["rating"].astype("float32")
     problem = understand(None, edges, target="rating")[0]
     assert problem.views["train"][0].data.edge_weight is None
     with pytest.raises(ValueError, match="--weight weight is a copy"):
@@ -49,20 +52,27 @@ def random_links(size, count):
     return pd.DataFrame({"source": ids(source), "dest": ids(dest), "day": range(count)})
 
 
+@pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize("options", [{}, {"directed": True}, {"time_column": "day"}])
-def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options):
-    problem = understand(None, random_links(500, 400), task="link", **options)[0]
+def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options, listed):
+    edges = random_links(500, 550)
+    nodes = pd.DataFrame({"id": sorted({*edges["source"], *edges["dest"], "hermit"})})
+    problem = understand(nodes if listed else None, edges, task="link", **options)[0]
     for view in (view for views in problem.views.values() for view in views):
         is_alone = view.data.edge_index.flatten().bincount(minlength=view.data.num_nodes) == 0
         links, others = is_alone[view.index].chunk(2, 1)
         assert links.sum() == others.sum() > 0
 
 
-@pytest.mark.parametrize("directed", [False, True])
-def test_users_are_set_against_items(directed):
+@pytest.mark.parametrize("form", ["plain", "directed", "both ways", "with loops"])
+def test_users_are_set_against_items(form):
     edges = random_links(40, 300)
     edges["dest"] = edges["dest"] + "_item"  # longer, and so numbered after the users
-    problem = understand(None, edges, task="link", directed=directed)[0]
+    if form == "both ways":
+        edges = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
+    if form == "with loops":
+        edges = pd.concat([edges, edges.assign(dest=edges["source"])])
+    problem = understand(None, edges, task="link", directed=form == "directed")[0]
     for view in (view for views in problem.views.values() for view in views):
         assert view.index[0].max() < 40 <= view.index[1].min()
         assert view.y.mean() == 0.5

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -183,3 +184,19 @@ def test_a_stored_run_of_format_1_predicts_what_it_did(kind):
     frame = fastdiff.load(STORED / kind).predict(**inputs)
     predicted = frame["churn_prob_yes" if kind == "graph" else "logS_pred"]
     np.testing.assert_allclose(predicted, frame["expected"].astype(float), rtol=1e-4)
+
+
+def test_a_run_does_not_replace_its_input(february):
+    nodes, edges = february
+    nodes.to_csv("split.csv", index=False)
+    with pytest.raises(ValueError, match=r"would replace the input split\.csv"):
+        fastdiff.fit("split.csv", edges, target="churn", out=".", overwrite=True, **QUICK)
+
+
+def test_resuming_tells_other_units_and_names(february):
+    nodes, edges = february
+    fit = partial(fastdiff.fit, target="churn", out="run", resume=True, epochs=1, **QUICK)
+    assert fit(nodes, edges).metrics == fit(shuffled(nodes), edges).metrics
+    for change in ({"usage": 4 * nodes["usage"]}, {"churn": nodes["churn"] + "!"}):
+        with pytest.raises(FileExistsError, match="a finished run with other data"):
+            fit(nodes.assign(**change), edges)

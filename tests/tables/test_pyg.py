@@ -63,6 +63,7 @@ def test_other_forms_of_the_same_graphs():
         ([-1.0, 0, 1, 1], None, "into 0 (25), 1 (50); 25 without a label"),
         ([-1.0, 0, 1, 2], "classification", "2 (25); 25 without a label"),
         ([-1.0, 0, 1, 2], None, "regression, from -1 to 2\n"),
+        ([-1, -1, 1, 1], None, "into -1 (50), 1 (50)\n"),
         ([-7, 0, 1, 2], "regression", "regression, from -7 to 2\n"),
     ],
 )
@@ -71,7 +72,7 @@ def test_only_a_negative_class_is_no_label(values, task, described):
 
 
 def test_several_attributes_as_targets():
-    problem = understand_data(graph(kind=torch.arange(100) % 2), target=["y", "kind"])[0]
+    problem = understand_data(graph(kind=np.arange(100) % 2), target=["y", "kind"])[0]
     assert [(t.name, t.width) for t in problem.encoding.targets] == [("y", 1), ("kind", 2)]
 
 

@@ -202,11 +202,12 @@ def test_durations_are_seconds():
         (("12.2023", "01.2024"), "%m.%Y", ["2023-12-01", "2024-01-01"]),
         (("2024.2", "2024.10"), "%Y.%m", ["2024-02-01", "2024-10-01"]),
         (("31012024", "1022024"), "%d%m%Y", ["2024-01-31", "2024-02-01"]),
+        (("310124", "010224"), "%d%m%y", ["2024-01-31", "2024-02-01"]),
     ],
 )
 def test_dates_that_look_like_numbers_need_their_form(cells, form, dates):
     with pytest.raises(ValueError, match=f"line 2: .*--date-format.*{form}"):
-        read_times(column(*cells), "x")
+        read_times(column(*cells, "NA"), "x")
     seconds = read_times(column(*cells, date_format=form), "x")[0]
     assert seconds.tolist() == [pd.Timestamp(date).timestamp() for date in dates]
 

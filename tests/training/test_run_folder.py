@@ -69,6 +69,18 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(save, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_a_file_that_is_no_runs_is_not_removed(save, tmp_path):
+    (tmp_path / "split.csv").write_text("mine")
+    save(RunFolder(tmp_path, overwrite=True))
+    assert (tmp_path / "split.csv").read_text() == "mine"
+
+
+def test_a_folder_in_a_files_place_is_refused_before_training(tmp_path):
+    (tmp_path / "metrics.json").mkdir()
+    with pytest.raises(IsADirectoryError, match="another --out"):
+        RunFolder(tmp_path, overwrite=True).__enter__()
+
+
 def test_a_run_that_appeared_during_training_is_kept(save, communities, tmp_path):
     experiment = Experiment(load_preset("cora", "mlp", {"epochs": 1}), communities, "cpu")
     with RunFolder(tmp_path) as slower:

@@ -13,6 +13,7 @@ _YEAR_FIRST = r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?(?:[ t].*)?)?"
 _YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})((?:[ t].*)?)"
 _SPELLED = rf"(?:\d\d?[-. ]+{_MONTH}|{_MONTH}(?: \d\d?,?)?)[-. ]+\d{{4}}(?:[ t].*)?"
 _ENDS_IN_YEAR = r"\d{1,4}[.,]?(?:19|20)\d\d"
+_ENDS_IN_SHORT_YEAR = r"(?:0[1-9]|[12]\d|3[01]){2}\d\d"
 _YEAR_AND_TWO_DIGITS = r"(?:19|20)\d\d[0-5]\d"  # 202001 also ends in a year, but is in order
 _YEAR_AND_COUNT = r"(?:19|20)\d\d[.,](?:[1-4]\d?|5[0-3]?|[6-9])"  # of months or weeks
 
@@ -63,11 +64,13 @@ def spell_time(time: float, is_date: bool) -> str:
 def _check_not_dates(table: Table, column: str) -> None:
     """As numbers, 01.2024 comes before 12.2023, and 2024.10 before 2024.2."""
     texts = table.text(column)
-    texts = texts[texts != ""].drop_duplicates()
+    texts = texts[~is_blank(table, texts)].drop_duplicates()
     if texts.str.fullmatch(_YEAR_AND_TWO_DIGITS).all():
         return
     if texts.str.fullmatch(_ENDS_IN_YEAR).mean() > 0.5:
         forms = "%m.%Y or %d%m%Y"
+    elif texts.str.startswith("0").any() and texts.str.fullmatch(_ENDS_IN_SHORT_YEAR).all():
+        forms = "%d%m%y or %m%d%y"
     elif texts.str.fullmatch(_YEAR_AND_COUNT).all() and texts.str.len().nunique() > 1:
         forms = "%Y.%m"
     else:

@@ -70,12 +70,6 @@ class Network:
         return ids if self._graphs is None else self._graphs[self.batch] + "/" + ids
 
     @cached_property
-    def sides(self) -> np.ndarray:
-        """Whether each node is the source of a row, and whether it is the dest of one: [2, N]."""
-        ends = self.ends[:, self.usable]
-        return np.stack([np.bincount(end, minlength=self.size) > 0 for end in ends])
-
-    @cached_property
     def links(self) -> np.ndarray:
         """The distinct edges [2, L] in order, undirected ones from their lower end."""
         keys = np.sort(self.pair_keys(self.ends)[self.usable])

@@ -3,7 +3,7 @@
 import glob
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,3 +32,11 @@ def remove_partial(path: Path) -> None:
     """Delete what a killed process left of its attempts to replace `path`."""
     for scratch in path.parent.glob(f"{_PARTIAL}*-{glob.escape(path.name)}"):
         scratch.unlink(missing_ok=True)
+
+
+def is_among(path: Path, sources: Iterable[object]) -> bool:
+    """Whether writing to `path` would replace one of those sources that are files."""
+    paths = [
+        Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)
+    ]
+    return path.exists() and any(other.exists() and path.samefile(other) for other in paths)

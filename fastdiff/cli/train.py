@@ -157,6 +157,7 @@ def _train_named(
     from fastdiff.distributed._shards import load_together, read_shards
     from fastdiff.experiments import Experiment, load_preset
     from fastdiff.experiments._display import print_scores, print_setup, train_with_progress
+    from fastdiff.training._run_folder import check_apart
     from fastdiff.training._team_folder import begin_together, choose_folder
 
     changes = setting_changes(
@@ -166,6 +167,7 @@ def _train_named(
     target, seeds = resolve_device(device), list(range(seed, seed + runs))
 
     stem, team = Path("runs", f"{Path(dataset).stem}-{settings.model}"), current_team()
+    check_apart(out, [dataset])
     with choose_folder(team, out, stem, overwrite=overwrite, resume=resume) as folder:
         identity = {"dataset": str(Path(dataset)), "model": settings.model, "seeds": seeds}
         checkpoint = begin_together(team, folder, identity | settings.values)

@@ -51,7 +51,9 @@ def _load_papers(root: Path, random_features: int) -> tuple[Data, Tensor]:
 
     year = read_numbers(raw / "node_year.csv.gz", "int64")[:, 0]
     y = read_numbers(raw / "node-label.csv.gz", "int64", len(year))[:, 0]
-    edge_index = read_numbers(raw / "edge.csv.gz", "int64").T.contiguous()
+    edge_index = read_numbers(
+        raw / "edge.csv.gz", "int64", columns=2, below=len(year)
+    ).T.contiguous()
     if random_features:
         x = torch.randn(len(year), random_features, generator=torch.Generator().manual_seed(0))
     else:

@@ -4,7 +4,7 @@ import hashlib
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -29,7 +29,7 @@ def fetch(root: Path, name: str, url: str) -> Path:
         with download(url, path, checksum) as complete:
             complete.rename(path)
     elif checksum not in (None, hashlib.sha256(path.read_bytes()).hexdigest()):
-        raise _damaged(path, "its checksum is not the published file's")
+        raise damaged(path, "its checksum is not the published file's")
     return path
 
 
@@ -108,6 +108,14 @@ def read_numbers(
     return parse(path, read)
 
 
+def read_splits(paths: Sequence[Path], count: int) -> list[Tensor]:
+    """Lists of nodes or graphs below `count`, of which none is listed twice."""
+    splits = [read_numbers(path, "int64", columns=1, below=count)[:, 0] for path in paths]
+    if len(repeated := (torch.cat(splits).bincount() > 1).nonzero()):
+        raise damaged(paths[0].parent, f"its splits list {int(repeated[0])} more than once")
+    return splits
+
+
 def parse(path: Path, reader: Callable[[Path], T]) -> T:
     """`reader(path)`, naming the file if it cannot be understood."""
     try:
@@ -115,10 +123,10 @@ def parse(path: Path, reader: Callable[[Path], T]) -> T:
     except (PermissionError, MemoryError):
         raise
     except Exception as error:  # pickle, gzip and pandas have no narrower error in common
-        raise _damaged(path, str(error) or type(error).__name__) from error
+        raise damaged(path, str(error) or type(error).__name__) from error
 
 
-def _damaged(path: Path, reason: str) -> ValueError:
+def damaged(path: Path, reason: str) -> ValueError:
     return ValueError(
         f"{path} is damaged or incomplete ({reason}); move it away to have it downloaded again"
     )

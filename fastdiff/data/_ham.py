@@ -39,9 +39,13 @@ def load_ham(root: Path) -> Dataset:
     if len(paths) != ANNOTATIONS:
         raise ValueError(f"{folder} holds {len(paths)} JSON files, but HAM has {ANNOTATIONS}")
 
-    molecules = [parse(path, _read_annotation) for path in paths]
-    # Rounded, since a sum's last digits depend on the order of the atoms.
-    molecules.sort(key=lambda data: round(descriptors.MolWt(read_smiles(data.smiles)), 6))
+    def read(path: Path) -> tuple[float, Data]:
+        data = _read_annotation(path)
+        # Rounded, since a sum's last digits depend on the order of the atoms.
+        return round(descriptors.MolWt(read_smiles(data.smiles)), 6), data
+
+    weighed = sorted((parse(path, read) for path in paths), key=lambda pair: pair[0])
+    molecules = [data for _, data in weighed]
     first = len(molecules) * 70 // 100
     second = first + len(molecules) * 15 // 100
     train, valid, test = map(
@@ -65,9 +69,12 @@ def _read_annotation(path: Path) -> Data:
     atoms, bonds = sorted(content["nodes"], key=lambda atom: atom["id"]), content["edges"]
     elements = torch.tensor([[ELEMENTS.index(atom["element"])] for atom in atoms])
     orders = torch.tensor([[BOND_ORDERS.index(bond["bondtype"])] for bond in bonds])
+    ends = torch.tensor([[bond["source"], bond["target"]] for bond in bonds])
+    if not 0 <= ends.min() <= ends.max() < len(atoms):
+        raise ValueError("a bond ends outside the molecule")
     return Data(
         x=one_hot_columns(elements, [len(ELEMENTS)]),
-        edge_index=both_ways(torch.tensor([[bond["source"], bond["target"]] for bond in bonds])),
+        edge_index=both_ways(ends),
         edge_attr=one_hot_columns(orders, [len(BOND_ORDERS)]).repeat_interleave(2, 0),
         group=torch.tensor([atom["cg"] for atom in atoms]),
         smiles=content["smiles"],

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff.data._dataset import Dataset, GraphSplit
 from fastdiff.data._features import one_hot_columns
-from fastdiff.data._files import parse, read_numbers, unpack_missing
+from fastdiff.data._files import damaged, parse, read_numbers, read_splits, unpack_missing
 from fastdiff.data._smiles import ATOM_WIDTHS, BOND_WIDTHS, both_ways
 
 URL = "http://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download"
@@ -27,7 +28,11 @@ def read_molecules(folder: Path) -> Data:
     y = read_numbers(raw["graph-label"], "float32", len(atoms), blanks=True)
     atom_codes = read_numbers(raw["node-feat"], "int64", int(atoms.sum()))
     bond_codes = read_numbers(raw["edge-feat"], "int64", int(bonds.sum()))
-    ends = read_numbers(raw["edge"], "int64", int(bonds.sum()))
+    ends = read_numbers(raw["edge"], "int64", int(bonds.sum()), columns=2)
+    if ((ends < 0) | (ends >= atoms.repeat_interleave(bonds)[:, None])).any():
+        raise damaged(raw["edge"], "a bond ends outside its molecule")
+    if not ((y == 0) | (y == 1) | y.isnan()).all():
+        raise damaged(raw["graph-label"], "its labels must be 0, 1 or empty")
     x = parse(raw["node-feat"], lambda _: one_hot_columns(atom_codes, ATOM_WIDTHS))
     bond_features = parse(raw["edge-feat"], lambda _: one_hot_columns(bond_codes, BOND_WIDTHS))
 
@@ -44,12 +49,12 @@ def load_molecules(name: str, root: Path) -> Dataset:
     union = read_molecules(folder)
     molecule, y = union.pop("batch"), union.pop("y")
 
-    def split(path: Path) -> GraphSplit:
-        chosen = read_numbers(path, "int64")[:, 0].sort().values
+    def split(listed: Tensor) -> GraphSplit:
+        chosen = listed.sort().values
         kept = torch.isin(molecule, chosen)
         data = union.subgraph(kept)
         data.batch = torch.searchsorted(chosen, molecule[kept])
         return GraphSplit(data, y[chosen])
 
-    train, valid, test = map(split, parts)
+    train, valid, test = map(split, read_splits(parts, len(y)))
     return Dataset(train, valid, {"test": test}, task="graph-multilabel")

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff.data._dataset import Dataset
-from fastdiff.data._files import read_numbers, unpack_missing
+from fastdiff.data._files import read_numbers, read_splits, unpack_missing
 
 URL = "http://snap.stanford.edu/ogb/data/nodeproppred/products.zip"
 CLASSES = 47
@@ -25,9 +25,7 @@ def load_ogbn_products(root: Path) -> Dataset:
     y = read_numbers(labels, "int64", columns=1, below=CLASSES)[:, 0]
     x = read_numbers(features, "float32", len(y))
     edge_index = _both_ways(read_numbers(edges, "int64", columns=2, below=len(y)))
-    train, valid, test = (
-        read_numbers(folder / name, "int64", columns=1, below=len(y))[:, 0] for name in SPLITS
-    )
+    train, valid, test = read_splits([folder / name for name in SPLITS], len(y))
     data = Data(x=x, edge_index=edge_index, y=y)
     return Dataset.transductive(data, train, valid, test, classes=CLASSES)
 

@@ -100,6 +100,9 @@ def _with_result(record: Record, result: Result) -> Record:
 
 
 def describe_failure(error: BaseException) -> str:
+    """Raises a GPU's fault again: all later training would fail too, and be recorded so."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return "out of memory"
+    if str(error).startswith("CUDA "):  # torch's and the kernels' alike
+        raise error
     return str(error).partition("\n")[0] or type(error).__name__

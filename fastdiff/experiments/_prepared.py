@@ -113,6 +113,8 @@ def _check_splits(path: Path, splits: list[Tensor], num_nodes: int) -> None:
     for name, nodes in zip(_NEEDED[2:], splits, strict=True):
         if not len(nodes):
             raise ValueError(f"{path}: the {name} split has no labels, as it lists no node")
+        if len(nodes.unique()) < len(nodes):
+            raise ValueError(f"{path}: {name} lists a node twice; if it is a mask, save it as bool")
         if len(shared := nodes[taken[nodes]]):
             raise ValueError(f"{path}: node {int(shared[0])} is in {name} and in another split")
         taken[nodes] = True

@@ -146,7 +146,13 @@ class Graph:
         masked._is_masked = True
         return masked
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared_on": self.device}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if state.pop("_prepared_on") != state["_tensors"].edge_index.device:  # by `map_location`
+            state = {name: state[name] for name in ("_tensors", "_flow")}
         vars(self).update(state)
         if "_weights" in state:
             _BY_ADDRESS[self._edge_index.data_ptr()] = self

@@ -15,7 +15,7 @@ import fastdiff
 from fastdiff._device import resolve_device
 from fastdiff._native import backend_name
 from fastdiff.data.tables._read import Source
-from fastdiff.data.tables._write import defused, is_among
+from fastdiff.data.tables._write import defused
 from fastdiff.distributed import current_team
 from fastdiff.distributed._partition import describe_sharing, require_splittable
 from fastdiff.experiments._display import train_with_bar
@@ -38,7 +38,7 @@ from fastdiff.pipeline._run import Run
 from fastdiff.pipeline._sharing import share_of
 from fastdiff.pipeline._task import DECODER_LEVELS, TableTask
 from fastdiff.training import Checkpoint, Result, RunFolder
-from fastdiff.training._run_folder import CURVES, ENCODING, FILES, SPLIT, versioned_json
+from fastdiff.training._run_folder import CURVES, ENCODING, SPLIT, check_apart, versioned_json
 from fastdiff.training._team_folder import begin_together, choose_folder
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -89,8 +89,7 @@ def fit(
 
     stem = Path("runs", "graph" if molecules is None else "molecules")
     place = None if out is None else Path(out).expanduser()
-    if place is not None:
-        _check_apart(place, [nodes, edges, molecules])
+    check_apart(place, [nodes, edges, molecules])
     with choose_folder(
         team := current_team(), place, stem, overwrite=overwrite, resume=resume
     ) as folder:
@@ -113,18 +112,14 @@ def fit(
         if folder.finished:
             report.say("saved", f"{folder.path} is finished already")
         else:
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            uses_gpus = chosen.type == "cuda" or torch.cuda.is_initialized()
+            gpus = range(torch.cuda.device_count() if uses_gpus else 0)  # a seed reaches them all
+            with torch.random.fork_rng(gpus), torch.enable_grad():
                 _train(problem, lineup, seeds, chosen, folder, checkpoint, report)
             report.say("saved", f"{folder.path}, with learning curves in {CURVES}")
     if not team.is_first:  # only the command line makes a team, and it has no use for the run
         return None  # type: ignore[return-value]
     return Run(folder.path)
-
-
-def _check_apart(out: Path, sources: list[Any]) -> None:
-    for name in FILES:
-        if is_among(out / name, sources):
-            raise ValueError(f"the run would replace the input {out / name}; choose another --out")
 
 
 def _stored(encoding: Encoding) -> bytes:

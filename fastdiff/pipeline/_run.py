@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
+from fastdiff._atomic import is_among
 from fastdiff._device import resolve_device
 from fastdiff.data.tables._read import Source
 from fastdiff.data.tables._spelling import counted
 from fastdiff.data.tables._table import Table
-from fastdiff.data.tables._write import check_destination, is_among, write_table
+from fastdiff.data.tables._write import check_destination, write_table
 from fastdiff.pipeline._encoding import MOLECULE, NODE, Encoding
 from fastdiff.pipeline._graph_scoring import score_graph
 from fastdiff.pipeline._heads import Heads

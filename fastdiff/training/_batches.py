@@ -194,9 +194,12 @@ class Examples:
     def _share(self, graphs: Tensor) -> Batch:
         """This process's graphs of one step."""
         if len(graphs) < self._dealer.size:
+            has_more = self._graphs.count >= self._dealer.size
             raise ValueError(
-                f"a step has {len(graphs)} of the {self._graphs.count} graphs, too few for "
-                f"{self._dealer.size} processes; start fewer, or take more with --set batch_size=N"
+                f"a step has {len(graphs)} of its split's {self._graphs.count} graphs, too few for "
+                f"{self._dealer.size} processes; start fewer"
+                + ", or take more with --set batch_size=N"
+                * has_more
             )
         return self._select(self._dealt(graphs))
 

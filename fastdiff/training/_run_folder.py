@@ -14,7 +14,7 @@ from typing import Any, Self
 import safetensors.torch
 import torch
 
-from fastdiff._atomic import remove_partial, sync
+from fastdiff._atomic import is_among, remove_partial, sync
 from fastdiff.training._checkpoint import Checkpoint, differences
 from fastdiff.training._results import Result, summarize
 
@@ -160,6 +160,12 @@ class RunFolder:
                 f"{self.path} already holds {what or ', '.join(taken)}; "
                 "choose another --out, or pass --overwrite"
             )
+
+
+def check_apart(out: Path | None, inputs: Sequence[object]) -> None:
+    for path in (out / name for name in (*FILES, CHECKPOINT)) if out else ():
+        if is_among(path, inputs):
+            raise ValueError(f"the run would replace the input {path}; choose another --out")
 
 
 def _result_files(heading: dict[str, Any], results: Sequence[Result]) -> dict[str, bytes]:

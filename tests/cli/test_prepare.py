@@ -90,6 +90,20 @@ def test_many_graphs_and_missing_files_are_refused(capsys):
     assert "No such file" in errors
 
 
+def test_a_mask_of_integers_is_no_list_of_nodes(capsys):
+    save(train=(NODES < 20).to(torch.uint8))
+    assert train("own.safetensors") == 1
+    assert "train lists a node twice; if it is a mask" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "checkpoint.safetensors"])
+def test_a_run_does_not_replace_its_graph(name, capsys):
+    save()
+    Path("own.safetensors").rename(name)
+    assert main(["train", name, "--out", ".", "--overwrite"]) == 1
+    assert f"would replace the input {name}" in capsys.readouterr().err
+
+
 def test_partition_names_an_empty_split(capsys):
     save(valid=NODES[:0])
     assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 1

@@ -146,3 +146,33 @@ def test_groups_are_joined_by_the_bonds_that_are_not_cut():
     ring_with_tail = both_ways(torch.tensor([[0, 1], [1, 2], [2, 0], [2, 3], [3, 4]]))
     logits = torch.tensor([1.0, 1, -1, -1, -1, -1, 3, -1, 1, -2])
     assert _ham.groups_from_cuts(ring_with_tail, logits, 6).tolist() == [0, 0, 0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("raw/edge", lambda table: table[[0]], "edge.csv.gz .*1 columns"),
+        ("raw/edge", lambda table: table + 99, "edge.csv.gz .*outside its molecule"),
+        ("raw/graph-label", lambda table: table + 6, "graph-label.csv.gz .*0, 1 or empty"),
+        ("split/scaffold/test", lambda table: table + 999, "test.csv.gz .*must lie from 0"),
+        ("split/scaffold/test", lambda table: pd.concat([table, table]), "scaffold .*than once"),
+    ],
+)
+def test_a_damaged_table_is_named(file, harm, message, tmp_path, monkeypatch):
+    write_tiny_data(tmp_path, monkeypatch)
+    path = tmp_path / "ogbg_molbace" / f"{file}.csv.gz"
+    harm(pd.read_csv(path, header=None)).to_csv(path, header=False, index=False)
+    with pytest.raises(ValueError, match=message):
+        load_dataset("bace", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change", [{"smiles": "C((("}, {"edges": [{"source": 0, "target": 99, "bondtype": 1}]}]
+)
+def test_a_damaged_annotation_is_named(change, tmp_path, monkeypatch):
+    pytest.importorskip("rdkit")
+    write_tiny_data(tmp_path, monkeypatch)
+    path = min((tmp_path / "HAM/data").iterdir())
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(ValueError, match=f"{path.name} is damaged"):
+        load_dataset("ham", tmp_path)

@@ -205,6 +205,13 @@ def test_a_failed_cell_is_recorded_and_retried_on_request(error, words, trained,
     assert statuses() == {"mlp": "measured", "gcn": "measured"}
 
 
+def test_a_fault_of_the_gpu_is_no_result(trained, no_picture):
+    trained.errors["mlp", 0] = RuntimeError("CUDA error: an illegal memory access was encountered")
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        reproduce(f"{BLOCK} --models mlp,gcn --quick")
+    assert set(statuses().values()) == {"not measured"}
+
+
 def test_a_short_run_neither_stands_for_a_long_one_nor_replaces_it(trained, no_picture):
     for epochs, shown in [(1, "1"), (3, "3"), (2, "3")]:
         assert reproduce(f"{BLOCK} --models mlp --runs 1 --epochs {epochs}") == 0

@@ -103,6 +103,16 @@ def test_a_prepared_graph_can_be_copied(clone):
     assert torch.equal(matrix(clone(graph)), matrix(graph))
 
 
+def test_a_graph_loaded_onto_another_device_prepares_anew(tmp_path):
+    graph = graphs.undirected(30, 50).graph().prepare()
+    torch.save(graph, tmp_path / "graph.pt")
+    same, moved = (
+        torch.load(tmp_path / "graph.pt", d, weights_only=False) for d in ("cpu", "meta")
+    )
+    assert vars(same).keys() == vars(graph).keys()
+    assert vars(moved).keys() == {"_tensors", "_flow"}
+
+
 def test_weights_frozen_for_a_while_stay_live_in_an_unsorted_batch():
     case = CASES["unsorted-small-batch"]
     weight, x = case.weights().requires_grad_(), torch.randn(case.num_nodes, 1, 3)

@@ -1,8 +1,6 @@
 """Writing a table so that a spreadsheet runs none of its text as a formula."""
 
 import re
-from collections.abc import Iterable
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +23,6 @@ def check_destination(path: Path) -> None:
         raise ValueError(f"--out {path} must end in one of {', '.join(_SUFFIXES)}")
     if path.is_dir():
         raise IsADirectoryError(f"--out {path} is a folder")
-
-
-def is_among(path: Path, sources: Iterable[object]) -> bool:
-    """Whether writing to `path` would replace one of those sources that are files."""
-    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | PathLike)]
-    return path.exists() and any(other.exists() and path.samefile(other) for other in paths)
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:

@@ -51,11 +51,9 @@ def _load_papers(root: Path, random_features: int) -> tuple[Data, Tensor]:
 
     year = read_numbers(raw / "node_year.csv.gz", "int64")[:, 0]
     y = read_numbers(raw / "node-label.csv.gz", "int64", len(year))[:, 0]
-    edge_index = read_numbers(
-        raw / "edge.csv.gz", "int64", columns=2, below=len(year)
-    ).T.contiguous()
+    ends = read_numbers(raw / "edge.csv.gz", "int64", columns=2, below=len(year))
     if random_features:
         x = torch.randn(len(year), random_features, generator=torch.Generator().manual_seed(0))
     else:
         x = read_numbers(raw / FEATURES, "float32", len(year))
-    return Data(x=x, edge_index=edge_index, y=y), year
+    return Data(x=x, edge_index=ends.T.contiguous(), y=y), year

@@ -84,7 +84,7 @@ def tell_network(report: Report, network: Network, dated: bool = False) -> None:
 def _tell_shared_ids(report: Report, network: Network) -> None:
     """Users and items are often both numbered from 1."""
     edges, roles = network.edges, network.roles
-    if names_its_ends(edges) or not edges.header[str(roles.source)]:
+    if names_its_ends(edges) or not edges.header[str(roles.source)].strip("0123456789"):
         return
     ends = network.ends[:, network.usable]
     is_source, is_dest = (np.bincount(end, minlength=network.size) > 0 for end in ends)

@@ -13,26 +13,25 @@ _ACROSS = 0.95  # of the links, for a graph to have two sides in spite of some o
 
 
 class NonLinks:
-    def __init__(self, network: Network, seed: int) -> None:
-        self._network, self.random = network, torch.Generator().manual_seed(seed)
-        self._is_linked = np.bincount(network.links.ravel(), minlength=network.size) > 0
-        self._sides = _sides(network)
+    """Pairs that are none of `links` [2, L], which are in order. No later link is looked at."""
 
-    def draw(self, graph: Subgraph, positives: np.ndarray, real: np.ndarray) -> np.ndarray:
-        """For each of `positives` [2, P], a pair of the graph's nodes that is none of `real`.
+    def __init__(self, network: Network, links: np.ndarray, random: torch.Generator) -> None:
+        self._keys, self._links, self._random = network.pair_keys, links, random
+        self._sides = _sides(links, network.size)
+        self._is_linked = np.bincount(links.ravel(), minlength=network.size) > 0
+        self._is_listed = np.isin(np.arange(network.size), network.node_of_row)
 
-        Each end is drawn from the nodes of its kind, and uniformly if that finds no pair.
+    def draw(self, graph: Subgraph, positives: np.ndarray) -> np.ndarray:
+        """A pair for each of `positives` [2, P].
+
+        Each end is drawn from the graph's nodes of its kind, and uniformly if that finds no pair.
         """
-        nodes, kinds, keys = (
-            np.flatnonzero(graph.nodes),
-            self._kinds(graph),
-            self._network.pair_keys,
-        )
+        nodes, kinds, keys = np.flatnonzero(graph.nodes), self._kinds(graph), self._keys
         members, sizes = nodes[np.argsort(kinds, kind="stable")], np.bincount(kinds)
         starts, wanted = sizes.cumsum() - sizes, kinds[graph.place[positives]]
-        taken, found = np.append(keys(real), -1), []  # in order, as the links are
+        taken, found = np.append(keys(self._links), -1), []
         for _ in range(_ROUNDS):
-            shares = torch.rand(wanted.shape, generator=self.random, dtype=torch.float64).numpy()
+            shares = torch.rand(wanted.shape, generator=self._random, dtype=torch.float64).numpy()
             pairs = members[starts[wanted] + (shares * sizes[wanted]).astype(int)]
             is_real = taken[np.searchsorted(taken[:-1], keys(pairs))] == keys(pairs)
             fits = (pairs[0] != pairs[1]) & ~is_real
@@ -40,9 +39,9 @@ class NonLinks:
             if not (wanted := wanted[:, ~fits]).size:
                 break
         else:
-            known, count = torch.from_numpy(graph.place[real]), wanted.shape[1]
+            known, count = torch.from_numpy(graph.place[self._links]), wanted.shape[1]
             rest = non_edges(
-                known, graph.size, count, self.random, directed=graph.directed, batch=graph.batch
+                known, graph.size, count, self._random, directed=graph.directed, batch=graph.batch
             )
             found.append(nodes[rest.numpy()])
         return np.concatenate(found, axis=1)
@@ -56,16 +55,16 @@ class NonLinks:
         kinds = np.zeros(graph.size, dtype=int)
         if self._sides is not None:
             kinds += is_alone + 2 * is_linked + 4 * self._sides[graph.nodes]
-        elif 2 * is_linked[is_alone].sum() > is_alone.sum():
+        elif 2 * (is_alone & (is_linked | ~self._is_listed[graph.nodes])).sum() > is_alone.sum():
             kinds += is_alone
         return kinds if graph.batch is None else kinds + 8 * graph.batch.numpy()
 
 
-def _sides(network: Network) -> np.ndarray | None:
+def _sides(links: np.ndarray, size: int) -> np.ndarray | None:
     """Whether each node is an odd number of hops from the first of its component, if the links
     run between the odd and the even, as between users and items."""
-    source, dest = network.links[:, network.links[0] != network.links[1]].astype(np.int32)
-    matrix = csr_array((np.ones(len(source)), (source, dest)), shape=(network.size,) * 2)
+    source, dest = links[:, links[0] != links[1]].astype(np.int32)
+    matrix = csr_array((np.ones(len(source)), (source, dest)), shape=(size, size))
     components = csgraph.connected_components(matrix, directed=False)[1]
     firsts = np.unique(components, return_index=True)[1]
     is_odd = csgraph.dijkstra(matrix, directed=False, indices=firsts, min_only=True) % 2 == 1

@@ -74,8 +74,7 @@ class Stages:
         self, encoding: Encoding, x: np.ndarray, edge_x: np.ndarray, seed: int
     ) -> dict[str, list[View]]:
         """Where labels or links are inputs, training has a view per fold, with that fold hidden."""
-        trained = self._parts == TRAIN
-        others = NonLinks(self._network, seed) if self._level == LINK else None
+        trained, random = self._parts == TRAIN, torch.Generator().manual_seed(seed)
         views: dict[str, list[View]] = {}
         scene = None
         for part, (name, graph) in enumerate(zip(PARTS, self.subgraphs, strict=True)):
@@ -85,16 +84,18 @@ class Stages:
             if part == TRAIN and (encoding.uses_labels or self._level == LINK):
                 fold = fold_of_units(self._network, self._level)
                 groups = [trained & (fold == number) for number in np.unique(fold[trained])]
-            views[name] = []
+            views[name], others = [], None
+            if self._level == LINK:
+                others = NonLinks(self._network, self._network.links[:, self._up_to(part)], random)
             for scored in groups:
                 known = trained & ~scored if encoding.uses_labels else None
                 if others is None:
                     view = self._labelled(scene, scored, known, edge_x)
                 elif part == TRAIN:
                     rest = Scene(self._linked(part, trained & ~scored), x, encoding)
-                    view = self._links(rest, scored, part, others)
+                    view = self._links(rest, scored, others, random)
                 else:
-                    view = self._links(scene, scored, part, others)
+                    view = self._links(scene, scored, others, random)
                 views[name].append(view)
         return views
 
@@ -111,14 +112,15 @@ class Stages:
             )
         return replace(view, y=y[scored])
 
-    def _links(self, scene: Scene, scored: np.ndarray, part: int, others: NonLinks) -> View:
+    def _links(
+        self, scene: Scene, scored: np.ndarray, others: NonLinks, random: torch.Generator
+    ) -> View:
         links = self._network.links
         if (proper := scored & (links[0] != links[1])).any():  # a loop gives itself away
             scored = proper
-        order = torch.randperm(int(scored.sum()), generator=others.random)[:_MOST_LINKS].numpy()
+        order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
         positives = links[:, np.flatnonzero(scored)[order]]
-        real = links[:, self._up_to(part)]
-        drawn = others.draw(scene.graph, positives, real)
+        drawn = others.draw(scene.graph, positives)
         if not drawn.size:
             raise ValueError("every pair of nodes is an edge, so there is no link to predict")
         pairs = np.concatenate([positives, drawn], axis=1)

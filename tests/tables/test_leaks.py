@@ -58,10 +58,17 @@ def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options, lis
     edges = random_links(500, 550)
     nodes = pd.DataFrame({"id": sorted({*edges["source"], *edges["dest"], "hermit"})})
     problem = understand(nodes if listed else None, edges, task="link", **options)[0]
-    for view in (view for views in problem.views.values() for view in views):
+    for view in [*problem.views["test"], *([] if listed else problem.views["train"])]:
         is_alone = view.data.edge_index.flatten().bincount(minlength=view.data.num_nodes) == 0
         links, others = is_alone[view.index].chunk(2, 1)
         assert links.sum() == others.sum() > 0
+
+
+def test_later_links_do_not_shape_the_non_links_of_training():
+    edges = random_links(40, 300).assign(dest=lambda frame: frame["dest"] + "_item")
+    edges["dest"] = edges["dest"].mask(edges["day"] > 260, edges["source"].shift())
+    for view in understand(None, edges, task="link", time_column="day")[0].views["train"]:
+        assert view.index[0].max() < view.index[1].min()  # users and items, as they were then
 
 
 @pytest.mark.parametrize("form", ["plain", "directed", "both ways", "with loops"])

@@ -17,7 +17,7 @@ class Linear(torch.nn.Linear):
     """`torch.nn.Linear` for [N, F] node features, dense or sparse."""
 
     def forward(self, x: Features) -> Tensor:
-        _check_against("Linear", x, self)
+        check_operands("Linear", x, self)
         if self.bias is not None:
             check_width("Linear", "the bias", self.bias.numel(), self.weight.shape[0])
         return affine(x, self.weight, self.bias)
@@ -32,16 +32,18 @@ def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
-    """Whether x suits a module that starts with the layer `first`."""
+    """Whether x suits a module that starts by calling the layer `first`.
+
+    A hook may yet make its weight, and a wrapper has none, so then that call checks the rest.
+    """
     if isinstance(first, Linear) and is_plain(first, type(first)):
-        _check_against(where, x, first)
-    elif not isinstance(
-        x, SparseFeatures
-    ):  # a hook may yet make the weight, and a wrapper has none
+        check_operands(where, x, first)
+    elif not isinstance(x, SparseFeatures):
         check_floats(where, "x", x, "N", "F")
 
 
-def _check_against(where: str, x: Features, first: torch.nn.Linear) -> None:
+def check_operands(where: str, x: Features, first: torch.nn.Linear) -> None:
+    """Whether `affine` may take x and the layer's weights as they are now."""
     if not isinstance(x, SparseFeatures):
         check_floats(where, "x", x, "N", str(first.in_features))
     check_width(where, "x", x.shape[1], first.weight.shape[1])

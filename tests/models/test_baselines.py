@@ -149,3 +149,11 @@ def test_gdc_keeps_a_kernel_per_graph_and_setting():
 def test_a_bad_setting_is_named(name, settings, message):
     with pytest.raises(ValueError, match=message):
         build(name, **settings)
+
+
+def test_adc_checks_its_input_under_a_hook():
+    model = MODELS["adc"].build(in_channels=4, hidden_channels=8, out_channels=2)
+    for module in model.modules():
+        module.register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match="ADC: x has 6 columns"):
+        model(torch.randn(5, 6), graphs.ring(5).graph())

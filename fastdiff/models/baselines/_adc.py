@@ -8,7 +8,7 @@ from fastdiff.graph import Graph
 from fastdiff.models.baselines._base import Baseline
 from fastdiff.models.baselines._heat import poisson
 from fastdiff.nn._activation import Activation
-from fastdiff.nn._linear import Linear, affine, check_input
+from fastdiff.nn._linear import Linear, affine, check_operands
 from fastdiff.ops import spmm
 from fastdiff.ops._features import Features
 
@@ -56,7 +56,7 @@ class _HeatLayer(Module):
         self.time = Parameter(torch.full((in_channels,), time))
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
-        check_input("ADC", x, self.lin)
+        check_operands("ADC", x, self.lin)
         weight = self.lin.weight
         *lower, top = poisson(self.time.clamp(min=_SHORTEST_TIME), self.steps + 1)
         z = affine(x, weight * top)

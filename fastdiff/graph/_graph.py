@@ -53,7 +53,7 @@ class Graph:
             edges, so this differs from flipping `edge_index`.
     """
 
-    _is_masked = False
+    _is_masked = False  # for traced code, which cannot read `_weights`
 
     def __init__(
         self,

@@ -111,6 +111,8 @@ def _contents(source: Any, num_nodes: int | None) -> Arguments:
 
 def _stored_values(matrix: Tensor) -> Tensor:
     """In the order of the stored entries, which is that of `edge_attr`."""
+    if matrix.is_coalesced():
+        return matrix.values()
     if not matrix.requires_grad:
         return matrix._values()
     # Only sorted and merged values have a gradient. The repeats of an entry share its value.

@@ -15,13 +15,13 @@ _ACROSS = 0.95  # of the links, for a graph to have two sides in spite of some o
 class NonLinks:
     """Pairs that are none of `links` [2, L], which are in order. No later link is looked at."""
 
-    def __init__(self, network: Network, links: np.ndarray, random: torch.Generator) -> None:
-        self._keys, self._links, self._random = network.pair_keys, links, random
+    def __init__(self, network: Network, links: np.ndarray) -> None:
+        self._keys, self._links = network.pair_keys, links
         self._sides = _sides(links, network.size)
         self._is_linked = np.bincount(links.ravel(), minlength=network.size) > 0
         self._is_listed = np.isin(np.arange(network.size), network.node_of_row)
 
-    def draw(self, graph: Subgraph, positives: np.ndarray) -> np.ndarray:
+    def draw(self, graph: Subgraph, positives: np.ndarray, random: torch.Generator) -> np.ndarray:
         """A pair for each of `positives` [2, P].
 
         Each end is drawn from the graph's nodes of its kind, and uniformly if that finds no pair.
@@ -31,7 +31,7 @@ class NonLinks:
         starts, wanted = sizes.cumsum() - sizes, kinds[graph.place[positives]]
         taken, found = np.append(keys(self._links), -1), []
         for _ in range(_ROUNDS):
-            shares = torch.rand(wanted.shape, generator=self._random, dtype=torch.float64).numpy()
+            shares = torch.rand(wanted.shape, generator=random, dtype=torch.float64).numpy()
             pairs = members[starts[wanted] + (shares * sizes[wanted]).astype(int)]
             is_real = taken[np.searchsorted(taken[:-1], keys(pairs))] == keys(pairs)
             fits = (pairs[0] != pairs[1]) & ~is_real
@@ -41,7 +41,7 @@ class NonLinks:
         else:
             known, count = torch.from_numpy(graph.place[self._links]), wanted.shape[1]
             rest = non_edges(
-                known, graph.size, count, self._random, directed=graph.directed, batch=graph.batch
+                known, graph.size, count, random, directed=graph.directed, batch=graph.batch
             )
             found.append(nodes[rest.numpy()])
         return np.concatenate(found, axis=1)

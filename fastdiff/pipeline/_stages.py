@@ -86,7 +86,7 @@ class Stages:
                 groups = [trained & (fold == number) for number in np.unique(fold[trained])]
             views[name], others = [], None
             if self._level == LINK:
-                others = NonLinks(self._network, self._network.links[:, self._up_to(part)], random)
+                others = NonLinks(self._network, self._network.links[:, self._up_to(part)])
             for scored in groups:
                 known = trained & ~scored if encoding.uses_labels else None
                 if others is None:
@@ -120,7 +120,7 @@ class Stages:
             scored = proper
         order = torch.randperm(int(scored.sum()), generator=random)[:_MOST_LINKS].numpy()
         positives = links[:, np.flatnonzero(scored)[order]]
-        drawn = others.draw(scene.graph, positives)
+        drawn = others.draw(scene.graph, positives, random)
         if not drawn.size:
             raise ValueError("every pair of nodes is an edge, so there is no link to predict")
         pairs = np.concatenate([positives, drawn], axis=1)

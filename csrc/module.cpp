@@ -151,8 +151,8 @@ void bind_activation(py::module_& module) {
                                             pointer<double>(partials)});
              });
   module.def("activate", [](const Target& on, Object input, Object scale, Object shift,
-                            double dropout, Object seed, Object out) {
-    launch(on, ActivateArgs{centered(input), pointer(scale), pointer(shift), dropout,
+                            bool rectify, double dropout, Object seed, Object out) {
+    launch(on, ActivateArgs{centered(input), pointer(scale), pointer(shift), rectify, dropout,
                             pointer<int64_t>(seed), matrix(out)});
   });
   module.def("activate_backward", [](const Target& on, Object input, Object gated, Object scale,

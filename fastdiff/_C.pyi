@@ -134,6 +134,7 @@ def activate(
     centered: Centered,
     scale: Tensor,
     shift: Tensor,
+    rectify: bool,
     dropout: float,
     seed: Tensor | None,
     out: Tensor,

@@ -8,7 +8,14 @@ import torch
 from fastdiff import _native
 from tests.emulator.backend import GPU_BACKENDS, emulated
 
-WITHOUT_ATTENTION = {"test_activation", "test_dmp", "test_linear", "test_polynomial", "test_spmm"}
+WITHOUT_ATTENTION = {
+    "test_activation",
+    "test_dmp",
+    "test_dropout",
+    "test_linear",
+    "test_polynomial",
+    "test_spmm",
+}
 
 
 def pytest_addoption(parser):

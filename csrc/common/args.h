@@ -289,12 +289,13 @@ struct ColumnMomentsArgs {
 };
 
 // out = relu(t scale + shift) / (1 - dropout) where dropout.h keeps the entry, else 0. ReLU passes
-// a NaN on.
+// a NaN on, and is left out unless `rectify`.
 struct ActivateArgs {
   Centered input;
   const void *scale, *shift;  // [F]
-  double dropout;             // in [0, 1)
-  const int64_t* seed;        // on the device; null without dropout
+  bool rectify;
+  double dropout;       // in [0, 1)
+  const int64_t* seed;  // on the device; null without dropout
   Matrix out;
 };
 

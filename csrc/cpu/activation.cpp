@@ -1,4 +1,6 @@
 // Residual, batch norm, ReLU and dropout. args.h has the equations.
+#include <cmath>
+
 #include "common/dropout.h"
 #include "cpu/parallel.h"
 
@@ -56,13 +58,14 @@ void activate(const ActivateArgs& args, const Launch& launch) {
   parallel_rows(launch, rows, kRowsPerTask, rows * width, [&](int64_t begin, int64_t end) {
     const A gain = 1 / (1 - args.dropout);
     const uint32_t threshold = dropout_threshold(args.dropout);
+    const A least = args.rectify ? 0 : -INFINITY;
     A* t = scratch<A>(0, width);
     for (int64_t row = begin; row < end; ++row) {
       centered_row<T>(args.input, row, t);
       T* __restrict out = row_of<T>(args.out, row);
       for (int64_t i = 0; i < width; ++i) {
         const A value = (t[i] * scale[i] + shift[i]) * gain;
-        out[i] = value < 0 ? 0 : value;
+        out[i] = value < least ? least : value;
       }
       if (!args.seed) continue;
       const uint64_t key = dropout_row_key(*args.seed, row);

@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads)
       const auto value = (t[i] * scale[i] + shift[i]) * gain;
       // Without dropout the threshold is 0, which keeps every entry.
       const bool dropped = !dropout_keeps(key, uint32_t(column + i), threshold);
-      t[i] = dropped || value < 0 ? 0 : value;
+      t[i] = dropped || (args.rectify && value < 0) ? 0 : value;
     }
     P::store(args.out, row, column, t);
   });

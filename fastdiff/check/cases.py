@@ -12,6 +12,7 @@ from fastdiff import ops
 from fastdiff.graph import Graph
 from fastdiff.nn import ADiTConv
 from fastdiff.nn._activation import Activation
+from fastdiff.ops._dropout import dropout
 
 _HEADS = 2
 
@@ -86,14 +87,15 @@ def _general_solve(p: Problem) -> Tensor:
     return ops.advective_solve(*p.attention(), beta=0.01, theta=1.0, norm=None)
 
 
-def _dropout(p: Problem) -> Tensor:
-    """Devices draw different masks, so the entries that fell are put back: 2 relu(x) if right."""
-    x, layer, device = p.rows(), Activation(p.width, dropout=0.5), p.graph.device
+def _dropout(rectify: bool, p: Problem) -> Tensor:
+    """Devices draw different masks, so the entries that fell are put back."""
+    x, device = p.rows(), p.graph.device
+    layer = Activation(p.width, dropout=0.5) if rectify else partial(dropout, rate=0.5)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         gains = layer(torch.ones_like(x))
     if not 0.4 < gains.count_nonzero() / gains.numel() < 0.6:
         raise RuntimeError("a rate of 0.5 does not drop about half")
-    return layer(x) + 2 * (gains == 0) * x.relu()
+    return layer(x) + 2 * (gains == 0) * (x.relu() if rectify else x)
 
 
 CASES: dict[str, Callable[[Problem], Tensor]] = {
@@ -112,5 +114,6 @@ CASES: dict[str, Callable[[Problem], Tensor]] = {
     "ADiTConv, series": partial(_conv, "series"),
     "ADiTConv, inverse": partial(_conv, "inverse"),
     "batch norm and ReLU": lambda p: _call(Activation(p.width, True), p, p.rows(), p.rows()),
-    "dropout": _dropout,
+    "ReLU and dropout": partial(_dropout, True),
+    "dropout": partial(_dropout, False),
 }

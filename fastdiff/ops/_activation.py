@@ -65,9 +65,7 @@ class Activate(Op):
             z = (z - mean) * (variance + self.statistics.eps).rsqrt() * weight + bias
         if self._seed is None:
             return functional.dropout(z.relu(), self.dropout)
-        zeros = z.new_zeros(z.shape[1])
-        blank = Centered(z.new_zeros(z.shape), None, zeros)
-        return z.relu() * kernels.activate(blank, zeros, zeros + 1, self.dropout, self._seed)
+        return z.relu() * kernels.drop(z.new_ones(z.shape), self.dropout, self._seed)
 
     def _track(self, mean: Tensor, variance: Tensor, rows: int) -> None:
         assert self.statistics is not None

@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fastdiff import _native
 from fastdiff.graph._caching import cacheable
 from fastdiff.graph._operator import Operator
 from fastdiff.graph._pattern import Pattern
+from fastdiff.ops._dropout import dropout
 
 # A sparse product does about a tenth as many multiply-adds a second as a dense one.
 _MAX_DENSITY = 0.1
@@ -48,7 +48,7 @@ def drop_features(x: Features, p: float, training: bool) -> Features:
     if not training or p == 0:
         return x
     if isinstance(x, Tensor):
-        return functional.dropout(x, p)
+        return dropout(x, p)
     values = x.operator.values
     kept = values * (torch.rand_like(values) >= p) / (1 - p)
     return SparseFeatures(x.operator.with_values(kept), x.dtype)

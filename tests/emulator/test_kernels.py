@@ -153,9 +153,10 @@ def test_float16_holds_a_graph_of_more_nodes_than_it_can_count(backend):
 
 
 @pytest.mark.parametrize("width", [7, 136])
-def test_dropout_masks_equal_those_of_the_cpu(width):
-    ones = torch.ones(width)
-    arguments = Centered(torch.ones(50, width), None, 0 * ones), ones, ones, 0.4, torch.tensor([7])
+@pytest.mark.parametrize("rectify", [True, False])
+def test_dropout_masks_equal_those_of_the_cpu(width, rectify):
+    ones, x = torch.ones(width), torch.randn(50, width)
+    arguments = Centered(x, None, 0 * ones), ones, ones, 0.4, torch.tensor([7]), rectify
     expected = activate(*arguments)
     with emulated():
         assert _native.target(ones)[0] == "cuda"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d
 from torch.nn.functional import cross_entropy
+from torch.nn.functional import dropout as torch_dropout
 from torch_geometric.data import Data
 
 from fastdiff.bench.baselines import diffusion, models
@@ -29,6 +30,7 @@ from fastdiff.bench.timing import OURS
 from fastdiff.data import Dataset
 from fastdiff.experiments import Settings, load_preset, train_seed
 from fastdiff.nn._activation import Activation
+from fastdiff.ops._dropout import dropout
 
 FEATURES, CLASSES = 128, 40  # Arxiv's
 EPOCHS, COMPARED_EPOCHS = 200, 10
@@ -48,6 +50,15 @@ def _activation(of: Implementation) -> Run:
 def _activation_work(data: Data) -> Work:
     """Batch statistics make each direction two passes: 2 + 3 arrays, then 3 + 4."""
     return passes(data.num_nodes, FEATURES, 12)
+
+
+def _dropout(of: Implementation) -> Run:
+    x, rate = features(of.data, FEATURES), 0.5 if of.dropout else 0.0
+    if of.name == OURS:
+        return forward_backward(partial(dropout, rate=rate), [x], x.shape)
+    return forward_backward(
+        compiled_if_asked(of.name, partial(torch_dropout, p=rate)), [x], x.shape
+    )
 
 
 def _arxiv_preset() -> tuple[Settings, layers.Settings]:
@@ -145,6 +156,15 @@ CASES = [
         partial(list, ["torch", COMPILED]),
         has_dropout=True,
         tolerance=RELU_TOLERANCE,
+    ),
+    Case(
+        "dropout",
+        f"Dropout of the features, width {FEATURES}",
+        "ops",
+        _dropout,
+        lambda data: passes(data.num_nodes, FEATURES, 4),
+        partial(list, ["torch", COMPILED]),
+        has_dropout=True,
     ),
     Case(
         "training-step",

@@ -38,12 +38,24 @@ def column_moments(centered: Centered, gate: Gate | None = None) -> Tensor:
 
 
 def activate(
-    centered: Centered, scale: Tensor, shift: Tensor, dropout: float, seed: Tensor | None
+    centered: Centered,
+    scale: Tensor,
+    shift: Tensor,
+    dropout: float,
+    seed: Tensor | None,
+    rectify: bool = True,
 ) -> Tensor:
-    """dropout(relu(t scale + shift))"""
+    """dropout(relu(t scale + shift)), without the ReLU unless `rectify`."""
     out = _native.empty_like(centered.x)
-    _native.extension.activate(_native.target(out), centered, scale, shift, dropout, seed, out)
+    target = _native.target(out)
+    _native.extension.activate(target, centered, scale, shift, rectify, dropout, seed, out)
     return out
+
+
+def drop(x: Tensor, rate: float, seed: Tensor) -> Tensor:
+    """Dropout alone, with the mask that `activate` has for this seed."""
+    zeros = x.new_zeros(x.shape[1], dtype=_native.accumulator(x.dtype))
+    return activate(Centered(x, None, zeros), zeros + 1, zeros, rate, seed, rectify=False)
 
 
 def activate_backward(

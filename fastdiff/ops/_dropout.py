@@ -1,0 +1,39 @@
+"""Dropout whose mask is a hash of a seed, so it is neither drawn entry by entry nor stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastdiff._tracing import is_tracing
+from fastdiff.ops._checks import check_floats, check_rate
+from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._kernels.activation import drop
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """`torch.nn.functional.dropout` of [N, F] rows in training. Traced, it is that."""
+    check_floats("dropout", "x", x, "N", "F")
+    check_rate("dropout", "the rate", rate)
+    return functional.dropout(x, rate) if is_tracing() else _Dropout(rate)(x)
+
+
+@dataclass
+class _Dropout(Op):
+    rate: float
+    name = "dropout"
+    _seed: Tensor | None = None  # once the kernel has drawn a mask, the reference repeats that call
+
+    def reference(self, x: Tensor) -> Tensor:
+        if self._seed is None:
+            return functional.dropout(x, self.rate)
+        return x * drop(x.new_ones(x.shape), self.rate, self._seed)
+
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor]:
+        self._seed = torch.randint(2**62, (1,), device=x.device)
+        return drop(x, self.rate, self._seed), self._seed
+
+    def backward(self, needs: Sequence[bool], grad: Tensor, seed: Tensor, x: Tensor) -> Gradients:
+        return [drop(grad, self.rate, seed)]

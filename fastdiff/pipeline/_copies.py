@@ -1,16 +1,19 @@
 """Columns that give a target away."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from fastdiff.data.tables._numbers import TRUTHS, is_blank
+from fastdiff.data.tables._numbers import TRUTHS, is_blank, readings
 from fastdiff.data.tables._spelling import category_keys, name_key
 from fastdiff.data.tables._table import Table, as_text
 
 _SAMPLE = 64
+
+Blank = Callable[[pd.Series], np.ndarray]
 
 
 def revealing(table: Table, columns: list[str], targets: Collection[str]) -> set[str]:
@@ -25,25 +28,35 @@ def revealing(table: Table, columns: list[str], targets: Collection[str]) -> set
 
 def _copies(table: Table, columns: list[str], target: str) -> list[str]:
     labels = table.text(target)
-    labels = labels[~is_blank(table, labels)]
+    # To agree on a single label is no copy, so beside one other word "none" is a class.
+    for blank in (partial(is_blank, table), lambda texts: (texts == "").to_numpy()):
+        if category_keys(filled := labels[~blank(labels)]).nunique() > 1:
+            return _agreeing(table, columns, filled, blank)
+    return []
+
+
+def _agreeing(table: Table, columns: list[str], labels: pd.Series, blank: Blank) -> list[str]:
+    """The columns that are mostly filled, and then with the labels."""
+
+    def agrees(texts: pd.Series, labels: pd.Series) -> np.ndarray:
+        return _same(texts, labels) | blank(texts)
+
     # Most columns differ within a few rows, if these have several labels.
     rows = labels.index[:_SAMPLE].union(labels.drop_duplicates().index[:_SAMPLE])
     sample = pd.Series(table.frame.loc[rows, columns].astype(object).to_numpy().T.ravel())
-    differs = _differs(table, as_text(sample), labels[np.tile(rows, len(columns))])
+    is_alike = agrees(as_text(sample), labels[np.tile(rows, len(columns))])
     copies = []
-    for place in np.flatnonzero(~differs.reshape(len(columns), len(rows)).any(1)):
-        column = columns[place]
-        texts = table.text(column)[labels.index]
-        is_filled = 2 * is_blank(table, texts).sum() < len(texts)
-        if is_filled and not _differs(table, texts, labels).any():
-            copies.append(column)
+    for place in np.flatnonzero(is_alike.reshape(len(columns), len(rows)).all(1)):
+        texts = table.text(columns[place])[labels.index]
+        if 2 * blank(texts).sum() < len(texts) and agrees(texts, labels).all():
+            copies.append(columns[place])
     return copies
 
 
-def _differs(table: Table, texts: pd.Series, labels: pd.Series) -> np.ndarray:
-    """1, 1.00 and yes say the same, and a blank says nothing else."""
+def _same(texts: pd.Series, labels: pd.Series) -> np.ndarray:
+    """1, 1.00, $1 and yes say the same."""
     keys = [category_keys(t).replace(TRUTHS | {"y": "1", "n": "0"}) for t in (texts, labels)]
-    first, second = (pd.to_numeric(k, errors="coerce").to_numpy(dtype=float) for k in keys)
+    first, second = map(readings, keys)
     rounding = np.where(second == second.round(), 0, np.finfo(np.float32).eps)  # of a fraction
-    is_close = np.isclose(first, second, rtol=rounding, atol=0)
-    return (keys[0].to_numpy() != keys[1].to_numpy()) & ~is_close & ~is_blank(table, texts)
+    is_close = np.isclose(first[:, None], second, rtol=rounding, atol=0).any((0, 1))
+    return (keys[0].to_numpy() == keys[1].to_numpy()) | is_close

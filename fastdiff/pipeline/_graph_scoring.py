@@ -164,12 +164,9 @@ def _link_views(
     sound: np.ndarray,
 ) -> Iterator[tuple[View, np.ndarray]]:
     """A pair that is an edge already is scored without that edge."""
-    links, link_of_row = network.links, network.link_of_row
-    keys, wanted = np.append(network.pair_keys(links), -1), network.pair_keys(ends)
-    place = np.searchsorted(keys[:-1], wanted)
     of_links = np.append(fold_of_units(network, LINK, _FOLDS), _FOLDS)
-    fold = np.where(keys[place] == wanted, of_links[place], _FOLDS)
+    fold = of_links[network.link_of(ends)]
     for number in np.unique(fold[sound]):
-        rows, shown = sound & (fold == number), of_links[link_of_row] != number
+        rows, shown = sound & (fold == number), of_links[network.link_of_row] != number
         seen = scene if number == _FOLDS else Scene(Subgraph(network, None, shown), x, encoding)
         yield seen.of_pairs(ends[:, rows]), rows

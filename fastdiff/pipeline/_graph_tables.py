@@ -34,7 +34,7 @@ def read_edges(
         given = replace(given, source=given.source or ends[0], dest=given.dest or ends[1])
     elif role == "edges" and _are_chosen_places(ends) and not names_its_ends(edges):
         given = replace(given, source=given.source or places[0], dest=given.dest or places[1])
-    return find_ends(edges, nodes, given, options.expected_names)
+    return find_ends(edges, nodes, given, options.expected_names, has_flags=role == "edges")
 
 
 def _are_chosen_places(ends: list[str]) -> bool:

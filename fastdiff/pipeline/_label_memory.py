@@ -30,7 +30,7 @@ def recall(memory: dict[str, Any], network: Network) -> np.ndarray | None:
         return None
     ends = np.stack([network.names.get_indexer(memory[key]) for key in ("ids", "neighbours")])
     both = ends[:, (ends != ABSENT).all(0)]
-    kept = np.isin(network.pair_keys(both), network.pair_keys(network.links))
+    kept = network.link_of(both) != ABSENT
     if 2 * kept.sum() <= len(kept):
         return None
     labels, present = np.array(memory["labels"], dtype=float), ends[0] != ABSENT

@@ -13,12 +13,13 @@ _ACROSS = 0.95  # of the links, for a graph to have two sides in spite of some o
 
 
 class NonLinks:
-    """Pairs that are none of `links` [2, L], which are in order. No later link is looked at."""
+    """Pairs that are none of the network's links in the mask `known`. No other is looked at."""
 
-    def __init__(self, network: Network, links: np.ndarray) -> None:
-        self._keys, self._links = network.pair_keys, links
-        self._sides = _sides(links, network.size)
-        self._is_linked = np.bincount(links.ravel(), minlength=network.size) > 0
+    def __init__(self, network: Network, known: np.ndarray) -> None:
+        self._network, self._links = network, network.links[:, known]
+        self._is_known = np.append(known, False)
+        self._sides = _sides(network.ends[:, self._is_known[network.link_of_row]], network.size)
+        self._is_linked = np.bincount(self._links.ravel(), minlength=network.size) > 0
         self._is_listed = np.isin(np.arange(network.size), network.node_of_row)
 
     def draw(self, graph: Subgraph, positives: np.ndarray, random: torch.Generator) -> np.ndarray:
@@ -26,15 +27,13 @@ class NonLinks:
 
         Each end is drawn from the graph's nodes of its kind, and uniformly if that finds no pair.
         """
-        nodes, kinds, keys = np.flatnonzero(graph.nodes), self._kinds(graph), self._keys
+        nodes, kinds, found = np.flatnonzero(graph.nodes), self._kinds(graph), []
         members, sizes = nodes[np.argsort(kinds, kind="stable")], np.bincount(kinds)
         starts, wanted = sizes.cumsum() - sizes, kinds[graph.place[positives]]
-        taken, found = np.append(keys(self._links), -1), []
         for _ in range(_ROUNDS):
             shares = torch.rand(wanted.shape, generator=random, dtype=torch.float64).numpy()
             pairs = members[starts[wanted] + (shares * sizes[wanted]).astype(int)]
-            is_real = taken[np.searchsorted(taken[:-1], keys(pairs))] == keys(pairs)
-            fits = (pairs[0] != pairs[1]) & ~is_real
+            fits = (pairs[0] != pairs[1]) & ~self._is_known[self._network.link_of(pairs)]
             found.append(pairs[:, fits] if graph.directed else np.sort(pairs[:, fits], axis=0))
             if not (wanted := wanted[:, ~fits]).size:
                 break
@@ -60,12 +59,23 @@ class NonLinks:
         return kinds if graph.batch is None else kinds + 8 * graph.batch.numpy()
 
 
-def _sides(links: np.ndarray, size: int) -> np.ndarray | None:
-    """Whether each node is an odd number of hops from the first of its component, if the links
-    run between the odd and the even, as between users and items."""
-    source, dest = links[:, links[0] != links[1]].astype(np.int32)
-    matrix = csr_array((np.ones(len(source)), (source, dest)), shape=(size, size))
+def _sides(ends: np.ndarray, size: int) -> np.ndarray | None:
+    """Each node's side, if the rows [2, R] run between two, as between users and items."""
+    source, dest = ends[:, ends[0] != ends[1]].astype(np.int32)
+    for split in (_by_column, _by_parity):
+        sides = split(source, dest, size)
+        if (sides[source] != sides[dest]).sum() > _ACROSS * len(source):
+            return sides
+    return None
+
+
+def _by_column(source: np.ndarray, dest: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(dest, minlength=size) > np.bincount(source, minlength=size)
+
+
+def _by_parity(source: np.ndarray, dest: np.ndarray, size: int) -> np.ndarray:
+    """Of the hops from the first node of the component, for rows that run either way."""
+    matrix = csr_array((np.ones(len(source), dtype=bool), (source, dest)), shape=(size, size))
     components = csgraph.connected_components(matrix, directed=False)[1]
     firsts = np.unique(components, return_index=True)[1]
-    is_odd = csgraph.dijkstra(matrix, directed=False, indices=firsts, min_only=True) % 2 == 1
-    return is_odd if (is_odd[source] != is_odd[dest]).sum() > _ACROSS * len(source) else None
+    return csgraph.dijkstra(matrix, directed=False, indices=firsts, min_only=True) % 2 == 1

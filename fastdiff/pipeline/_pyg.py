@@ -46,6 +46,11 @@ def for_training(
             is_flag = values <= {-1, 0, 1}  # which a loss for yes and no takes as floats
             usual = "regression" if y.is_floating_point() and not is_flag else "classification"
             task = given.get("task") or usual
+            if y.is_floating_point() and is_flag and {-1, 0} <= values and "task" not in given:
+                raise ValueError(
+                    f"{name} holds -1 and 0 as floats; pass task='classification' if -1 means "
+                    "no label, and else task='regression'"
+                )
             labels |= _labels(name, y, task == "classification" and values != {-1, 1})
             tasks.add(task)
         implied |= {"target": list(labels), "task": tasks.pop() if len(tasks) == 1 else None}

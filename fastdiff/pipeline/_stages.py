@@ -86,7 +86,7 @@ class Stages:
                 groups = [trained & (fold == number) for number in np.unique(fold[trained])]
             views[name], others = [], None
             if self._level == LINK:
-                others = NonLinks(self._network, self._network.links[:, self._up_to(part)])
+                others = NonLinks(self._network, self._up_to(part))
             for scored in groups:
                 known = trained & ~scored if encoding.uses_labels else None
                 if others is None:

@@ -28,7 +28,7 @@ REFUSED = {
     "fan,idol\nbo,eve\neve,al\n": r"line 1 \(fan, idol\) may be a header",
     "source,target\n(id),(id)\n7,10\n10,2\n": "line 2: .* is text, but the other ids are numbers",
     "#N/A,7\n7,10\n10,2\n": "line 1: .* is text",
-    "row,paper,cites\n0,7,10\n1,10,2\n": "name the two columns",
+    "row,paper,cites\n0,7,10\n1,10,2\n": "node ids with source and dest$",
 }
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from tests.tables.samples import communities, customers, ids, understand
 
@@ -30,6 +31,30 @@ def test_a_copy_of_the_target_is_found_in_any_spelling(respell):
     assert "nearly" in [column.name for column in problem.encoding.node_features.columns]
 
 
+@pytest.mark.parametrize(
+    ("target", "copy"),
+    [
+        ("{}".format, "${}".format),
+        ("{}".format, "{:,.2f}".format),
+        ("{}%".format, "{}.0%".format),
+        ("{},5".format, "{},50".format),
+    ],
+)
+def test_a_copy_of_a_quantity_is_found_in_any_spelling(target, copy):
+    nodes, edges = customers(200)
+    values = pd.Series(1000 + 7 * np.arange(200))
+    nodes = nodes.assign(y=values.map(target), paid=values.map(copy))
+    assert "paid (a copy" in understand(nodes, edges, target="y")[1]
+
+
+def test_a_class_named_none_is_compared_too():
+    nodes, edges = customers(200)
+    y, earlier = np.random.default_rng(0).choice(["none", "fraud"], (2, 200))
+    problem, summary = understand(nodes.assign(y=y, same=y, earlier=earlier), edges, target="y")
+    assert "same (a copy" in summary
+    assert "earlier" in [column.name for column in problem.encoding.node_features.columns]
+
+
 def test_a_copy_of_the_target_is_no_weight():
     edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index / 7)
     edges["weight"] = edges["rating"].astype("float32")
@@ -45,6 +70,9 @@ def test_a_node_of_several_rows_appears_with_the_last():
     later = nodes[:1].assign(day=200)
     problem = understand(pd.concat([nodes, later]), edges, target="churn", time_column="day")[0]
     assert problem.split["split"].iloc[[0, 1, 100]].tolist() == ["test", "train", "test"]
+    months = pd.concat([nodes.assign(day=month) for month in range(6)])
+    with pytest.raises(ValueError, match="have 1; an id with several rows counts at the last"):
+        understand(months, edges, target="churn", time_column="day")
 
 
 def random_links(size, count):
@@ -83,3 +111,22 @@ def test_users_are_set_against_items(form):
     for view in (view for views in problem.views.values() for view in views):
         assert view.index[0].max() < 40 <= view.index[1].min()
         assert view.y.mean() == 0.5
+
+
+@pytest.mark.parametrize(
+    ("users", "items", "count", "odd"), [(600, 600, 500, 0), (4000, 30, 400, 0), (200, 100, 900, 9)]
+)
+def test_sides_are_found_across_components_and_despite_odd_rows(users, items, count, odd):
+    random = np.random.default_rng(0)
+    source = [
+        f"{'i' if k < odd else 'u'}{random.integers(items if k < odd else users)}"
+        for k in range(count)
+    ]
+    edges = pd.DataFrame(
+        {"source": source, "dest": [f"i{i}" for i in random.integers(items, size=count)]}
+    )
+    names = sorted({*edges["source"], *edges["dest"]}, key=lambda name: (len(name), name))
+    is_user = torch.tensor([name[0] == "u" for name in names])
+    [view] = understand(None, edges, task="link")[0].views["test"]
+    links, others = is_user[view.index].chunk(2, 1)
+    assert (others[0] == others[1]).sum() == (links[0] == links[1]).sum() <= odd

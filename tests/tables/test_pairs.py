@@ -84,6 +84,13 @@ def test_pairs_with_any_header_or_none():
         assert frame["link_prob_1"].notna().tolist() == [False] * errors + [True, True]
 
 
+def test_pairs_are_not_told_to_use_the_flags_of_the_edges():
+    edges = communities(30, 0.3, 0.3)[1]
+    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=1, **QUICK)
+    with pytest.raises(ValueError, match=r"node ids with source and dest$"):
+        run.predict(edges=edges, pairs=pd.DataFrame({"x": ["u1"], "y": ["u2"], "z": ["u3"]}))
+
+
 @pytest.mark.parametrize(("ends", "warns"), [(("user", "item"), True), (("from", "to"), False)])
 def test_two_kinds_of_ids_that_meet_get_a_warning(ends, warns):
     edges = pd.DataFrame(dict(zip(ends, [range(10), range(7, 17)], strict=True)))

@@ -60,7 +60,7 @@ def test_other_forms_of_the_same_graphs():
     ("values", "task", "described"),
     [
         ([-1, 0, 1, 1], None, "into 0 (25), 1 (50); 25 without a label"),
-        ([-1.0, 0, 1, 1], None, "into 0 (25), 1 (50); 25 without a label"),
+        ([-1.0, 0, 1, 1], "classification", "into 0 (25), 1 (50); 25 without a label"),
         ([-1.0, 0, 1, 2], "classification", "2 (25); 25 without a label"),
         ([-1.0, 0, 1, 2], None, "regression, from -1 to 2\n"),
         ([-1, -1, 1, 1], None, "into -1 (50), 1 (50)\n"),
@@ -69,6 +69,11 @@ def test_other_forms_of_the_same_graphs():
 )
 def test_only_a_negative_class_is_no_label(values, task, described):
     assert described in understand_data(graph(y=torch.tensor(values * 25)), task=task)[1]
+
+
+def test_floats_that_may_be_values_or_unlabelled_need_a_task():
+    with pytest.raises(ValueError, match="if -1 means no label"):
+        understand_data(graph(y=torch.tensor([-1.0, 0, 1, 1] * 25)))
 
 
 def test_several_attributes_as_targets():

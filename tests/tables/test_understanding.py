@@ -54,6 +54,13 @@ def test_ids_are_text_and_the_ends_are_found(edges):
     assert set(edges_of(from_text(NODES, edges, directed=True)[0])) == {(5, 0), (4, 1)}
 
 
+@pytest.mark.parametrize(("third", "first_lines"), [("weight", 0), ("2.5", 1), ("NA", 1)])
+def test_names_that_look_like_ids_are_a_header_beside_a_word_above_numbers(third, first_lines):
+    rows = "".join(f"node{i},node{i + 1},{i / 2}\n" for i in range(10, 40))
+    Path("e.csv").write_text(f"node1,node2,{third}\n{rows}")
+    assert f"{30 + first_lines} undirected edges" in understand(None, "e.csv", task="link")[1]
+
+
 def test_the_ids_are_the_column_that_the_edges_match():
     nodes, edges = customers(40)
     nodes = nodes.rename(columns={"id": "new_id"}).assign(id=np.arange(40) ** 2)

@@ -70,14 +70,14 @@ def _check_not_dates(table: Table, column: str) -> None:
     if texts.str.fullmatch(_ENDS_IN_YEAR).mean() > 0.5:
         forms = "%m.%Y or %d%m%Y"
     elif texts.str.startswith("0").any() and texts.str.fullmatch(_ENDS_IN_SHORT_YEAR).all():
-        forms = "%d%m%y or %m%d%y"
+        forms = "%d%m%y, %m%d%y or %y%m%d"
     elif texts.str.fullmatch(_YEAR_AND_COUNT).all() and texts.str.len().nunique() > 1:
         forms = "%Y.%m"
     else:
         return
     raise table.error(
         texts.index[0],
-        f"{column} {texts.iloc[0]!r} looks like a date that is out of order as a number; pass "
+        f"{column} {texts.iloc[0]!r} looks like a date that may be out of order as a number; pass "
         f"--date-format, such as {forms}, or write the times as 2024-01-31",
     )
 

@@ -72,18 +72,26 @@ class Network:
     @cached_property
     def links(self) -> np.ndarray:
         """The distinct edges [2, L] in order, undirected ones from their lower end."""
-        keys = np.sort(self.pair_keys(self.ends)[self.usable])
+        keys = np.sort(self._pair_keys(self.ends)[self.usable])
         return np.stack(np.divmod(keys[np.diff(keys, prepend=ABSENT) > 0], max(self.size, 1)))
 
     @cached_property
     def link_of_row(self) -> np.ndarray:
-        found = np.full(len(self.edges), ABSENT)
-        found[self.usable] = np.unique(self.pair_keys(self.ends)[self.usable], return_inverse=True)[
-            1
-        ]
+        found, keys = np.full(len(self.edges), ABSENT), self._pair_keys(self.ends)[self.usable]
+        found[self.usable] = np.unique(keys, return_inverse=True)[1]
         return found
 
-    def pair_keys(self, ends: np.ndarray) -> np.ndarray:
+    def link_of(self, ends: np.ndarray) -> np.ndarray:
+        """The place of each pair [2, P] among `links`, or `ABSENT`."""
+        keys, wanted = self._link_keys, self._pair_keys(ends)
+        place = np.searchsorted(keys, wanted)
+        return np.where(np.append(keys, ABSENT)[place] == wanted, place, ABSENT)
+
+    @cached_property
+    def _link_keys(self) -> np.ndarray:
+        return self._pair_keys(self.links)
+
+    def _pair_keys(self, ends: np.ndarray) -> np.ndarray:
         first, second = ends if self.directed else (np.minimum(*ends), np.maximum(*ends))
         return first * self.size + second
 

@@ -71,6 +71,13 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     return Numbers(values[codes], (np.isnan(values) & ~missing)[codes])
 
 
+def readings(texts: pd.Series) -> np.ndarray:
+    """[2, texts]: their values with a decimal point and with a decimal comma, or NaN."""
+    codes, distinct = pd.factorize(texts)
+    tidied = _tidied(pd.Series(distinct))
+    return np.stack([_parse(tidied, mark) for mark in ".,"])[:, codes]
+
+
 def is_blank(table: Table, texts: pd.Series) -> np.ndarray:
     """Which of the table's `texts` mean no value, where they cannot be a category."""
     words = map(str.lower, table.dialect.missing or ())

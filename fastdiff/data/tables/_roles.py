@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
+from fastdiff.data.tables._numbers import is_blank, readings
 from fastdiff.data.tables._spelling import is_id_name, listing, name_key, positions, whole_numbers
 from fastdiff.data.tables._table import Table, as_text
 
@@ -40,16 +43,25 @@ class Roles:
 
 
 def find_ends(
-    edges: Table, nodes: Table | None, given: Roles, taken: Collection[str] = ()
+    edges: Table,
+    nodes: Table | None,
+    given: Roles,
+    taken: Collection[str] = (),
+    has_flags: bool = False,
 ) -> tuple[Table, Roles]:
-    """The table, its first line restored if that is an edge, and the roles with its two ends."""
+    """The table, its first line restored if that is an edge, and the roles with its two ends.
+
+    `has_flags` says whether --source and --dest reach this table.
+    """
     if len(edges.columns) < 2:
         raise ValueError(f"{edges.name} has one column, but an edge has two ids; see --separator")
     ends = _by_name(edges, given)
     if ends is None:
         ids = _ids_of(nodes, given)
+        remedy = "head the two columns of node ids with source and dest"
+        remedy += ", or pass --source and --dest (1 and 2 if there is no header)" * has_flags
         by_place = edges.header_line and all(str(n).isdigit() for n in (given.source, given.dest))
-        if by_place or _starts_with_edge(edges, ids):
+        if by_place or _starts_with_edge(edges, ids, remedy):
             edges = edges.with_header_as_row()
             ends = given.source or edges.columns[0], given.dest or edges.columns[1]
         elif given.source and given.dest:
@@ -58,7 +70,7 @@ def find_ends(
             have, lack = ("--source", "--dest") if given.source else ("--dest", "--source")
             raise ValueError(f"with {have} {edges.require(named, have)}, also pass {lack}")
         else:
-            ends = _by_content(edges, ids, given, taken)
+            ends = _by_content(edges, ids, given, taken, remedy)
             if edges.header_line:
                 edges.notes.append(f"line {edges.header_line} taken as the header")
     source, dest = edges.require(ends[0], "--source"), edges.require(ends[1], "--dest")
@@ -136,14 +148,21 @@ def _by_name(edges: Table, given: Roles) -> tuple[str, str] | None:
 
 
 def _is_header(edges: Table, *columns: str) -> bool:
-    """user_1 and user_2 are names above numbers, but an edge above user_7."""
+    """user_1 and user_2 are an edge above user_7, unless a word heads a column of numbers."""
     shapes = {re.sub(r"\d+", "0", column) for column in columns}
     below = _sample(edges, columns[0]).str.replace(r"\d+", "0", regex=True)
-    return not below.isin(shapes).any()
+    return not below.isin(shapes).any() or any(map(partial(_heads_numbers, edges), edges.columns))
+
+
+def _heads_numbers(table: Table, column: str) -> bool:
+    texts = pd.concat([pd.Series([table.header[column]]), _sample(table, column)])
+    is_number, is_filled = ~np.isnan(readings(texts)).all(0), ~is_blank(table, texts)
+    is_word = is_filled & ~is_number
+    return bool(is_word[0] and is_number.any() and not is_word[1:].any())
 
 
 def _by_content(
-    edges: Table, ids: pd.Series | None, given: Roles, taken: Collection[str]
+    edges: Table, ids: pd.Series | None, given: Roles, taken: Collection[str], remedy: str
 ) -> tuple[str, str]:
     others = {edges.find(name) for name in (*taken, *WEIGHT_NAMES, given.weight or "")}
     columns = [column for column in edges.columns if edges.header[column]]
@@ -152,14 +171,11 @@ def _by_content(
     if ids is not None and len(columns) > 2:
         columns = [column for column in columns if _share(_sample(edges, column), ids) > 0.5]
     if len(columns) != 2:
-        raise ValueError(
-            f"{edges.name} has the columns {listing(edges.columns)}; name the two columns of node "
-            "ids source and dest, or pass --source and --dest"
-        )
+        raise ValueError(f"{edges.name} has the columns {listing(edges.columns)}; {remedy}")
     return columns[0], columns[1]
 
 
-def _starts_with_edge(edges: Table, ids: pd.Series | None) -> bool:
+def _starts_with_edge(edges: Table, ids: pd.Series | None, remedy: str) -> bool:
     if edges.header_line is None:  # a DataFrame or Parquet, which always has names
         return False
     first = whole_numbers(as_text(pd.Series(list(edges.header.values())[:2])))
@@ -173,8 +189,7 @@ def _starts_with_edge(edges: Table, ids: pd.Series | None) -> bool:
     if len(edges.columns) == 2 and not rest.str.fullmatch(_NUMBER).all():
         raise ValueError(
             f"{edges.name}: line {edges.header_line} ({', '.join(first)}) may be a header or an "
-            "edge; head the two columns of node ids with source and dest, or pass --source and "
-            "--dest (1 and 2 if there is no header)"
+            f"edge; {remedy}"
         )
     return False
 

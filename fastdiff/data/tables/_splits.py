@@ -73,7 +73,10 @@ class Splitter:
         dated = self.labelled & ~np.isnan(times)
         moments, sizes = np.unique(times[dated], return_counts=True)
         if len(moments) < len(PARTS):
-            raise ValueError(f"a split by time needs 3 different times in {column}")
+            raise ValueError(
+                f"a split by time needs 3 different times in {column}, but the labels have "
+                f"{len(moments)}; an id with several rows counts at the last of their times"
+            )
         shares = sizes.cumsum() / sizes.sum()
         first = int(abs(shares[:-2] - (1 - 2 * self.held_out)).argmin())
         second = first + 1 + int(abs(shares[first + 1 : -1] - (1 - self.held_out)).argmin())

@@ -9,6 +9,7 @@ import numpy as np
 from fastdiff.data import _dppin, _files, _ham, _smiles
 
 MOLECULES, PROTEINS, ANNOTATIONS = 24, 16, 20
+SHARED_PROTEINS = 10  # are in every network
 
 
 def write_tiny_data(root, monkeypatch):
@@ -70,7 +71,12 @@ def _proteins(random):
     for network in _dppin.NETWORKS:
         folder = f"dppin/DPPIN-{network}"
         files[f"{folder}/Node_Features.txt"] = _csv(
-            [node, f"Y{node}", *random.random(36).round(3)] for node in range(PROTEINS)
+            [
+                node,
+                f"Y{node}" if node < SHARED_PROTEINS else f"{network}{node}",
+                *random.random(36).round(3),
+            ]
+            for node in range(PROTEINS)
         )
         files[f"{folder}/Dynamic_PPIN.txt"] = _csv(
             [str(u), v, time, round(random.random(), 3)]

@@ -63,20 +63,29 @@ def load_dppin_edge(root: Path, *, protocol: str = "release") -> Dataset:
 
 
 def load_dppin_link(root: Path, *, protocol: str = "release", leak_free: bool = False) -> Dataset:
-    """Tell edges from non-edges. Unless `leak_free`, those edges are also the model's input."""
+    """Tell edges from non-edges. Unless `leak_free`, those edges are also the model's input.
+
+    The networks share proteins, so a held-out leak-free positive is no training edge either.
+    """
     generator = torch.Generator().manual_seed(0)
+    trained: set[frozenset[str]] = set()
 
     def split(data: Data, samples: Batch) -> PairSplit:
         visible, positives, negatives = [], [], []
         for start, sample in zip(samples.ptr.tolist(), samples.to_data_list(), strict=False):
             shown = targets = edges = sample.edge_index
             if leak_free:
-                shuffled = edges[:, torch.randperm(edges.size(1), generator=generator)]
-                targets, shown = shuffled.tensor_split([round(HIDDEN * edges.size(1))], 1)
+                order = torch.randperm(edges.size(1), generator=generator)
+                is_seen = torch.tensor([pair in trained for pair in sample.proteins]).bool()
+                order = order[is_seen[order].argsort(stable=True)]
+                hidden = round(HIDDEN * int((~is_seen).sum()))
+                targets, shown = edges[:, order].tensor_split([hidden], 1)
             count = NEGATIVES * targets.size(1)
             visible.append(start + shown)
             positives.append(start + targets)
             negatives.append(start + non_edges(edges, len(sample.x), count, generator))
+        if not trained:  # the training networks are loaded first
+            trained.update(*samples.proteins)
         data.edge_index = torch.cat(visible, 1)
         return link_split(data, torch.cat(positives, 1), torch.cat(negatives, 1))
 
@@ -108,7 +117,8 @@ def _samples(root: Path, network: str, times: range) -> list[Data]:
     def tensor(columns: pd.DataFrame, dtype: str) -> Tensor:
         return torch.tensor(columns.to_numpy(dtype))
 
-    expression = tensor(table("Node_Features.txt").sort_values(0).iloc[:, 2:], "float32")
+    nodes = table("Node_Features.txt").sort_values(0)  # number, name, expressions
+    expression, names = tensor(nodes.iloc[:, 2:], "float32"), nodes[1].to_numpy()
     edges = table("Dynamic_PPIN.txt")  # u, v, time, weight
     snapshots = {time: edges[edges[2] == time - 1] for time in times}
     return [
@@ -117,6 +127,7 @@ def _samples(root: Path, network: str, times: range) -> list[Data]:
             y=expression[:, time, None],
             edge_index=tensor(snapshot[[0, 1]], "int64").T,
             strength=tensor(snapshot[[3]], "float32"),
+            proteins=list(map(frozenset, names[snapshot[[0, 1]].to_numpy("int64")])),
         )
         for time, snapshot in snapshots.items()
     ]

@@ -2,6 +2,7 @@
 
 import pickle
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,34 +18,43 @@ from fastdiff.data._files import fetch, parse
 
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 VALIDATION_NODES = 500
+FOLDERS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
 
 
-def load_planetoid(name: str, root: Path, *, self_loops: bool = False) -> Dataset:
-    """With `self_loops`, those that the files list are kept; PyG drops them."""
-
-    def path(part: str) -> Path:
-        file = f"ind.{name.lower()}.{part}"
-        return fetch(root, f"Planetoid/{name}/raw/{file}", f"{URL}/{file}")
-
-    # `allx` and `ally` describe the first nodes; `tx` and `ty` those listed in `test.index`.
-    allx, tx = (parse(path(part), _read_features) for part in ("allx", "tx"))
-    train_y, ally, ty = (parse(path(part), _read_labels) for part in ("y", "ally", "ty"))
-    test = parse(path("test.index"), lambda file: _read_test_nodes(file, len(tx)))
-    edge_index = parse(path("graph"), _read_edges)
-    if not self_loops:
-        edge_index = remove_self_loops(edge_index)[0]
-
-    # CiteSeer leaves 15 nodes out of both. They keep zero features and are in no split.
-    num_nodes = int(test.max()) + 1
-    described = torch.cat([torch.arange(len(allx)), test])
-    x = allx.new_zeros(num_nodes, allx.size(1))
-    y = ally.new_zeros(num_nodes)
-    x[described] = torch.cat([allx, tx])
-    y[described] = torch.cat([ally, ty])
-
-    train, valid = torch.arange(len(train_y) + VALIDATION_NODES).tensor_split([len(train_y)])
-    data = Data(x=x, edge_index=edge_index, y=y)
+def load_planetoid(name: str, root: Path) -> Dataset:
+    """Without the self-loops that the files list, as in PyG."""
+    x, test = _of_nodes(name, root, "x", _read_features)
+    trained = len(parse(_path(name, root, "y"), _read_labels))
+    edge_index, y = load_labelled_graph(name, root)
+    train, valid = torch.arange(trained + VALIDATION_NODES).tensor_split([trained])
+    data = Data(x=x, edge_index=remove_self_loops(edge_index)[0], y=y)
     return Dataset.transductive(data, train, valid, test.sort().values)
+
+
+def load_labelled_graph(name: str, root: Path) -> tuple[Tensor, Tensor]:
+    """The edges as listed, self-loops included, and the labels."""
+    y = _of_nodes(name, root, "y", _read_labels)[0]
+    return parse(_path(name, root, "graph"), _read_edges), y
+
+
+def _path(name: str, root: Path, part: str) -> Path:
+    file = f"ind.{name.lower()}.{part}"
+    return fetch(root, f"Planetoid/{name}/raw/{file}", f"{URL}/{file}")
+
+
+def _of_nodes(
+    name: str, root: Path, kind: str, read: Callable[[Path], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """A row for each node, and the test nodes.
+
+    `allx` and `ally` describe the first nodes; `tx` and `ty` those listed in `test.index`. CiteSeer
+    leaves 15 nodes out of both. They keep zeros and are in no split.
+    """
+    first, tested = (parse(_path(name, root, part + kind), read) for part in ("all", "t"))
+    test = parse(_path(name, root, "test.index"), lambda file: _read_test_nodes(file, len(tested)))
+    rows = first.new_zeros(int(test.max()) + 1, *first.shape[1:])
+    rows[: len(first)], rows[test] = first, tested
+    return rows, test
 
 
 class _ArrayUnpickler(pickle.Unpickler):

@@ -62,6 +62,22 @@ def test_link_targets_are_input_edges_unless_leak_free(protocol, leak_free, tmp_
     assert all(u < v and u // 16 == v // 16 for u, v in negatives)
 
 
+@pytest.mark.parametrize("leak_free", [False, True])
+def test_held_out_links_are_training_edges_unless_leak_free(leak_free, real, data_dir):
+    """A protein is known by its features, which are the same in every network."""
+    real("dppin")
+
+    def named(split, pairs):
+        return {frozenset(map(tuple, ends)) for ends in split.data.x[pairs.T].tolist()}
+
+    whole = load_dataset("dppin-edge", data_dir).train
+    dataset = load_dataset("dppin-link", data_dir, leak_free=leak_free)
+    splits = [dataset.valid, *dataset.tests.values()]
+    held_out = [named(split, split.pairs[:, split.y == 1]) for split in splits]
+    assert all(held_out)
+    assert named(whole, whole.pairs).isdisjoint(set().union(*held_out)) == leak_free
+
+
 @pytest.mark.parametrize("directed", [False, True])
 def test_non_edges_are_uniform_within_graphs_and_may_run_out(directed):
     batch, edges = torch.tensor([1, 0, 1, 0, 1, 1, 2]), torch.tensor([[2, 4], [0, 5]])

@@ -27,7 +27,7 @@ def _similarity(models: Sequence[str], protocol: str) -> Iterator[Panel]:
         Entry(
             name,
             score,
-            [SimilarityCell(name, "hidnet", {"self_loops": True} if name in _CITATIONS else {})],
+            [SimilarityCell(name, "hidnet")],
             "similarity",
             score,
             published(name, "similarity", score),

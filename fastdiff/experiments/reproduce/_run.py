@@ -81,8 +81,7 @@ class Run:
         if not isinstance(cell, SimilarityCell):
             arguments = self.store, self.runs, self.epochs, self.lab, on_result, self.retry
             return measure(cell, *arguments).error
-        data = self.lab.dataset(cell.settings).train.data
-        scores = similarity_scores(data.edge_index, data.y).items()
+        scores = similarity_scores(*cell.labelled_graph(self.lab)).items()
         named = {name: {"similarity": round(score, 6)} for name, score in scores}
         self.store.add(Record(cell.key, seed=0, epochs=0, scores=named))
         return ""
@@ -95,7 +94,10 @@ class Run:
         """Missing data is not recorded, so a later run fills the cell."""
         if cell.dataset not in self._absent:
             try:
-                self.lab.dataset(cell.settings)
+                if isinstance(cell, SimilarityCell):
+                    cell.labelled_graph(self.lab)
+                else:
+                    self.lab.dataset(cell.settings)
             except (OSError, ValueError) as error:
                 self._absent.add(cell.dataset)
                 self.say(f"{cell.dataset} is not measured: {error}")

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 from torch import Tensor
 
+from fastdiff.data._planetoid import FOLDERS, load_labelled_graph
+from fastdiff.data._registry import data_root
 from fastdiff.experiments._cells import Cell
+from fastdiff.experiments._measure import Lab
 
 SCORES = ("h1", "h2", "h1+2", "h2 exact")
 
@@ -20,6 +23,13 @@ class SimilarityCell(Cell):
 
     def length(self, epochs: int | None = None) -> int:
         return 0
+
+    def labelled_graph(self, lab: Lab) -> tuple[Tensor, Tensor]:
+        """A citation graph keeps the self-loops of its files, and needs no features."""
+        if self.dataset in FOLDERS:
+            return load_labelled_graph(FOLDERS[self.dataset], data_root(lab.data_dir))
+        data = lab.dataset(self.settings).train.data
+        return data.edge_index, data.y
 
 
 def similarity_scores(edge_index: Tensor, y: Tensor) -> dict[str, float]:

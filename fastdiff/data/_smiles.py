@@ -64,10 +64,24 @@ def smiles_graph(smiles: str) -> Data:
     )
 
 
+def canonical(smiles: str) -> str:
+    """One spelling for each molecule. The feature for chirality depends on the order of atoms."""
+    return require("rdkit.Chem").MolToSmiles(read_smiles(smiles))
+
+
 def scaffold(smiles: str) -> str:
-    """The Bemis-Murcko scaffold with its chirality, as in OGB's splits; empty without a ring."""
+    """The Bemis-Murcko scaffold of the largest fragment, uncharged and without stereochemistry.
+
+    A fragment without a ring is its own scaffold, or all such would be in one part of a split.
+    """
+    standard = require("rdkit.Chem.MolStandardize.rdMolStandardize")
     murcko = require("rdkit.Chem.Scaffolds.MurckoScaffold")
-    return murcko.MurckoScaffoldSmiles(mol=read_smiles(smiles), includeChirality=True)
+    with require("rdkit.rdBase").BlockLogs():
+        parent = standard.Uncharger().uncharge(
+            standard.LargestFragmentChooser().choose(read_smiles(smiles))
+        )
+    rings = murcko.MurckoScaffoldSmiles(mol=parent, includeChirality=False)
+    return rings or require("rdkit.Chem").MolToSmiles(parent, isomericSmiles=False)
 
 
 def both_ways(bonds: Tensor) -> Tensor:

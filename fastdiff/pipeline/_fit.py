@@ -15,7 +15,7 @@ import fastdiff
 from fastdiff._device import resolve_device
 from fastdiff._native import backend_name
 from fastdiff.data.tables._read import Source
-from fastdiff.data.tables._write import defused
+from fastdiff.data.tables._write import csv_bytes
 from fastdiff.distributed import current_team
 from fastdiff.distributed._partition import describe_sharing, require_splittable
 from fastdiff.experiments._display import train_with_bar
@@ -201,7 +201,7 @@ def _train(
     }
     attachments = {
         ENCODING: _stored(problem.encoding),
-        SPLIT: defused(problem.split).to_csv(index=False).encode(),
+        SPLIT: csv_bytes(problem.split),
         CURVES: draw_curves(results),
     }
     others = {name: summary for name, summary in scores.items() if name != own.model}

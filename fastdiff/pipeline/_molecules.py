@@ -147,9 +147,8 @@ def _read(
 
 
 def _split(plan: Plan, splitter: Splitter, smiles: pd.Series, report: Report) -> np.ndarray:
-    """A molecule without a ring is its own scaffold, or all such would go to one part."""
     if plan.way != "random":
-        groups = pd.factorize(smiles.map(lambda text: scaffold(text) or text), sort=True)[0]
+        groups = pd.factorize(smiles.map(scaffold), sort=True)[0]
         if plan.way or len(np.unique(groups[splitter.labelled])) >= len(PARTS):
             plan.way = "scaffold"
             return splitter.by_group(groups, "scaffolds", rarest_out=True)

@@ -55,7 +55,13 @@ def test_a_bad_smiles_is_named_and_rdkit_stays_quiet(smiles, capfd):
 def test_a_scaffold_is_the_rings_and_their_links():
     pytest.importorskip("rdkit")
     assert scaffold("Cc1ccccc1") == scaffold(" c1ccccc1CCO ") == "c1ccccc1"
-    assert scaffold("CCO") == ""
+    assert scaffold("OCC") == "CCO"
+
+
+def test_salts_and_stereoisomers_share_a_scaffold():
+    pytest.importorskip("rdkit")
+    forms = ["C1CCNC1", "C1CCN[C@H]1", "C1CCN[C@@H]1", "[Cl-].C1CC[NH2+]C1", "c1ccncc1.C1CCNC1"]
+    assert {scaffold(f"{form}c1ccccc1") for form in forms} == {"c1ccc(C2CCCN2)cc1"}
 
 
 @pytest.mark.parametrize(

@@ -146,3 +146,43 @@ def test_a_star_passes_over_an_unnamed_index():
     assay().to_csv("assay.csv")
     problem = molecule_problem("assay.csv", Options.parse({"target": "*"}), 0, Report(quiet=True))
     assert [target.name for target in problem.encoding.targets] == ["logS", "active"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("some-names.smi", "# list\nCCO\nCCN a\n\nCCC b\nCCF c\n"),
+        ("long-names.smi", "CCO ethanol\nCCN ethyl amine\nCCC n propane\nCCF 1,2 x\n"),
+        ("tabs.smi", "CCO\nCCN\tethyl amine\t1\nCCC\tb\t2\nCCF\tc\t3\n"),
+        ("headed.smi", "Stock\nSMILES name\nCCO a\nCCN b\nCCC c\nCCF d\n"),
+        ("commas.smi", "CCO,a\nCCN,b\nCCC,c\nCCF,d\n"),
+        ("extended.csv", "smiles\nCCO\nCCN |$;;$|\nCCC |c:1|\nCCF |&1:1|\n"),
+    ],
+)
+def test_no_molecule_is_taken_for_a_title(run, name, text):
+    Path(name).write_text(text)
+    assert [smiles[:3] for smiles in run.predict(molecules=name).iloc[:, 0]] == [
+        "CCO",
+        "CCN",
+        "CCC",
+        "CCF",
+    ]
+
+
+def test_a_prediction_does_not_depend_on_the_spelling(run):
+    alanine = ["C[C@H](N)C(=O)O", "N[C@@H](C)C(=O)O", "OC(=O)[C@H](C)N", "C[C@@H](N)C(=O)O"]
+    *same, mirrored = run.predict(molecules=pd.DataFrame({"smiles": alanine}))["logS_pred"]
+    assert len(set(same)) == 1 and mirrored != same[0]
+
+
+def test_a_column_without_a_name_is_found_again_by_its_content():
+    assay()[["structure", "logS"]].to_csv("bare.csv", header=False, index=False)
+    run = fastdiff.fit(molecules="bare.csv", target="2", out="run", epochs=1, **QUICK)
+    assay()[:3].to_csv("indexed.csv")
+    assert run.predict(molecules="indexed.csv")["error"].tolist() == [""] * 3
+
+
+def test_bounds_among_measurements_are_no_class():
+    table = assay().assign(y=lambda frame: np.where(frame.index % 10, ">10", frame.index / 7))
+    with pytest.raises(ValueError, match="y '>10' is not a number"):
+        molecule_problem(table, Options.parse({"target": "y"}), 0, Report(quiet=True))

@@ -13,6 +13,7 @@ PREVIEW_ROWS = 200
 SEPARATORS = ("\t", ";", "|", ",")  # a tie goes to the one that cells hold least often
 _HEADER_REACH = 10  # rows of export details can span a narrow table
 _COMMENT = re.compile(r"[#%]+( \S|$)|sep=")
+_CXSMILES = re.compile(r"\S \|(?:[$(^]|[&a-zA-Z]+\d*:)\S*\|")  # such as C[C@H](N)O |&1:1|
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Layout:
 
 def find_layout(lines: Sequence[str], separators: Sequence[str], names: Collection[str]) -> Layout:
     """`names` are those that the header is expected to hold."""
+    if len(separators) > 1 and any(map(_CXSMILES.search, lines)):
+        separators = [separator for separator in separators if separator != "|"]
     previews = {separator: list(records(lines, separator)) for separator in separators}
     separator = max(separators, key=lambda sep: _regularity(previews[sep]))
     if len(separators) > 1 and not _regularity(previews[separator]):

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import pandas as pd
 from torch_geometric.data import Data
 
-from fastdiff._extras import require
-from fastdiff.data._smiles import read_smiles, smiles_graph
+from fastdiff.data._smiles import canonical, read_smiles, smiles_graph
 from fastdiff.data.tables._layout import cell_shape
+from fastdiff.data.tables._smi import is_smi
 from fastdiff.data.tables._spelling import listing, name_key
 from fastdiff.data.tables._table import Table, as_text
 
@@ -22,6 +22,8 @@ def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
 
     `usual` is the name that the column had in training.
     """
+    if usual and re.fullmatch(r"column \d+", usual):  # it had none
+        usual = None
     if column := table.find(*filter(None, [usual, "smiles"])):
         return table, column
     found = [column for column in table.columns if "smiles" in name_key(column)]
@@ -64,7 +66,7 @@ def read_molecules(table: Table, column: str, rows: Iterable[int]) -> dict[int, 
     rows, graphs = list(rows), {}
     for row, smiles in zip(rows, as_text(table.frame[column].iloc[rows]), strict=True):
         try:
-            graphs[row] = smiles_graph(smiles)
+            graphs[row] = smiles_graph(canonical(smiles))
         except ValueError:
             reason = f"{smiles[:80]!r} is not valid SMILES" if smiles else "is blank"
             table.problems[row] = f"{column} {reason}"
@@ -73,9 +75,7 @@ def read_molecules(table: Table, column: str, rows: Iterable[int]) -> dict[int, 
 
 def spelled_alike(smiles: pd.Series) -> pd.Series:
     """Each molecule in the first of its spellings: OCCC as CCCO."""
-    write = require("rdkit.Chem").MolToSmiles
-    canonical = smiles.map(lambda text: write(read_smiles(text)))
-    return smiles.groupby(canonical).transform("first")
+    return smiles.groupby(smiles.map(canonical)).transform("first")
 
 
 def _holds_smiles(table: Table, column: str) -> bool:
@@ -88,7 +88,7 @@ def _holds_smiles(table: Table, column: str) -> bool:
 def _header_is_a_molecule(table: Table, column: str) -> bool:
     """An invalid molecule on the first line must not vanish as the header."""
     first = table.header[column]
-    if table.name.lower().removesuffix(".gz").endswith(".smi"):
+    if is_smi(table.name):
         return True
     if first.isdigit():  # as pandas names columns
         return False

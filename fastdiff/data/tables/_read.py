@@ -19,6 +19,7 @@ import pyarrow.parquet
 from fastdiff.data.tables._dialect import Dialect
 from fastdiff.data.tables._layout import PREVIEW_ROWS, SEPARATORS, Layout, find_layout, records
 from fastdiff.data.tables._memory import check_table_fits
+from fastdiff.data.tables._smi import is_bare_list, is_smi, list_cells
 from fastdiff.data.tables._spelling import counted, listing
 from fastdiff.data.tables._table import Table, as_text
 from fastdiff.data.tables._workbook import read_sheet
@@ -58,7 +59,7 @@ def read_table(source: Source, role: str, names: Collection[str], dialect: Diale
             table.frame = table.frame.where(table.frame != "").convert_dtypes()
             table.notes.append(f"sheet {sheet!r}")
             return table
-        spaced = role in ("edges", "pairs") or suffix == ".smi"
+        spaced = role in ("edges", "pairs") or is_smi(path.name)
         return _read_text(path, [*SEPARATORS, " "] if spaced else [*SEPARATORS], names, dialect)
     except UnicodeError as error:
         raise ValueError(
@@ -119,6 +120,10 @@ def _read_text(
     preview = list(islice(io.StringIO(sample), PREVIEW_ROWS))
     layout = find_layout(preview, [dialect.delimiter] if dialect.delimiter else separators, names)
     check_table_fits(str(path), sample.count("\n") * samples, layout.width, len(sample) * samples)
+    if is_smi(path.name) and not dialect.delimiter and is_bare_list(preview, names):
+        with _open(path, dialect) as (file, _):
+            grid = list_cells(file)
+        return _from_grid(str(path), grid, grid.index.to_numpy(), dialect, " ")
 
     grid = _parse(path, layout, dialect)
     lines = np.arange(len(grid)) + layout.lines_above + 1

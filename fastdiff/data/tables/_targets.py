@@ -14,6 +14,7 @@ from fastdiff.data.tables._table import Table
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 10  # more whole numbers than that are taken for a quantity
 _YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "t", "f"}
+_BOUND = r"[<>≤≥~]=? ?[-+.]?\d"  # >10 among numbers is a censored measurement, and no class
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def find_target(table: Table, column: str, task: str | None) -> Target:
             return _of_numbers(column, truths, task)
     has_leading_zeros = texts.str.fullmatch(r"0\d+").any()
     has_text = has_leading_zeros or (task == "classification" and numbers.invalid.any())
-    if task != "regression" and (has_text or not numbers.mostly_valid):
+    words = numbers.invalid & ~texts.str.match(_BOUND).to_numpy()
+    if task != "regression" and (has_text or not numbers._replace(invalid=words).mostly_valid):
         return _of_texts(table, column, task)
     target = _of_numbers(column, numbers, task)
     if target.classes and (is_none := keys == "none").any():

@@ -1,13 +1,15 @@
 """Writing a table so that a spreadsheet runs none of its text as a formula."""
 
+import gzip
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow
 from openpyxl import Workbook
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+from openpyxl.cell.cell import WriteOnlyCell
 
 from fastdiff._atomic import replacing
 
@@ -16,6 +18,8 @@ _SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?\s*|\s*-\s*")
 _PLAIN_NUMBER = r"(?:0|-?[1-9]\d{0,8})|-?(?:0|[1-9]\d{0,8})\.\d{0,5}[1-9]|"
+_MAYBE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def check_destination(path: Path) -> None:
@@ -37,16 +41,24 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
                 frame.apply(_storable).rename(columns=str).to_parquet(scratch, index=False)
             else:
                 separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-                defused(frame).to_csv(scratch, sep=separator, index=False)
+                content = csv_bytes(frame, separator)
+                scratch.write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def defused(frame: pd.DataFrame) -> pd.DataFrame:
+def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
+    write = partial(_defused(frame).to_csv, sep=separator, index=False)
+    text = write()
+    # Python quotes a carriage return only if it is part of the line end.
+    return (write(lineterminator="\r\n") if "\r" in text else text).encode()
+
+
+def _defused(frame: pd.DataFrame) -> pd.DataFrame:
     """With an apostrophe before each text that would be taken for a formula."""
     safe = frame.set_axis([_defuse(name) for name in frame.columns], axis=1)
     for place, kind in enumerate(frame.dtypes):
-        if kind.kind == "O":
+        if kind.kind in "OU":
             cells = frame.iloc[:, place].astype(object)
             safe.isetitem(place, pd.Series([*map(_defuse, cells)], frame.index, dtype=object))
     return safe
@@ -89,7 +101,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
             return value
         if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        text = WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", str(value)))
         text.data_type = "s"  # openpyxl would take =1+1 for a formula
         return text
 
@@ -101,6 +113,8 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
 
 def _typed(cells: pd.Series) -> pd.Series:
     """Texts as numbers, if a sheet would show every one of them just as it was written."""
-    if cells.dtype == "str" and cells.str.fullmatch(_PLAIN_NUMBER, na=True).all():
-        return pd.to_numeric(cells)
-    return cells
+    if cells.dtype != "str" or not cells.str.fullmatch(_PLAIN_NUMBER, na=True).all():
+        return cells
+    pointed = cells[cells.str.contains(".", regex=False, na=False)]
+    is_doubtful = len(pointed) and pointed.str.fullmatch(_MAYBE_THOUSANDS).all()
+    return cells if is_doubtful else pd.to_numeric(cells)

@@ -63,7 +63,7 @@ def measure(
             experiment = experiment or lab.prepare(cell, epochs)
             [result] = train_with_progress(experiment, [seed], checkpoint)
         except TRAINING_FAILURES as error:
-            record = replace(record, error=describe_failure(error))
+            record = replace(record, error=describe_unless_fatal(error))
         else:
             on_result(experiment, result)
             record = _with_result(record, result)
@@ -99,7 +99,7 @@ def _with_result(record: Record, result: Result) -> Record:
     return replace(record, trained=len(result.history), seconds=seconds, scores=scores)
 
 
-def describe_failure(error: BaseException) -> str:
+def describe_unless_fatal(error: BaseException) -> str:
     """Raises a GPU's fault again: all later training would fail too, and be recorded so."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return "out of memory"

@@ -16,7 +16,7 @@ from torch.nn import Module
 
 from fastdiff._extras import require
 from fastdiff.experiments._cells import Cell
-from fastdiff.experiments._measure import TRAINING_FAILURES, Lab, describe_failure
+from fastdiff.experiments._measure import TRAINING_FAILURES, Lab, describe_unless_fatal
 from fastdiff.experiments._presets import find_preset, read_preset
 from fastdiff.experiments._search_space import SearchSpace
 from fastdiff.training import Task
@@ -80,7 +80,7 @@ class Search:
             try:
                 score = self._validation_score(changes)
             except TRAINING_FAILURES as failure:
-                error = describe_failure(failure)
+                error = describe_unless_fatal(failure)
             trial.set_user_attr("changes", changes)
             trial.set_user_attr("error", error)
             self._study.tell(trial, score, self._optuna.trial.TrialState.FAIL if error else None)

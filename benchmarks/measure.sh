@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures the results behind docs/performance.md: all parts, or those named.
-# Further options of `fastdiff bench` follow the parts, as in `measure.sh layers --seconds 10`.
+# Further options of `fastdiff bench` follow the parts, as in `measure.sh series --seconds 10`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.polynomial import Chebyshev
 from torch import Tensor
@@ -68,11 +69,14 @@ def dmp(
         return _steady_state(x, graph, float(alpha), float(beta), float(gamma))
     if settings.steps == 0:
         return x.clone()
+    smooth = graph._operator("sym", True, x.dtype)
     # A normalized flux is bounded, so only the other terms can grow.
-    growth = _growth(settings.alpha, settings.beta, settings.gamma if flux == "paper" else 0.0)
+    linear = settings.alpha, settings.beta, settings.gamma if flux == "paper" else 0.0
+    growth = _directed_growth(*linear)
+    if growth > 1 and is_symmetric(smooth):
+        growth = _growth(*linear)
     if growth > 1:
         _warn_unstable(float(alpha), float(beta), float(gamma), float(dt), growth)
-    smooth = graph._operator("sym", True, x.dtype)
     if flux != "paper" and settings.gamma != 0:
         spread = graph._operator("sym", False, x.dtype)
         difference = spread if flux == "g3" else graph._operator("row", False, x.dtype)
@@ -127,6 +131,13 @@ def _growth(alpha: float, beta: float, gamma: float) -> float:
     if abs(gamma - 1) < abs(2 * gamma):
         candidates.append((gamma - 1) / (2 * gamma))  # the parabola's vertex
     return round(max(abs(1 - alpha - beta * (1 - t) * (1 + gamma * t)) for t in candidates), 12)
+
+
+@lru_cache(maxsize=64)
+def _directed_growth(alpha: float, beta: float, gamma: float) -> float:
+    """The same for eigenvalues in the unit disc, on whose rim a polynomial is largest."""
+    t = np.exp(1j * np.linspace(0, np.pi, 1025))
+    return round(float(abs(1 - alpha - beta * (1 - t) * (1 + gamma * t)).max()), 12)
 
 
 @cache

@@ -67,9 +67,21 @@ def fit(
 ) -> Run:
     """Train on `nodes` and `edges`, on a PyG graph in place of both, or on `molecules`.
 
-    A table is a path or a DataFrame. The run is saved to `out`, by default a new folder in runs/.
-    `settings` change the preset, as `--set` does. `options` are the other flags of
-    `fastdiff train`, such as `id=`, `ignore=`, `directed=` or `time_column=`.
+    Args:
+        nodes, edges, molecules: Each table is a path or a DataFrame.
+        target: The column or columns to predict. A PyG graph's is `y` by default.
+        out: The run's folder, by default a new one in runs/.
+        model: A name from `fastdiff list`, by default the preset's.
+        runs, seed: How many seeds to train, and the first of them.
+        epochs: The most epochs, by default the preset's.
+        batch_nodes: Step on parts of the graph of at most this many nodes.
+        preset, settings: The settings, and changes to them as with `--set`.
+        baselines: Also train an MLP and a GCN, for comparison.
+        device: Such as "cpu" or "cuda"; by default a GPU if there is one.
+        overwrite, resume: Replace the run in `out`, or go on with it.
+        quiet: Print no summary and no progress.
+        options: The other flags of `fastdiff train`, such as `id=`, `ignore=`, `directed=` or
+            `time_column=`.
     """
     check_count("fit", "runs", runs, 1)
     check_count("fit", "seed", seed, 0)

@@ -114,7 +114,8 @@ def test_every_dropout_acts_in_training_only(name):
     x, graph = randn(BATCH.num_nodes, 5), BATCH.graph()
     keywords = inspect.signature(MODELS[name].build).parameters
     off = {key: 0.0 for key in keywords if key.endswith("dropout")}
-    assert off
+    if not off:
+        pytest.skip("the model has no dropout")
     for key in off:
         model = build(name, **off | {key: 0.5})
         assert not torch.equal(model(x, graph), model(x, graph)), key

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch_geometric.nn import APPNP
 
-from fastdiff import ops
+from fastdiff import Graph, ops
 from fastdiff.nn import DMP
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
@@ -103,3 +103,14 @@ def test_short_steps_do_not_stall_in_bfloat16(backend, learned, flux, dt, steps)
     x = torch.randn(case.num_nodes, 4, device=backend).bfloat16()
     found, expected = (ops.dmp(t, graph, 0.1, 0.9, 0.3, dt, steps, flux) for t in (x, x.float()))
     assert (found - expected).norm() <= torch.finfo(x.dtype).eps / 2 * expected.norm()
+
+
+def test_complex_eigenvalues_warn_on_a_directed_graph_only():
+    nodes, x, settings = torch.arange(20), torch.randn(20, 4), (0.1, 1.79, 1.0)
+    ring = torch.stack([nodes, nodes.roll(1)])
+    with warnings.catch_warnings(action="error"):
+        assert (
+            ops.dmp(x, Graph(torch.cat([ring, ring.flip(0)], 1)), *settings, steps=100).norm() < 100
+        )
+    with pytest.warns(RuntimeWarning, match="stability bound"):
+        assert ops.dmp(x, Graph(ring), *settings, steps=100).norm() > 1e6

@@ -152,7 +152,7 @@ def test_a_star_passes_over_an_unnamed_index():
     ("name", "text"),
     [
         ("some-names.smi", "# list\nCCO\nCCN a\n\nCCC b\nCCF c\n"),
-        ("long-names.smi", "CCO ethanol\nCCN ethyl amine\nCCC n propane\nCCF 1,2 x\n"),
+        ("long-names.smi", "CCO ethanol\nCCN ethyl amine\nCCC small molecule\nCCF 1,2 x\n"),
         ("tabs.smi", "CCO\nCCN\tethyl amine\t1\nCCC\tb\t2\nCCF\tc\t3\n"),
         ("headed.smi", "Stock\nSMILES name\nCCO a\nCCN b\nCCC c\nCCF d\n"),
         ("commas.smi", "CCO,a\nCCN,b\nCCC,c\nCCF,d\n"),

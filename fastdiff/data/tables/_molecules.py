@@ -8,13 +8,12 @@ from torch_geometric.data import Data
 
 from fastdiff.data._smiles import canonical, read_smiles, smiles_graph
 from fastdiff.data.tables._layout import cell_shape
-from fastdiff.data.tables._smi import is_smi
+from fastdiff.data.tables._smi import SMILES_SYMBOLS, is_smi
 from fastdiff.data.tables._spelling import listing, name_key
 from fastdiff.data.tables._table import Table, as_text
 
 SMILES_NAMES = ("smiles", "canonical smiles", "isomeric smiles", "mol", "molecule", "structure")
 _SAMPLE = 30
-_SYMBOLS = re.compile(r"(?:Cl|Br|\[[^]]*+\]?|[BCNOPSFIbcnops\d()=#\\/.%:*-])+")
 
 
 def find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
@@ -98,7 +97,9 @@ def _header_is_a_molecule(table: Table, column: str) -> bool:
         in map(cell_shape, as_text(table.frame[other].head(_SAMPLE)))
         for other in others
     ]
-    return bool(_SYMBOLS.fullmatch(first) or (any(map(table.header.get, others)) and all(repeated)))
+    return bool(
+        SMILES_SYMBOLS.fullmatch(first) or (any(map(table.header.get, others)) and all(repeated))
+    )
 
 
 def _is_smiles(text: str) -> bool:

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 import pandas as pd
 
 from fastdiff.data.tables._spelling import name_key
+
+SMILES_SYMBOLS = re.compile(r"(?:Cl|Br|\[[^]]*+\]?|[BCNOPSFIbcnops\d()=#\\/.%:*-])+")
 
 
 def is_smi(name: str) -> bool:
@@ -13,9 +16,10 @@ def is_smi(name: str) -> bool:
 
 
 def is_bare_list(preview: Sequence[str], names: Collection[str]) -> bool:
-    """Whether no word is one of the header's `names`, and no comma or semicolon ends a molecule."""
+    """Whether none of `names` heads the molecules, and no comma or semicolon follows one."""
     rows = [line.split() for line in preview if _is_row(line)]
-    has_header = {name_key(word) for row in rows for word in row} & {*map(name_key, names)}
+    above = takewhile(lambda row: not SMILES_SYMBOLS.fullmatch(row[0]), rows)
+    has_header = {name_key(word) for row in above for word in row} & {*map(name_key, names)}
     return bool(rows) and not has_header and not any(re.search("[,;]", row[0]) for row in rows)
 
 

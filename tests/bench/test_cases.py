@@ -1,4 +1,5 @@
 import math
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -109,3 +110,8 @@ def test_bace_bonds_stay_in_their_molecules():
     assert torch.equal(source, target)
     assert len(data.edge_index.unique()) == data.num_nodes
     assert data.batch.max() == 31
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_can_be_sent_to_the_process_that_measures_memory(name):
+    assert pickle.loads(pickle.dumps(CASES[name])).name == name

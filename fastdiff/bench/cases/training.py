@@ -61,6 +61,10 @@ def _dropout(of: Implementation) -> Run:
     )
 
 
+def _dropout_work(data: Data) -> Work:
+    return passes(data.num_nodes, FEATURES, 4)
+
+
 def _arxiv_preset() -> tuple[Settings, layers.Settings]:
     preset = load_preset("arxiv", "adit-series")
     width, order, heads, beta = itemgetter("hidden_channels", "order", "heads", "beta")(
@@ -162,7 +166,7 @@ CASES = [
         f"Dropout of the features, width {FEATURES}",
         "ops",
         _dropout,
-        lambda data: passes(data.num_nodes, FEATURES, 4),
+        _dropout_work,
         partial(list, ["torch", COMPILED]),
         has_dropout=True,
     ),

@@ -13,6 +13,7 @@ Profile = dict[str, Any]
 
 _NOTABLE_SHIFT = 0.25  # of a mean, in deviations
 _NOTABLE_SHARE = 0.1
+_NOISE = 1e-6  # of float32, in scaled values
 _NOTABLE_RATIO = 2.0
 _SHOWN = 8
 
@@ -81,7 +82,12 @@ def _moves(new: Profile, old: Profile) -> list[tuple[float, str]]:
     moves = []
     if abs(gap := new["blank"] - old["blank"]) > _NOTABLE_SHARE:
         moves.append((2 * abs(gap), f"blank in {new['blank']:.0%} of rows, was {old['blank']:.0%}"))
-    if "mean" in new and old["spread"]:
+    if "mean" not in new:
+        return moves
+    if old["spread"] < _NOISE:
+        if abs(new["center"] - old["center"]) > _NOISE:
+            moves.append((1, f"mean {new['mean']:.6g}, was always {old['mean']:.6g}"))
+    else:
         shift, ratio = (
             (new["center"] - old["center"]) / old["spread"],
             new["spread"] / old["spread"],

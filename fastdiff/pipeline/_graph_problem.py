@@ -5,6 +5,7 @@ import numpy as np
 from fastdiff.data.tables._features import Encoder
 from fastdiff.data.tables._network import ABSENT
 from fastdiff.data.tables._read import Source
+from fastdiff.data.tables._spelling import counted
 from fastdiff.data.tables._splits import TRAIN, Splitter
 from fastdiff.data.tables._targets import fit_targets
 from fastdiff.pipeline._columns import tell_features
@@ -32,6 +33,8 @@ def graph_problem(
     y = tables.labels(report)
     parts = _split(tables, y, seed)
     plan.tell(report, parts, ~np.isnan(y).all(1))
+    if tables.level == EDGE and plan.way in ("column", "group"):
+        _tell_twins(report, network.link_of_row, parts)
     by_graph = plan.way == "group" and plan.column == roles.graph
     stages = Stages(network, tables.level, parts, y, tables.times, plan.cuts, by_graph)
     if tables.times and network.usable.any() and not stages.subgraphs[TRAIN].rows.any():
@@ -45,6 +48,15 @@ def graph_problem(
     shown = [roles.id] if tables.level == NODE else [roles.source, roles.dest]
     split = split_table(tables.units, parts, [tables.units.table.find(roles.graph or ""), *shown])
     return Problem(encoding, stages.views(encoding, x, edge_x, seed), digest, split)
+
+
+def _tell_twins(report: Report, link_of_row: np.ndarray, parts: np.ndarray) -> None:
+    if twins := int(np.isin(link_of_row[parts > TRAIN], link_of_row[parts == TRAIN]).sum()):
+        report.say(
+            "warning",
+            f"{counted(twins, 'held-out row')} with the two ends of a training row; if these list "
+            "one edge twice, the scores are too good, so keep one row for each edge",
+        )
 
 
 def _fit_encoding(
@@ -101,18 +113,18 @@ def _split(tables: TrainingTables, y: np.ndarray, seed: int) -> np.ndarray:
     splitter = Splitter(labelled, _HELD_OUT, seed)
     if plan.way == "scaffold":
         raise ValueError("--split scaffold is for --molecules")
-    if level == LINK and plan.way == "group" and plan.column == network.roles.graph:
+    if level == LINK and plan.way == "group" and plan.column in (None, network.roles.graph):
         raise ValueError("a held-out graph has no edge to predict links from; use --split random")
     if plan.column:
         return plan.apply(splitter, tables.units)
-    if plan.way is None and network.batch is not None and level != LINK:
+    if plan.way in (None, "group") and network.batch is not None and level != LINK:
         graphs = network.batch if level == NODE else network.batch[network.ends[0]]
         of_graphs = Units(tables.units.table, np.where(labelled, graphs, ABSENT), graphs.max() + 1)
         count = len(np.unique(graphs[labelled]))
         # Where a graph has one label throughout, its training rows would give the others away.
         is_uniform = (~np.isnan(of_graphs.agreed(y))).all(1).sum() == count >= 3
         has_features = tables.of_nodes.values or tables.of_edges.values
-        if is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
+        if plan.way or is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
             plan.way, plan.column = "group", network.roles.graph
             return splitter.by_group(graphs, "graphs")
     plan.way = "random"

@@ -55,9 +55,11 @@ def score_graph(
             ends = network.locate(table, *columns)
         for column, end in zip(columns, ends, strict=True):
             table.reject(end == ABSENT, "is not a node of the graph", column)
-    if table is not edges and 2 * len(edges.problems) > len(edges):
-        raise ValueError(edges.describe_problems())
-    report.problems([other for other in (nodes, edges) if other is not table], stop=False)
+    others = [other for other in (nodes, edges) if other is not table]
+    for other in filter(None, others):
+        if 2 * len(other.problems) > len(other):
+            raise ValueError(other.describe_problems())
+    report.problems(others, stop=False)
     if not table.sound.any():
         return table
 

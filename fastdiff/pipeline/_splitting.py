@@ -68,7 +68,8 @@ class Plan:
         if way == "column":
             column = table.require(options.split_column or SPLIT_NAME, "--split-column")
             return cls(way, column, read_parts(table, column))
-        if way == "group":
+        # A --graph column may be in the other table only.
+        if way == "group" and (options.group_column or table.find(str(options.roles.graph))):
             column = table.require(str(options.group_column or options.roles.graph), "the groups")
             names = category_keys(table.text(column))
             return cls(way, column, pd.factorize(names, sort=True)[0])

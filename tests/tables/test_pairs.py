@@ -47,6 +47,36 @@ def test_an_edge_listed_both_ways_is_in_one_part():
     both = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
     parts = understand(None, both, target="y")[0].split["split"].to_numpy()
     assert (parts[: len(edges)] == parts[len(edges) :]).all()
+    for table, warns in ((edges, False), (both, True)):
+        summary = understand(None, table, target="y", group_column="source")[1]
+        assert ("with the two ends of a training row" in summary) == warns
+
+
+def three_graphs():
+    nodes = pd.DataFrame({"id": range(30), "g": [f"G{node // 10}" for node in range(30)]})
+    edges = pd.DataFrame(
+        {"source": range(0, 30, 2), "dest": range(1, 30, 2), "y": np.arange(15) / 4}
+    )
+    return nodes, edges
+
+
+def test_edges_are_split_by_the_graphs_of_their_nodes():
+    parts = understand(*three_graphs(), target="y", graph="g", split="group")[0].split["split"]
+    assert parts.nunique() == 3 and (parts.groupby(parts.index // 5).nunique() == 1).all()
+
+
+def test_a_graph_is_named_in_any_letter_case():
+    nodes, edges = three_graphs()
+    tables = [edges.assign(g=[f"{g}{row // 5}" for row in range(15)]) for g in "Gg"]
+    first, second = (understand(nodes, table, target="y", graph="g")[0] for table in tables)
+    assert first.fingerprint == second.fingerprint
+
+
+def test_no_edge_is_scored_if_most_nodes_are_invalid():
+    nodes, edges = customers(40)
+    run = fastdiff.fit(nodes, edges.assign(y=edges.index / 7), target="y", epochs=1, **QUICK)
+    with pytest.raises(ValueError, match="usage 'high' is not a number"):
+        run.predict(nodes.assign(usage="high"), edges)
 
 
 @pytest.mark.parametrize("options", [{}, {"directed": True}, {"time_column": "day"}])

@@ -200,3 +200,16 @@ def test_resuming_tells_other_units_and_names(february):
     for change in ({"usage": 4 * nodes["usage"]}, {"churn": nodes["churn"] + "!"}):
         with pytest.raises(FileExistsError, match="a finished run with other data"):
             fit(nodes.assign(**change), edges)
+
+
+def test_rounding_is_no_feature():
+    nodes, edges = customers(100)
+    nodes["fee"] = np.where(nodes.index % 3, 4.99, np.nan)
+    nodes["total"] = np.where(nodes.index % 2, 1.0, 1 - 1e-16)
+    run = fastdiff.fit(nodes, edges, target="churn", epochs=2, **QUICK)
+    expected = run.predict(nodes, edges)["churn_prob_yes"]
+    rounded = run.predict(nodes.astype({"fee": "float32"}).drop(columns="total"), edges)
+    assert rounded["churn_prob_yes"].tolist() == pytest.approx(expected.tolist(), abs=1e-5)
+    assert "no feature has moved" in rounded.attrs["report"]
+    in_cents = run.predict(nodes.assign(fee=100 * nodes["fee"]), edges)
+    assert "fee: mean 499, was always 4.99" in in_cents.attrs["report"]

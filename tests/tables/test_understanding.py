@@ -322,3 +322,12 @@ def test_invalid_rows_can_be_skipped():
     problem, summary = from_text(NODES + "11,six,a\n,7,b\n", EDGES + "8,\n", skip_invalid=True)
     assert problem.split["split"].tolist()[6:] == ["", ""]
     assert "e.csv has 1 invalid row: line 3: dest is blank" in summary
+
+
+def test_infinity_can_be_named_as_missing():
+    nodes, edges = customers(40)
+    infinite, blank = (
+        nodes.assign(usage=nodes["usage"].mask(nodes.index < 3, v)) for v in (np.inf, np.nan)
+    )
+    found = understand(infinite, edges, target="churn", missing=["inf"])[0]
+    assert found.fingerprint == understand(blank, edges, target="churn")[0].fingerprint

@@ -22,6 +22,7 @@ _SERIAL_NAME = re.compile(
     r"|unnamed: 0|index|row|(.* )?(no\.?|nr|number|key|code|phone)|(user|customer|account|node)id"
 )
 _NOT_A_NUMBER = "is not a number (see --missing, --categorical and --ignore)"
+_ROUNDING = 1e-14  # a spreadsheet keeps 15 digits
 
 Values = dict[str, np.ndarray | pd.Series]  # name -> floats, or the keys of categories
 
@@ -41,9 +42,11 @@ class Number:
     def fit(cls, name: str, values: np.ndarray) -> Self | None:
         known = np.sort(values[~np.isnan(values)])  # sorted, so that row order changes no sum
         has_blanks = len(known) < len(values)
-        if not len(known) or (known[0] == known[-1] and not has_blanks):
+        if not len(known):
             return None
         fill, knee, nonzero = float(np.median(known)), 0.0, known[known != 0]
+        if known[-1] - known[0] <= _ROUNDING * abs(fill):  # its deviation would magnify noise
+            return cls(name, fill, knee, fill, abs(fill) or 1.0, True) if has_blanks else None
         if len(nonzero) and abs(np.mean(_standardized(known) ** 3)) > _SKEWED:
             typical = float(np.median(abs(nonzero)))
             knee = typical / 10 if abs(nonzero).max() > 10 * typical else 0.0

@@ -12,6 +12,7 @@ import pandas as pd
 from fastdiff.data.tables._numbers import read_numbers
 from fastdiff.data.tables._roles import Roles
 from fastdiff.data.tables._spelling import (
+    category_keys,
     listing,
     natural_order,
     normalized,
@@ -134,6 +135,13 @@ class Network:
     def _codes(self, cells: "_Cells", among: pd.Index) -> np.ndarray:
         return np.where(cells.blank, ABSENT, positions(self._spelled(cells), among)[cells.codes])
 
+    def _graph_codes(self, cells: "_Cells", graphs: pd.Index) -> np.ndarray:
+        """In any letter case, unless that is all that tells two graphs apart."""
+        if not (keys := category_keys(pd.Series(graphs))).is_unique:
+            return self._codes(cells, graphs)
+        codes = positions(category_keys(self._spelled(cells)), keys)
+        return np.where(cells.blank, ABSENT, codes[cells.codes])
+
     def _find_graphs(self, name: str, listed: "_Cells | None") -> None:
         table = self.edges if self.nodes is None else self.nodes
         cells = _Cells(table, table.require(name, "--graph"))
@@ -152,7 +160,7 @@ class Network:
         if self._graphs is None:
             return ids
         if column := table.find(str(self.roles.graph)):
-            graphs = self._codes(_Cells(table, column), self._graphs)
+            graphs = self._graph_codes(_Cells(table, column), self._graphs)
         elif self._graph_of_id is not None:
             graphs = self._graph_of_id[ids]
         else:

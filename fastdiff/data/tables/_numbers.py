@@ -45,12 +45,14 @@ def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     cells = table.frame[column]
     words = [word.lower() for word in table.dialect.missing or ()]
     stand_ins = _parse(pd.Series(words, dtype="str"), ".") if words else np.empty(0)  # like -999
+    stand_ins = np.append(stand_ins, [float(w) for w in words if w in ("inf", "+inf", "-inf")])
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
+        values = np.where(np.isin(values, stand_ins), np.nan, values)
         invalid = abs(values) > _LARGEST
-        return Numbers(np.where(invalid | np.isin(values, stand_ins), np.nan, values), invalid)
+        return Numbers(np.where(invalid, np.nan, values), invalid)
 
     codes, distinct = pd.factorize(as_text(cells))
     texts = _tidied(pd.Series(distinct))

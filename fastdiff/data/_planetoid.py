@@ -52,6 +52,9 @@ def _of_nodes(
     """
     first, tested = (parse(_path(name, root, part + kind), read) for part in ("all", "t"))
     test = parse(_path(name, root, "test.index"), lambda file: _read_test_nodes(file, len(tested)))
+    if len(first) != test.min():
+        path = _path(name, root, f"all{kind}")
+        raise ValueError(f"{path} has {len(first)} rows, but the test nodes start at {test.min()}")
     rows = first.new_zeros(int(test.max()) + 1, *first.shape[1:])
     rows[: len(first)], rows[test] = first, tested
     return rows, test

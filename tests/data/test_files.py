@@ -128,6 +128,12 @@ def test_a_partial_planetoid_file_is_named(part, kept, pubmed, tmp_path):
         load_dataset("pubmed", tmp_path)
 
 
+def test_labels_of_another_length_are_refused(pubmed, host, tmp_path):
+    host.files["/ind.pubmed.ally"] = pickle.dumps(np.eye(3)[np.arange(509) % 3], 4)
+    with pytest.raises(ValueError, match="ally has 509 rows, but the test nodes start at 510"):
+        load_dataset("pubmed", tmp_path)
+
+
 def test_a_pickle_cannot_run_code(pubmed, host, tmp_path):
     class MakesFolder:
         def __reduce__(self):

@@ -76,9 +76,11 @@ def scaffold(smiles: str) -> str:
     """
     standard = require("rdkit.Chem.MolStandardize.rdMolStandardize")
     murcko = require("rdkit.Chem.Scaffolds.MurckoScaffold")
+    options = standard.CleanupParameters()
+    options.largestFragmentChooserCountHeavyAtomsOnly = True  # counter-ions are rich in hydrogen
     with require("rdkit.rdBase").BlockLogs():
         parent = standard.Uncharger().uncharge(
-            standard.LargestFragmentChooser().choose(read_smiles(smiles))
+            standard.LargestFragmentChooser(options).choose(read_smiles(smiles))
         )
     rings = murcko.MurckoScaffoldSmiles(mol=parent, includeChirality=False)
     return rings or require("rdkit.Chem").MolToSmiles(parent, isomericSmiles=False)

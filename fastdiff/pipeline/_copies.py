@@ -36,7 +36,7 @@ def _copies(table: Table, columns: list[str], target: str) -> list[str]:
 
 
 def _agreeing(table: Table, columns: list[str], labels: pd.Series, blank: Blank) -> list[str]:
-    """The columns that are mostly filled, and then with the labels."""
+    """The columns that hold the labels wherever they are filled, if that says enough."""
 
     def agrees(texts: pd.Series, labels: pd.Series) -> np.ndarray:
         return _same(texts, labels) | blank(texts)
@@ -48,9 +48,17 @@ def _agreeing(table: Table, columns: list[str], labels: pd.Series, blank: Blank)
     copies = []
     for place in np.flatnonzero(is_alike.reshape(len(columns), len(rows)).all(1)):
         texts = table.text(columns[place])[labels.index]
-        if 2 * blank(texts).sum() < len(texts) and agrees(texts, labels).all():
+        if _says_enough(blank(texts), labels) and agrees(texts, labels).all():
             copies.append(columns[place])
     return copies
+
+
+def _says_enough(is_empty: np.ndarray, labels: pd.Series) -> bool:
+    """Whether a column is mostly filled, or its blanks stand for one class."""
+    if 2 * is_empty.sum() < len(labels):
+        return True
+    keys = category_keys(labels).to_numpy()
+    return np.array_equal(keys == keys[is_empty][0], is_empty)
 
 
 def _same(texts: pd.Series, labels: pd.Series) -> np.ndarray:

@@ -62,6 +62,8 @@ def test_salts_and_stereoisomers_share_a_scaffold():
     pytest.importorskip("rdkit")
     forms = ["C1CCNC1", "C1CCN[C@H]1", "C1CCN[C@@H]1", "[Cl-].C1CC[NH2+]C1", "c1ccncc1.C1CCNC1"]
     assert {scaffold(f"{form}c1ccccc1") for form in forms} == {"c1ccc(C2CCCN2)cc1"}
+    fluorouracil = "O=c1[nH]cc(F)c(=O)[nH]1"
+    assert scaffold(f"CCNCC.{fluorouracil}") == scaffold(fluorouracil)
 
 
 @pytest.mark.parametrize(

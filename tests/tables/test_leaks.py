@@ -55,6 +55,18 @@ def test_a_class_named_none_is_compared_too():
     assert "earlier" in [column.name for column in problem.encoding.node_features.columns]
 
 
+@pytest.mark.parametrize("usual", ["none", "fine"])
+def test_a_copy_may_leave_the_usual_class_blank(usual):
+    nodes, edges = customers(200)
+    is_fraud = nodes.index % 4 == 0
+    verdict = np.where(is_fraud, "fraud", "")
+    nodes = nodes.assign(y=np.where(is_fraud, "fraud", usual), verdict=verdict)
+    nodes["reported"] = nodes["verdict"].where(nodes.index < 100, "")
+    problem, summary = understand(nodes, edges, target="y")
+    assert "verdict (a copy" in summary
+    assert "reported" in [column.name for column in problem.encoding.node_features.columns]
+
+
 def test_a_copy_of_the_target_is_no_weight():
     edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index / 7)
     edges["weight"] = edges["rating"].astype("float32")

@@ -156,6 +156,10 @@ def test_a_star_passes_over_an_unnamed_index():
         ("tabs.smi", "CCO\nCCN\tethyl amine\t1\nCCC\tb\t2\nCCF\tc\t3\n"),
         ("headed.smi", "Stock\nSMILES name\nCCO a\nCCN b\nCCC c\nCCF d\n"),
         ("commas.smi", "CCO,a\nCCN,b\nCCC,c\nCCF,d\n"),
+        ("named-alike.smi", "CCO smiles_1\nCCN smiles_2\nCCC smiles_3\nCCF smiles_4\n"),
+        ("prefixed.smi", "rdkit_smiles id\nCCO a\nCCN b\nCCC c\nCCF d\n"),
+        ("bars.smi", "CCO|a\nCCN|b\nCCC|c\nCCF|d\n"),
+        ("quoted.smi", '"CCO"\t"a"\n"CCN"\t"b"\n"CCC"\t"c"\n"CCF"\t"d"\n'),
         ("extended.csv", "smiles\nCCO\nCCN |$;;$|\nCCC |c:1|\nCCF |&1:1|\n"),
     ],
 )
@@ -167,6 +171,21 @@ def test_no_molecule_is_taken_for_a_title(run, name, text):
         "CCC",
         "CCF",
     ]
+
+
+def test_a_name_does_not_stand_in_for_a_blank_molecule(run):
+    Path("new.smi").write_text("CCO\tethanol\n\tNO\nCCN\tamine\n")
+    assert run.predict(molecules="new.smi")["logS_pred"].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("header", "target"), [("", "2"), ("#smiles active batch\n", "active")])
+def test_a_short_line_leaves_the_other_columns_apart(header, target, capsys):
+    rows = [f"{smiles} {i % 2} {i % 3}" for i, smiles in enumerate(assay()["structure"])]
+    rows[5] = rows[5][:-2]
+    Path("assay.smi").write_text(header + "\n".join(rows))
+    problem = molecule_problem("assay.smi", Options.parse({"target": target}), 0, Report(False))
+    assert list(problem.encoding.targets[0].classes) == ["0", "1"]
+    assert f"few cells on line {6 + bool(header)}" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_prediction_does_not_depend_on_the_spelling(run):

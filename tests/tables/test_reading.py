@@ -86,7 +86,7 @@ def test_a_workbook_of_like_sheets_needs_a_choice():
 def test_line_numbers_count_titles_blank_rows_and_line_breaks_in_cells():
     table = read('Title\nid,note,x\na,"two\nlines",1\n\nb,one,2\nc,3\n')
     assert table.lines.tolist() == [3, 6, 7]
-    assert "fewer cells than the header on line 7" in table.notes[-1]
+    assert "too few cells on line 7" in table.notes[-1]
     assert "a cell of several lines from line 3" in table.notes
 
 

@@ -123,7 +123,10 @@ def _read_text(
     if is_smi(path.name) and not dialect.delimiter and is_bare_list(preview, names):
         with _open(path, dialect) as (file, _):
             grid = list_cells(file)
-        return _from_grid(str(path), grid, grid.index.to_numpy(), dialect, " ")
+        table = _from_grid(str(path), grid.fillna(""), grid.index.to_numpy(), dialect, " ")
+        if grid.shape[1] > 2:  # a lone name may well be missing
+            _note_short(table, grid.index[grid.iloc[:, -1].isna()].tolist())
+        return table.with_header_as_row()
 
     grid = _parse(path, layout, dialect)
     lines = np.arange(len(grid)) + layout.lines_above + 1
@@ -149,11 +152,14 @@ def _read_text(
     table = _from_grid(str(path), grid, lines, dialect, layout.separator)
     if multiline:
         table.notes.append(f"a cell of several lines from line {listing(sorted(multiline), 5)}")
-    if (grid.iloc[:, -1] == "").any() and (short := _short_lines(path, layout, dialect)):
-        table.notes.append(
-            f"fewer cells than the header on line {listing(short, 5)}, read as blanks at the end"
-        )
+    if (grid.iloc[:, -1] == "").any():
+        _note_short(table, _short_lines(path, layout, dialect))
     return table
+
+
+def _note_short(table: Table, lines: list[int]) -> None:
+    if lines:
+        table.notes.append(f"too few cells on line {listing(lines, 5)}, read as blanks at the end")
 
 
 def _holds_rows(cell: str, place: int, layout: Layout) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fastdiff import Graph
 from fastdiff.models._registry import MODELS
 from fastdiff.ops._features import SparseFeatures, compress
 from tests import graphs
@@ -120,6 +121,17 @@ def test_every_dropout_acts_in_training_only(name):
         model = build(name, **off | {key: 0.5})
         assert not torch.equal(model(x, graph), model(x, graph)), key
         assert torch.equal(model.eval()(x, graph), model(x, graph)), key
+
+
+def test_gdc_breaks_ties_alike_alone_and_in_a_shuffled_batch():
+    """All leaves of a star have the same entry in its rows."""
+    stars, model = (graphs.star(300), graphs.star(20)), build("gdc", neighbours=4)
+    together, x = graphs.batched(*stars), randn(320, 5)
+    batch = (torch.arange(320) % 16 == 7).long()
+    nodes = batch.argsort(stable=True)
+    mixed = Graph(nodes[together.edge_index], batch=batch)
+    alone = [model(x[batch == g], star.graph()) for g, star in enumerate(stars)]
+    torch.testing.assert_close(model(x, mixed)[nodes], torch.cat(alone))
 
 
 def test_gdc_keeps_a_kernel_per_graph_and_setting():

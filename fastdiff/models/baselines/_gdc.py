@@ -17,8 +17,8 @@ _PANEL = 256  # rows of the kernel that exist at a time
 class GDC(GCN):
     """`GCN` on the heat kernel exp(time (Â - I)), cut to each node's largest `neighbours` entries.
 
-    Each row is then scaled to sum 1. The matrix takes O(N E) time and O(N) memory, and is kept
-    with the `Graph`.
+    Each row is then scaled to sum 1. The matrix takes O(n E) time, where the largest graph of a
+    batch has n nodes, and O(N) memory. It is kept with the `Graph`.
     """
 
     def __init__(
@@ -67,13 +67,27 @@ def _sparse_heat_kernel(graph: Graph, time: float, neighbours: int, dtype: torch
     ends = torch.stack([adjacency.pattern.rows, adjacency.pattern.columns])
     transpose = Graph(ends, nodes, adjacency.values)
     terms = poisson(torch.tensor(time, dtype=torch.float64), poisson_length(time, dtype))
+    members = _nodes_of_each(graph)
+    largest = max(map(len, members))
     edges: list[Tensor] = []
     weights: list[Tensor] = []
-    for panel in torch.arange(nodes, device=graph.device).split(_PANEL):
-        units = adjacency.values.new_zeros(nodes, len(panel)).scatter_(0, panel[None], 1.0)
+    # No heat flows between the graphs of a batch, so a column serves one node of each.
+    for start in range(0, largest, _PANEL):
+        panels = [(own, own[start : start + _PANEL]) for own in members if len(own) > start]
+        units = adjacency.values.new_zeros(nodes, min(_PANEL, largest - start))
+        for _, panel in panels:
+            units.scatter_(0, panel[None], 1.0)
         heat = polynomial(units, transpose, terms, norm=None, self_loops=False)
-        largest, sources = heat.T.contiguous().topk(min(neighbours, nodes), sorted=False)
-        reached = largest > 0
-        edges.append(torch.stack([sources, panel[:, None].expand_as(sources)])[:, reached])
-        weights.append(largest[reached])
+        for own, panel in panels:
+            rows = heat[:, : len(panel)].index_select(0, own).T.contiguous()
+            kept, places = rows.topk(min(neighbours, len(own)), sorted=False)
+            reached = kept > 0
+            edges.append(torch.stack([own[places], panel[:, None].expand_as(places)])[:, reached])
+            weights.append(kept[reached])
     return Graph(torch.cat(edges, 1), nodes, torch.cat(weights))._operator("row", False, dtype)
+
+
+def _nodes_of_each(graph: Graph) -> tuple[Tensor, ...]:
+    if (grouped := graph._grouped) is not None:
+        return grouped.nodes.split(grouped.graph._segments.sizes)
+    return torch.arange(graph.num_nodes, device=graph.device).split(graph._segments.sizes)

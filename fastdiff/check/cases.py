@@ -15,6 +15,7 @@ from fastdiff.nn._activation import Activation
 from fastdiff.ops._dropout import dropout
 
 _HEADS = 2
+_DRAWS = 1 << 14  # the share of them that dropout keeps has a deviation of 0.004
 
 
 class Sample(NamedTuple):
@@ -93,7 +94,8 @@ def _dropout(rectify: bool, p: Problem) -> Tensor:
     layer = Activation(p.width, dropout=0.5) if rectify else partial(dropout, rate=0.5)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         gains = layer(torch.ones_like(x))
-    if not 0.4 < gains.count_nonzero() / gains.numel() < 0.6:
+        many = layer(x.new_ones(_DRAWS // p.width, p.width))
+    if not 0.47 < many.count_nonzero() / many.numel() < 0.53:
         raise RuntimeError("a rate of 0.5 does not drop about half")
     return layer(x) + 2 * (gains == 0) * (x.relu() if rectify else x)
 

@@ -30,12 +30,15 @@ def _copies(table: Table, columns: list[str], target: str) -> list[str]:
     labels = table.text(target)
     # To agree on a single label is no copy, so beside one other word "none" is a class.
     for blank in (partial(is_blank, table), lambda texts: (texts == "").to_numpy()):
-        if category_keys(filled := labels[~blank(labels)]).nunique() > 1:
-            return _agreeing(table, columns, filled, blank)
+        keys = category_keys(filled := labels[~blank(labels)])
+        if keys.nunique() > 1:
+            return _agreeing(table, columns, filled, keys.to_numpy(), blank)
     return []
 
 
-def _agreeing(table: Table, columns: list[str], labels: pd.Series, blank: Blank) -> list[str]:
+def _agreeing(
+    table: Table, columns: list[str], labels: pd.Series, keys: np.ndarray, blank: Blank
+) -> list[str]:
     """The columns that hold the labels wherever they are filled, if that says enough."""
 
     def agrees(texts: pd.Series, labels: pd.Series) -> np.ndarray:
@@ -48,17 +51,14 @@ def _agreeing(table: Table, columns: list[str], labels: pd.Series, blank: Blank)
     copies = []
     for place in np.flatnonzero(is_alike.reshape(len(columns), len(rows)).all(1)):
         texts = table.text(columns[place])[labels.index]
-        if _says_enough(blank(texts), labels) and agrees(texts, labels).all():
+        if _says_enough(blank(texts), keys) and agrees(texts, labels).all():
             copies.append(columns[place])
     return copies
 
 
-def _says_enough(is_empty: np.ndarray, labels: pd.Series) -> bool:
+def _says_enough(is_empty: np.ndarray, keys: np.ndarray) -> bool:
     """Whether a column is mostly filled, or its blanks stand for one class."""
-    if 2 * is_empty.sum() < len(labels):
-        return True
-    keys = category_keys(labels).to_numpy()
-    return np.array_equal(keys == keys[is_empty][0], is_empty)
+    return 2 * is_empty.sum() < len(keys) or np.array_equal(keys == keys[is_empty][0], is_empty)
 
 
 def _same(texts: pd.Series, labels: pd.Series) -> np.ndarray:

@@ -21,8 +21,10 @@ _SLACK = 1.125
 
 
 def _advise(buffer: mmap.mmap, advice: str, size: int) -> None:
+    """On the whole huge pages among the first `size` bytes. Page by page, advice is dear."""
     with suppress(AttributeError, OSError):  # not every system knows it
-        buffer.madvise(getattr(mmap, advice), 0, size)
+        if size >= _HUGE_PAGE:
+            buffer.madvise(getattr(mmap, advice), 0, size // _HUGE_PAGE * _HUGE_PAGE)
 
 
 class Pool:
@@ -52,7 +54,7 @@ class Pool:
         self._lent[id(buffer)] = len(buffer)
         self._most_lent = max(self._most_lent, self.lent_bytes)
         loan = memoryview(buffer)
-        weakref.finalize(loan, self._give_back, buffer).atexit = False
+        weakref.finalize(loan, self._give_back, buffer, size).atexit = False
         return torch.frombuffer(loan, dtype=dtype, count=size // dtype.itemsize)
 
     def release(self) -> None:
@@ -73,11 +75,11 @@ class Pool:
         needed = self.lent_bytes + length
         self._shrink_to(min(self.limit, _SLACK * max(needed, self._most_lent)) - needed)
         buffer = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
-        _advise(buffer, "MADV_HUGEPAGE", size // _HUGE_PAGE * _HUGE_PAGE)
+        _advise(buffer, "MADV_HUGEPAGE", size)
         return buffer
 
-    def _give_back(self, buffer: mmap.mmap) -> None:
-        _advise(buffer, "MADV_FREE", len(buffer))  # a system short of memory may take the pages
+    def _give_back(self, buffer: mmap.mmap, size: int) -> None:
+        _advise(buffer, "MADV_FREE", size)  # a system short of memory may take the pages
         del self._lent[id(buffer)]
         self._idle[id(buffer)] = buffer
         self._shrink_to(self.limit - self.lent_bytes)

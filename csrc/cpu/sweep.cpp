@@ -61,15 +61,17 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const int32_t* upcoming = columns + (within ? ahead.entries : 0);
   const bool fetches_own_rows = ahead.far && kBytes >= 32 && (kVectorBytes == 64 || order);
   const int64_t last_prefetched_row = fetches_own_rows ? matrix.rows - kRowsAhead : 0;
+  const bool finishes = ahead.far && product.finished_with[0].data;
   const int64_t last_streamed_entry = matrix.entries - kStreamedAhead;
   const auto* values = static_cast<const Acc<T>*>(matrix.values);
   const Rows source(product.source, first), target(product.target, first);
   const Rows u(product.u, first), v(product.v, first);
   const Acc<T> a = product.a, b = product.b, c = product.c;
-  // Whether a row can reach into one more cache line than its length needs.
+  // Whether a row can reach into one more cache line than its length needs. Packed rows only do in
+  // an array that starts inside a line, which is rare.
   const uintptr_t bits = uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
   const int64_t reach = kCacheLine - int64_t(bits & -bits) + (last + Lanes) * sizeof(T);
-  const bool straddles = reach > round_up(kBytes, kCacheLine);
+  const bool straddles = !Width && reach > round_up(kBytes, kCacheLine);
   const auto fetch = [&](auto cache, const T* row) __attribute__((always_inline)) {
     prefetch<decltype(cache)::value>(row, kBytes);
     if (straddles) prefetch<decltype(cache)::value>(row + last + Lanes - 1, 1);
@@ -85,20 +87,19 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
       fetch(kOuter, target.row(next));
       if (u.start) fetch(kOuter, u.row(next));
       if (v.start && v.start != target.start) fetch(kOuter, v.row(next));
+    }
+    if (finishes) {
       for (const Matrix& other : product.finished_with) {
-        if (other.data) fetch(kOuter, row_of<T>(other, next) + first);
+        if (other.data) fetch(kOuter, row_of<T>(other, row) + first);
       }
     }
-    // Among the gathers, the hardware does not keep up with these two streams.
-    if (e < last_streamed_entry) {
+    // Among the gathers, cores with AVX-512 do not keep up with these two streams by themselves.
+    if (kVectorBytes == 64 && e < last_streamed_entry) {
       prefetch<kInnermost>(columns + e + kStreamedAhead, 1);
       prefetch<kInnermost>(values + e + kStreamedAhead, 1);
     }
-    const auto gather = [&](V* sums) __attribute__((always_inline)) {
-      if constexpr (kBytes >= 16) {
-        if (ahead.cache == Lookahead::kToInnermost) fetch(kInner, source.row(upcoming[e]));
-        if (ahead.cache == Lookahead::kToSecondLevel) fetch(kOuter, source.row(upcoming[e]));
-      }
+    const auto gather = [&](auto cache, V* sums) __attribute__((always_inline)) {
+      if constexpr (decltype(cache)::value) fetch(cache, source.row(upcoming[e]));
       const T* neighbour = source.row(columns[e]);
       const Acc<T> value = values[e++];
 #pragma GCC unroll 16
@@ -110,14 +111,25 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
     };
     const int64_t row_end = offsets[stored + 1];
     V sums[Count] = {};
-    // So short a step would wait for the one before. Rows this narrow are never cut into panels, so
-    // the other order of the sum does not depend on how they would be.
-    if (Count * Lanes <= 8 && narrow) {
-      V others[Count] = {};
-      while (e + 4 <= row_end) gather(sums), gather(others), gather(sums), gather(others);
-      for (int i = 0; i < Count; ++i) sums[i] += others[i];
+    const auto gather_row = [&](auto cache) __attribute__((always_inline)) {
+      // So short a step would wait for the one before. Rows this narrow are never cut into panels,
+      // so the other order of the sum does not depend on how they would be.
+      if (Count * Lanes <= 8 && narrow) {
+        V others[Count] = {};
+        while (e + 4 <= row_end) {
+          gather(cache, sums), gather(cache, others), gather(cache, sums), gather(cache, others);
+        }
+        for (int i = 0; i < Count; ++i) sums[i] += others[i];
+      }
+      while (e < row_end) gather(cache, sums);
+    };
+    if (kBytes < 16 || ahead.cache == Lookahead::kNone) {
+      gather_row(Constant<0>{});
+    } else if (ahead.cache == Lookahead::kToInnermost) {
+      gather_row(kInner);
+    } else {
+      gather_row(kOuter);
     }
-    while (e < row_end) gather(sums);
 #pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) sums[i] *= a;
     const auto add = [&](const Rows& operand, Acc<T> scale) {

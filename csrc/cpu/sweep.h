@@ -30,7 +30,8 @@ void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, bool
   constexpr int64_t kRunElements = 2048, kTasksPerThread = 32;
   const int64_t run = larger(32, kRunElements / larger(1, width));
   const int64_t cost = matrix.entries + matrix.rows;
-  const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, 2048));
+  const int64_t least_cost = launch.threads > 1 ? 2048 : 16384;
+  const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, least_cost));
   const auto first_row = [&](int64_t task) {
     int64_t low = 0;
     for (int64_t high = matrix.rows; low < high;) {

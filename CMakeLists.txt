@@ -22,7 +22,8 @@ else()
 endif()
 
 set(cpu_kernels
-  activation block_weights blocks flux low_rank row_scales small_product spmm summarize sweep tile)
+  activation block_weights blocks flux low_rank program row_scales small_product spmm summarize sweep
+  tile layer/blocks layer/head layer/head_gradient layer/inverse layer/passes layer/series)
 list(TRANSFORM cpu_kernels REPLACE "(.+)" "csrc/cpu/\\1.cpp")
 
 # Compiles the CPU kernels for one instruction set. Further arguments are compiler flags.

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <string>
 #include <tuple>
+#include <vector>
 
-#include "common/args.h"
+#include "cpu/args.h"
 
 namespace fastdiff::binding {
 
@@ -40,6 +42,12 @@ inline Matrix matrix(py::handle tensor) {
     throw py::value_error("a kernel was given a matrix whose columns are not adjacent");
   }
   return {pointer(tensor), item(shape, 0), item(shape, 1), item(strides, 0)};
+}
+
+inline std::vector<Matrix> matrices(py::handle tensors) {
+  std::vector<Matrix> result;
+  for (const py::handle tensor : tensors) result.push_back(matrix(tensor));
+  return result;
 }
 
 inline Stack stack(py::handle tensor) {
@@ -82,6 +90,44 @@ inline Csr csr(py::handle sparse) {
   }
   return result;
 }
+
+inline std::vector<Sweep> sweeps(py::handle program) {
+  std::vector<Sweep> result;
+  for (const py::handle step : program) {
+    const auto [target, source, u, v, a, b, c] =
+        step.cast<std::tuple<int, int, int, int, double, double, double>>();
+    result.push_back({target, source, u, v, a, b, c});
+  }
+  return result;
+}
+
+// Holds the lists that its Plan points to.
+class OwnedPlan {
+ public:
+  explicit OwnedPlan(py::handle parts)
+      : parts_(parts),
+        sweeps_(sweeps(parts.attr("program"))),
+        bounds_(parts.attr("bounds").cast<std::vector<int64_t>>()) {}
+
+  operator Plan() const {
+    const Matrix space = matrix(parts_.attr("space"));
+    return {csr(parts_.attr("matrix")),
+            pointer<int32_t>(parts_.attr("nodes")),
+            pointer<int32_t>(parts_.attr("places")),
+            sweeps_.data(),
+            int64_t(sweeps_.size()),
+            parts_.attr("buffers").cast<int>(),
+            bounds_.data(),
+            int64_t(bounds_.size()) - 1,
+            space.rows,
+            space};
+  }
+
+ private:
+  const py::handle parts_;
+  const std::vector<Sweep> sweeps_;
+  const std::vector<int64_t> bounds_;
+};
 
 inline Factor factor(py::handle parts) {
   const py::object extra = parts.attr("extra");

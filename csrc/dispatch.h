@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "common/args.h"
+#include "cpu/args.h"
 
 #define FASTDIFF_DECLARE_BACKEND(name)                  \
   namespace fastdiff::name {                            \
@@ -17,7 +17,10 @@ FASTDIFF_DECLARE_BACKEND(cpu::portable)
 FASTDIFF_DECLARE_BACKEND(cpu::avx2)
 FASTDIFF_DECLARE_BACKEND(cpu::avx512)
 FASTDIFF_DECLARE_BACKEND(cpu::neon)
-FASTDIFF_DECLARE_BACKEND(cuda)
+
+namespace fastdiff::cuda {
+FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_DECLARE_KERNEL)
+}
 
 namespace fastdiff {
 
@@ -39,15 +42,22 @@ inline const std::vector<std::string>& instruction_sets() {
   return names;
 }
 
+#define FASTDIFF_OR_IS(Other) || std::is_same_v<Args, Other>
+template <class Args>
+constexpr bool kOnCuda = false FASTDIFF_FOR_EACH_KERNEL(FASTDIFF_OR_IS);
+template <class Args>
+constexpr bool kWideOnly =
+    std::is_same_v<Args, FluxArgs> ||
+    std::is_same_v<Args, FluxBackwardArgs> FASTDIFF_FOR_EACH_WIDE_CPU_KERNEL(FASTDIFF_OR_IS);
+
 template <class Args>
 void dispatch(const std::string& backend, const Args& args, const Launch& launch) {
 #ifdef FASTDIFF_WITH_cuda
-  if constexpr (!std::is_same_v<Args, ChainsArgs> && !std::is_same_v<Args, SmallProductArgs>) {
+  if constexpr (kOnCuda<Args>) {
     if (backend == "cuda") return cuda::run(args, launch);
   }
 #endif
-  constexpr bool kFlux = std::is_same_v<Args, FluxArgs> || std::is_same_v<Args, FluxBackwardArgs>;
-  if (launch.dtype == DType::kFloat16 || (launch.dtype == DType::kBFloat16 && kFlux)) {
+  if (launch.dtype == DType::kFloat16 || (launch.dtype == DType::kBFloat16 && kWideOnly<Args>)) {
     throw std::invalid_argument("this CPU kernel does not read that 16-bit type");
   }
 #ifdef FASTDIFF_WITH_avx2

@@ -4,22 +4,14 @@
 
 #include <tuple>
 
-#include "casters.h"
 #include "cpu/locality.h"
 #include "cpu/structure.h"
 #include "cuda_bindings.h"
-#include "dispatch.h"
+#include "launch.h"
+#include "layer_bindings.h"
 
 namespace fastdiff::binding {
 namespace {
-
-using Object = py::handle;
-
-template <class Args>
-void launch(const Target& target, const Args& args) {
-  py::gil_scoped_release release;
-  dispatch(std::get<0>(target), args, settings(target));
-}
 
 FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object divisors,
                    const std::tuple<double, double, double, int64_t>& settings) {
@@ -37,35 +29,21 @@ FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object d
           steps};
 }
 
-using Steps = std::vector<std::tuple<int, int, int, int, double, double, double>>;
-
-// The result points into `sweeps`, which is filled here.
-RecurrenceArgs recurrence_args(Object sparse, const std::vector<Object>& buffers,
-                               const Steps& steps, std::vector<Sweep>& sweeps) {
-  if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");
-  for (const auto& [target, source, u, v, a, b, c] : steps) {
-    sweeps.push_back({target, source, u, v, a, b, c});
-  }
-  RecurrenceArgs args{csr(sparse), {}, sweeps.data(), int64_t(sweeps.size())};
-  for (size_t i = 0; i < buffers.size(); ++i) args.buffers[i] = matrix(buffers[i]);
-  return args;
-}
-
 void bind_sparse(py::module_& module) {
-  using Links = std::vector<std::tuple<Object, std::vector<Object>, Steps>>;
   using FluxSettings = std::tuple<double, double, double, int64_t>;
   module.def("recurrence", [](const Target& on, Object sparse, const std::vector<Object>& buffers,
-                              const Steps& steps) {
-    std::vector<Sweep> sweeps;
-    launch(on, recurrence_args(sparse, buffers, steps, sweeps));
+                              Object program) {
+    if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");
+    const std::vector<Sweep> steps = sweeps(program);
+    RecurrenceArgs args{csr(sparse), {}, steps.data(), int64_t(steps.size())};
+    for (size_t i = 0; i < buffers.size(); ++i) args.buffers[i] = matrix(buffers[i]);
+    launch(on, args);
   });
-  module.def("chains", [](const Target& on, const Links& links, int64_t length) {
-    std::vector<std::vector<Sweep>> sweeps(links.size());
-    std::vector<RecurrenceArgs> args;
-    for (const auto& [sparse, buffers, steps] : links) {
-      args.push_back(recurrence_args(sparse, buffers, steps, sweeps[args.size()]));
-    }
-    launch(on, ChainsArgs{args.data(), int64_t(args.size()) / length, length});
+  module.def("program", [](const Target& on, Object plan, Object x, Object scale, Object out) {
+    launch(on, ProgramArgs{OwnedPlan(plan), matrix(x), matrix(out), pointer(scale)});
+  });
+  module.def("move_rows", [](const Target& on, Object x, Object from, Object out) {
+    launch(on, MoveRowsArgs{matrix(x), matrix(out), pointer<int32_t>(from), nullptr});
   });
   module.def("edge_dots", [](const Target& on, Object layout, Object left, Object right,
                              double scale, Object out) {
@@ -193,6 +171,7 @@ PYBIND11_MODULE(_C, module) {
   using namespace fastdiff::binding;
   bind_sparse(module);
   bind_low_rank(module);
+  bind_layers(module);
   bind_blocks(module);
   bind_activation(module);
   bind_host(module);

@@ -1,6 +1,7 @@
 """The compiled extension. It checks nothing, so call it through fastdiff.ops._kernels.
 
-csrc/common/args.h states what each kernel computes. Results are written to the tensors given.
+csrc/common/args.h and csrc/cpu/args.h state what each kernel computes. Results are written to the
+tensors given.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from fastdiff.graph._segments import Blocks
 from fastdiff.ops._kernels.activation import Centered, Gate
 from fastdiff.ops._kernels.blocks import BlockWeights
 from fastdiff.ops._kernels.flux import FluxSettings
+from fastdiff.ops._kernels.layer import BlockParts, LayerGradients, LayerParts, Solution
 from fastdiff.ops._kernels.low_rank import Factor
 from fastdiff.ops._kernels.row_scales import RowScales
+from fastdiff.ops._kernels.runner import Plan
 from fastdiff.ops._kernels.spmm import Sweep
 
 _Target: TypeAlias = tuple[str, int, int, int, int]  # from fastdiff._native.target
@@ -39,9 +42,8 @@ def locality_order(layouts: Sequence[tuple[Tensor, Tensor]], order: Tensor, /) -
 def recurrence(
     on: _Target, sparse: Sparse, buffers: Sequence[Tensor], sweeps: Sequence[Sweep], /
 ) -> None: ...
-def chains(
-    on: _Target, links: Sequence[tuple[Sparse, Sequence[Tensor], Sequence[Sweep]]], length: int, /
-) -> None: ...
+def program(on: _Target, plan: Plan, x: Tensor, scale: Tensor | None, out: Tensor, /) -> None: ...
+def move_rows(on: _Target, x: Tensor, rows: Tensor, out: Tensor, /) -> None: ...
 def edge_dots(
     on: _Target, layout: Layout, left: Tensor, right: Tensor, scale: float, out: Tensor, /
 ) -> None: ...
@@ -124,6 +126,77 @@ def block_weights_backward(
     /,
 ) -> None: ...
 def block_inverse(on: _Target, blocks: Blocks, values: Tensor, pivots: Tensor, /) -> None: ...
+
+# ADiT's whole layer
+def series_layer(
+    on: _Target,
+    parts: LayerParts,
+    adjacency: Sparse,
+    beta: float,
+    terms: Sequence[Tensor],
+    summaries: Tensor,
+    out: Tensor,
+    scratch: Tensor,
+    /,
+) -> None: ...
+def series_layer_backward(
+    on: _Target,
+    parts: LayerParts,
+    adjacency: Sparse,
+    beta: float,
+    terms: Sequence[Tensor],
+    summaries: Tensor,
+    grads: LayerGradients,
+    scratch: Sequence[Tensor],
+    /,
+) -> None: ...
+def inverse_layer(
+    on: _Target,
+    parts: LayerParts,
+    solve: Plan,
+    solution: Solution,
+    solve_extras: Plan,
+    adjacency: Sparse,
+    beta: float,
+    diagonal: float,
+    sharpest: float,
+    out: Tensor,
+    scratch: Tensor,
+    verdicts: Tensor,
+    /,
+) -> None: ...
+def inverse_layer_backward(
+    on: _Target,
+    parts: LayerParts,
+    solve: Plan,
+    solution: Solution,
+    grads: LayerGradients,
+    rows: Tensor,
+    adjoint: Tensor,
+    /,
+) -> None: ...
+def block_layer(
+    on: _Target,
+    parts: BlockParts,
+    edges: tuple[Tensor, Tensor, Tensor],
+    beta: float,
+    diagonal: float,
+    out: Tensor,
+    scratch: Tensor,
+    conditions: Tensor,
+    /,
+) -> None: ...
+def block_layer_backward(
+    on: _Target,
+    parts: BlockParts,
+    grads: LayerGradients,
+    scratch: tuple[Tensor, Tensor],
+    blocks: Tensor,
+    chunk_rows: int,
+    partials: Tensor,
+    summary: Tensor,
+    /,
+) -> None: ...
 
 # Residual, batch norm, ReLU and dropout
 def column_moments(

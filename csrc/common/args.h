@@ -73,13 +73,6 @@ struct RecurrenceArgs {
   int64_t count;
 };
 
-// CPU only: chains of recurrences that share no buffer. Several chains get a thread each, so that
-// none waits for rows in another core's cache; a single one gets all threads.
-struct ChainsArgs {
-  const RecurrenceArgs* links;  // [chains, length]
-  int64_t chains, length;
-};
-
 // out[e] += scale * left[row of e] . right[column of e]: the gradient of a product's values.
 struct EdgeDotsArgs {
   Csr pattern;
@@ -172,20 +165,6 @@ struct RowDotsArgs {
   const void* vectors;  // [graphs, x.cols], contiguous
   Segments segments;
   void* out;
-};
-
-// Matrices along two leading axes. A stride of 0 repeats them along that axis.
-struct Batch {
-  void* data;
-  int64_t outer_stride, inner_stride, row_stride, col_stride;
-};
-
-// CPU only: out (+)= left right. The rows or the columns of `left` are adjacent, and so are the
-// columns of `out`.
-struct SmallProductArgs {
-  Batch left, right, out;
-  int64_t outer, inner, rows, cols, depth;
-  bool accumulate;
 };
 
 // A row's sum of n terms 1 + cos is rounding noise if it is at most n times this many roundings.
@@ -328,9 +307,6 @@ struct ActivateBackwardArgs {
   X(ColumnMomentsArgs)              \
   X(ActivateArgs)                   \
   X(ActivateBackwardArgs)
-
-#define FASTDIFF_FOR_EACH_CPU_KERNEL(X) \
-  FASTDIFF_FOR_EACH_KERNEL(X) X(ChainsArgs) X(SmallProductArgs)
 
 #define FASTDIFF_DECLARE_KERNEL(Args) void run(const Args& args, const Launch& launch);
 

@@ -6,6 +6,36 @@
 namespace fastdiff {
 
 template <class A>
+struct RowScale {
+  A scale, weight;
+};
+
+template <class A>
+FASTDIFF_HOST_DEVICE static inline RowScale<A> query_scale(A norm, A dot, A size) {
+  const A inverse = inverse_length(norm), sum = size + inverse * dot;
+  const bool uniform = is_uniform(sum, size);
+  const A weight = 1 / (uniform ? size : sum);
+  return {uniform ? 0 : weight * inverse, weight};
+}
+
+// The gradient of a query's r dot.
+template <class A>
+FASTDIFF_HOST_DEVICE static inline A query_gain(RowScale<A> row, A grad_log, A grad_weight) {
+  return row.scale == 0 ? 0 : -row.weight * (grad_log + row.weight * grad_weight);
+}
+
+template <class A>
+struct RowSlope {
+  A slope, along;
+};
+
+template <class A>
+FASTDIFF_HOST_DEVICE static inline RowSlope<A> row_slope(A norm, A dot, A grad_log, A gain) {
+  const A along = gain * inverse_length(norm);
+  return {length_slope(norm, grad_log + along * dot), along};
+}
+
+template <class A>
 FASTDIFF_HOST_DEVICE static inline A shifted_dot(const RowScalesArgs& args, int64_t graph,
                                                  int64_t row) {
   const A dot = static_cast<const A*>(args.dots)[row];
@@ -15,13 +45,10 @@ FASTDIFF_HOST_DEVICE static inline A shifted_dot(const RowScalesArgs& args, int6
 template <class A>
 FASTDIFF_HOST_DEVICE static inline void compute_row(const RowScalesArgs& args, int64_t graph,
                                                     int64_t row) {
-  A scale = inverse_length(static_cast<const A*>(args.norms)[row]), weight = 1;
-  if (args.sizes) {
-    const A size = A(args.sizes[graph]), sum = size + scale * shifted_dot<A>(args, graph, row);
-    const bool uniform = is_uniform(sum, size);
-    weight = 1 / (uniform ? size : sum);
-    scale = uniform ? 0 : weight * scale;
-  }
+  const A norm = static_cast<const A*>(args.norms)[row];
+  const auto [scale, weight] =
+      args.sizes ? query_scale(norm, shifted_dot<A>(args, graph, row), A(args.sizes[graph]))
+                 : RowScale<A>{inverse_length(norm), 1};
   A* extra = static_cast<A*>(args.extra) + row * args.extras;
   static_cast<A*>(args.scale)[row] = extra[0] = scale;
   extra[args.extras - 1] = weight;
@@ -33,17 +60,13 @@ FASTDIFF_HOST_DEVICE static inline void compute_row(const RowScalesBackwardArgs&
   const RowScalesArgs& args = backward.forward;
   const int64_t first = row * args.extras, last = first + args.extras - 1;
   const A* grad_extra = static_cast<const A*>(backward.grad_extra);
-  const A norm = static_cast<const A*>(args.norms)[row], inverse = inverse_length(norm);
+  const A norm = static_cast<const A*>(args.norms)[row];
   const A scale = static_cast<const A*>(args.scale)[row];
   const A grad_scale = static_cast<const A*>(backward.grad_scale)[row];
   const A grad_log = scale * (first < last ? grad_scale + grad_extra[first] : grad_scale);
-  A gain = 1;
-  if (args.sizes) {
-    const A weight = static_cast<const A*>(args.extra)[last];
-    gain = scale == 0 ? 0 : -weight * (grad_log + weight * grad_extra[last]);
-  }
-  const A along = gain * inverse;
-  const A slope = length_slope(norm, grad_log + along * shifted_dot<A>(args, graph, row));
+  const RowScale<A> own{scale, static_cast<const A*>(args.extra)[last]};
+  const A gain = args.sizes ? query_gain(own, grad_log, grad_extra[last]) : A(1);
+  const auto [slope, along] = row_slope(norm, shifted_dot<A>(args, graph, row), grad_log, gain);
   static_cast<A*>(backward.slope)[row] = slope;
   static_cast<A*>(backward.along)[row] = along;
   A* thin = static_cast<A*>(backward.thin) + row * backward.thin_width;

@@ -1,6 +1,5 @@
 // Dense n x n blocks, one per small graph. args.h has the equations.
-#include <cmath>
-
+#include "cpu/invert.h"
 #include "cpu/parallel.h"
 #include "cpu/tile.h"
 
@@ -55,39 +54,6 @@ void block_product(const BlockProductArgs& args, const Launch& launch) {
                      {{args.x, args.out, {}}, first + end, first + 2 * end - begin});
   };
   parallel_blocks<A>(args.blocks, width, launch, body);
-}
-
-void exchange(double& a, double& b) {
-  const double kept = a;
-  a = b;
-  b = kept;
-}
-
-void invert(double* block, int64_t n, int32_t* pivots) {
-  for (int64_t k = 0; k < n; ++k) {
-    int64_t pivot = k;
-    for (int64_t i = k + 1; i < n; ++i) {
-      if (std::fabs(block[i * n + k]) > std::fabs(block[pivot * n + k])) pivot = i;
-    }
-    pivots[k] = int32_t(pivot);
-    double* row = block + k * n;
-    for (int64_t j = 0; pivot != k && j < n; ++j) exchange(row[j], block[pivot * n + j]);
-    const double inverse = 1 / row[k];
-    assign(row, n, [inverse](auto entry) { return inverse * entry; }, row);
-    for (int64_t i = 0; i < n; ++i) {
-      if (i == k) continue;
-      const double factor = block[i * n + k];
-      add_scaled(block + i * n, -factor, row, n);
-      block[i * n + k] = -factor * inverse;
-    }
-    row[k] = inverse;
-  }
-  // Exchanging rows of a matrix exchanges columns of its inverse.
-  for (int64_t k = n - 1; k >= 0; --k) {
-    for (int64_t i = 0; pivots[k] != k && i < n; ++i) {
-      exchange(block[i * n + k], block[i * n + pivots[k]]);
-    }
-  }
 }
 
 }  // namespace

@@ -80,9 +80,7 @@ void expand_column(const ExpandArgs& args, const Launch& launch) {
     A* column = scratch<A>(0, cols + extras);
     for (int64_t i = 0; i < cols + extras; ++i) column[i] = summary[i * args.summary.row_stride];
     for (int64_t row = begin; row < end; ++row) {
-      A sum = scale_of<T>(factor, row) * dot(row_of<T>(factor.base, row), column, cols);
-      const A* extra = static_cast<const A*>(factor.extra) + row * extras;
-      for (int64_t e = 0; e < extras; ++e) sum += extra[e] * column[cols + e];
+      const A sum = row_times<T>(factor, row, column);
       write_row(row_of<T>(args.out, row), &sum, 1, args.accumulate);
     }
   };

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "common/args.h"
+#include "cpu/args.h"
 #include "cpu/bfloat16.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {

@@ -1,4 +1,4 @@
-// Chains of sparse products, and the gradient of a product's values.
+// Runs of sparse products, and the gradient of a product's values.
 #include "cpu/sweep.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {
@@ -42,16 +42,6 @@ void recurrence(const RecurrenceArgs& args, const Launch& launch) {
 }
 
 template <class T>
-void chains(const ChainsArgs& args, const Launch& launch) {
-  Launch each = launch;
-  if (args.chains > 1) each.threads = 1;
-  parallel_for(launch, args.chains, kParallelWork, [&](int64_t chain) {
-    for (int64_t i = 0; i < args.length; ++i)
-      recurrence<T>(args.links[chain * args.length + i], each);
-  });
-}
-
-template <class T>
 void edge_dots(const EdgeDotsArgs& args, const Launch& launch) {
   constexpr int64_t kEntriesAhead = 8;
   const Csr& pattern = args.pattern;
@@ -74,7 +64,6 @@ void edge_dots(const EdgeDotsArgs& args, const Launch& launch) {
 }  // namespace
 
 FASTDIFF_DEFINE_KERNEL(RecurrenceArgs, recurrence)
-FASTDIFF_DEFINE_KERNEL(ChainsArgs, chains)
 FASTDIFF_DEFINE_KERNEL(EdgeDotsArgs, edge_dots)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

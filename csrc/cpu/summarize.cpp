@@ -7,26 +7,6 @@ namespace {
 // The rows that are summed at a time, sized for the first-level cache.
 constexpr int64_t kSummedRows = 64;
 
-int64_t width_of(const Factor& factor) { return factor.base.cols + factor.extras; }
-
-// Writes out the factor's rows from begin to end, in the columns from first to stop.
-template <class T>
-void pack_factor(const Factor& factor, int64_t begin, int64_t end, int64_t first, int64_t stop,
-                 Acc<T>* tile, int64_t stride) {
-  const int64_t cols = factor.base.cols, base_stop = smaller(stop, cols);
-  const auto* extra = static_cast<const Acc<T>*>(factor.extra);
-  for (int64_t row = begin; row < end; ++row) {
-    Acc<T>* target = tile + (row - begin) * stride;
-    if (first < base_stop) {
-      const auto scaled = [scale = scale_of<T>(factor, row)](auto base) { return scale * base; };
-      assign(target, base_stop - first, scaled, row_of<T>(factor.base, row) + first);
-    }
-    for (int64_t i = first > cols ? first : cols; i < stop; ++i) {
-      target[i - first] = extra[row * factor.extras + i - cols];
-    }
-  }
-}
-
 // One task of summarize: a block of the summary, from the rows of one chunk.
 template <class T>
 void summarize_block(const SummarizeArgs& args, int64_t chunk, int64_t top, int64_t bottom,
@@ -74,18 +54,13 @@ template <class T>
 void summarize_column(const SummarizeArgs& args, int64_t chunk) {
   using A = Acc<T>;
   const Factor& factor = args.factor;
-  const int64_t cols = factor.base.cols, height = width_of(factor);
+  const int64_t height = width_of(factor);
   A* sums = scratch<A>(0, height);
   const auto piece = [&](int64_t graph, int64_t first, int64_t stop) {
     A* partial = static_cast<A*>(args.partials) + (chunk + graph) * height;
     for (int64_t begin = first; begin < stop; begin += kSummedRows) {
-      std::memset(sums, 0, height * sizeof(A));
-      for (int64_t row = begin; row < smaller(stop, begin + kSummedRows); ++row) {
-        const A z = *row_of<T>(args.z, row);
-        add_scaled(sums, z * scale_of<T>(factor, row), row_of<T>(factor.base, row), cols);
-        const A* extra = static_cast<const A*>(factor.extra) + row * factor.extras;
-        for (int64_t e = 0; e < factor.extras; ++e) sums[cols + e] += z * extra[e];
-      }
+      const auto z = [&](int64_t row) -> A { return *row_of<T>(args.z, row); };
+      sum_rows<T>(factor, begin, smaller(stop, begin + kSummedRows), z, sums);
       write_row(partial, sums, height, begin > first);
     }
   };

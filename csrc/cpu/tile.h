@@ -1,6 +1,7 @@
 // Dense products of tiles that fit in cache: the inner loop of every dense kernel.
 #pragma once
 
+#include "cpu/factor.h"
 #include "cpu/parallel.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {
@@ -33,11 +34,6 @@ struct RowTerms {
   const A* extra;
   int64_t extras, extra_stride;
 };
-
-template <class T>
-inline Acc<T> scale_of(const Factor& factor, int64_t row) {
-  return factor.scale ? static_cast<const Acc<T>*>(factor.scale)[row] : 1;
-}
 
 // A right operand: element (p, j) is in panel j / kPanelWidth, at row p of that panel.
 template <class A>

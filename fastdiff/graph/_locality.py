@@ -26,8 +26,6 @@ def on_cpu_kernels(tensor: Tensor) -> bool:
 class NodeOrder(NamedTuple):
     nodes: Tensor  # int32: the node at each place
     places: Tensor  # int32: the place of each node
-    unit_offsets: Tensor  # with `ones`, these make either permutation a sparse matrix
-    ones: dict[torch.dtype, Tensor]
 
 
 class Locality:
@@ -63,9 +61,6 @@ class Locality:
 
     def adopt(self, nodes: Tensor) -> None:
         """Sets the order to a permutation."""
-        counting = torch.arange(len(nodes) + 1, device="cpu")
-        places = torch.empty_like(nodes).index_copy_(0, nodes.long(), counting[:-1].int())
-        ones = {
-            dtype: torch.ones_like(nodes, dtype=dtype) for dtype in (torch.float32, torch.float64)
-        }
-        self.order = self.order or NodeOrder(nodes, places, counting, ones)
+        counting = torch.arange(len(nodes), dtype=torch.int32, device="cpu")
+        places = torch.empty_like(nodes).index_copy_(0, nodes.long(), counting)
+        self.order = self.order or NodeOrder(nodes, places)

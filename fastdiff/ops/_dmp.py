@@ -226,8 +226,8 @@ class _Flux(Op):
         products = product_with(smooth), product_with(spread), partial(differences, difference)
         return reference.flux_dmp(x, products, *self.settings)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Any]:
         return kernels.flux(self.operators, x, self.settings, keep_divisors=needs[0])
 
-    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Tensor, x: Tensor) -> Gradients:
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor) -> Gradients:
         return (kernels.flux_backward(self.operators, grad, self.settings, saved),)

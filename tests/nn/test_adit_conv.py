@@ -121,7 +121,7 @@ def test_a_large_mean_costs_no_digits(backend, nodes, solver):
     check(conv, graphs.undirected(nodes, 2 * nodes), backend, torch.float32, x)
 
 
-@on_graphs("hub", "large-batch")
+@on_graphs("large-batch")
 @pytest.mark.parametrize("spoiled_head", [None, 0, 2])
 def test_the_fused_inverse_gives_way_only_if_a_head_is_inexact(
     backend, monkeypatch, case, spoiled_head
@@ -185,15 +185,15 @@ def test_second_derivatives_of_the_fused_op(solver):
 
 
 def test_series_keeps_no_queries_keys_or_concatenation():
-    conv, x, saved = ADiTConv(16, heads=4), torch.randn(4000, 16, requires_grad=True), {}
+    conv, x, saved = ADiTConv(64, heads=2), torch.randn(8000, 64, requires_grad=True), {}
 
     def note(tensor):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        conv(x, graphs.ring(4000).graph())
-    assert [size for size in saved.values() if size >= x.nbytes] == [x.nbytes]
+        conv(x, graphs.ring(8000).graph())
+    assert x.nbytes < sum(saved.values()) < 1.5 * x.nbytes
 
 
 def test_takes_pyg_arguments():

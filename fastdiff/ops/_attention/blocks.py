@@ -1,12 +1,9 @@
 """Attention within small graphs, written out as one dense block each."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from fastdiff import _native
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._kernels.blocks import (
     BlockWeights,
@@ -45,9 +42,9 @@ class BlockAttention(NamedTuple):
 
 
 class BlockGradient:
-    """`finish` adds to the gradients of the queries and keys in `onto`; `of_rows` needs none."""
+    """`finish` adds to the gradients of the queries and keys in `onto`."""
 
-    def __init__(self, attention: BlockAttention, onto: Sequence[Tensor] = ()) -> None:
+    def __init__(self, attention: BlockAttention, onto: tuple[Tensor, Tensor]) -> None:
         self._attention, self._onto = attention, onto
         self._blocks = attention.segments.blocks
         self._grad_weights = attention.weights.new_zeros(attention.weights.shape)
@@ -65,17 +62,12 @@ class BlockGradient:
         weights = self._attention.weights
         block_product(self._blocks, weights, grad, transposed=True, out=grad_z, accumulate=True)
 
-    def of_rows(self) -> Iterator[Tensor]:
-        """The gradient of the queries and then, in the same memory, that of the keys."""
+    def finish(self) -> None:
         _, q, k, parts = self._attention
-        blocks, grad_dots, grad = self._blocks, self._grad_weights, _native.empty_like(q)
+        blocks, grad_dots = self._blocks, self._grad_weights
         slopes = block_weights_backward_(blocks, parts, grad_dots)[:, :, None]
         for transposed, own, other in ((False, q, k), (True, k, q)):
-            torch.mul(own, slopes[int(transposed)], out=grad)
-            yield block_product(
+            grad = self._onto[transposed].addcmul_(own, slopes[int(transposed)])
+            block_product(
                 blocks, grad_dots, other, transposed=transposed, out=grad, accumulate=True
             )
-
-    def finish(self) -> None:
-        for total, grad in zip(self._onto, self.of_rows(), strict=True):
-            total += grad

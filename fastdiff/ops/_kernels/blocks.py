@@ -12,7 +12,7 @@ from fastdiff.ops._kernels.low_rank import row_norms
 from fastdiff.ops._solvers.inverse import inverses
 
 # Beyond this size LAPACK's blocked factorization beats plain elimination.
-_LARGEST_NATIVE_INVERSE = 160
+LARGEST_NATIVE_INVERSE = 160
 
 
 def block_outer(blocks: Blocks, left: Tensor, right: Tensor, onto: Tensor | None = None) -> Tensor:
@@ -74,7 +74,7 @@ def block_weights_backward_(blocks: Blocks, of: BlockWeights, grad: Tensor) -> T
 
 def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
     """Inverts float64 blocks in place. A singular one ends with non-finite entries."""
-    small = blocks._replace(largest=min(blocks.largest, _LARGEST_NATIVE_INVERSE))
+    small = blocks._replace(largest=min(blocks.largest, LARGEST_NATIVE_INVERSE))
     pivots = _native.empty(values, [blocks.nodes], torch.int32)
     _native.extension.block_inverse(_native.target(values), small, values, pivots)
     for size, end in zip(sizes, itertools.accumulate(size * size for size in sizes), strict=True):
@@ -88,7 +88,7 @@ def block_inverse_(blocks: Blocks, sizes: list[int], values: Tensor) -> Tensor:
 def inverse_of_each(matrices: Tensor) -> Tensor:
     """[G, n, n] in float64. At these sizes LAPACK takes longer to start than to invert."""
     count, size, _ = matrices.shape
-    if size > _LARGEST_NATIVE_INVERSE or _native.is_cuda(matrices):
+    if size > LARGEST_NATIVE_INVERSE or _native.is_cuda(matrices):
         return inverses(matrices)
     segments = Segments([size] * count, matrices.device)
     values = matrices.clone(memory_format=torch.contiguous_format)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from fastdiff import _native
@@ -21,6 +22,13 @@ class FluxSettings(NamedTuple):
     beta: float
     gamma: float
     steps: int
+
+
+class Divisors(NamedTuple):
+    """All that the backward pass needs. The node order may appear before that runs."""
+
+    values: Tensor  # [steps, N]
+    in_order: Tensor  # a tensor, so that a checkpoint recomputes it with the values
 
 
 def _arguments(
@@ -48,26 +56,25 @@ def _result(buffers: tuple[Tensor, ...], order: NodeOrder | None) -> Tensor:
 
 def flux(
     operators: FluxOperators, x: Tensor, settings: FluxSettings, keep_divisors: bool
-) -> tuple[Tensor, Tensor | None]:
-    """The result, and the [steps, N] divisors that are all the backward pass needs."""
-    order = local_order(operators.smooth, x, 3 * settings.steps)
+) -> tuple[Tensor, Divisors | None]:
+    order = local_order(operators.smooth, x, 3 * settings.steps, x.shape[1])
     matrices, buffers = _arguments(operators, False, x, 3, order)
     shape = (settings.steps, x.shape[0])
     divisors = _native.empty(x, shape, _native.accumulator(x.dtype)) if keep_divisors else None
     _native.extension.flux(_native.target(x), matrices, buffers, divisors, settings)
-    if order is not None and divisors is not None:
-        divisors = divisors.index_select(1, order.places)  # the order may appear between the passes
-    return _result(buffers, order), divisors
+    in_order = torch.tensor(order is not None, device="cpu")
+    return _result(buffers, order), None if divisors is None else Divisors(divisors, in_order)
 
 
 def flux_backward(
-    operators: FluxOperators, grad: Tensor, settings: FluxSettings, divisors: Tensor
+    operators: FluxOperators, grad: Tensor, settings: FluxSettings, kept: Divisors
 ) -> Tensor:
-    order = local_order(operators.smooth, grad, 3 * settings.steps)
+    order = local_order(operators.smooth, grad, 3 * settings.steps, grad.shape[1])
     matrices, buffers = _arguments(operators, True, grad, 4, order)
-    row_sums = operators.difference.row_sums
+    row_sums, divisors = operators.difference.row_sums, kept.values
     if order is not None:
-        row_sums, divisors = (t.index_select(-1, order.nodes) for t in (row_sums, divisors))
+        row_sums = row_sums.index_select(0, order.nodes)
+        divisors = divisors if kept.in_order else divisors.index_select(1, order.nodes)
     _native.extension.flux_backward(
         _native.target(grad), matrices, buffers, divisors, settings, row_sums
     )

@@ -42,17 +42,23 @@ def _boundaries(ptr: Tensor | None, rows: Tensor) -> Tensor:
     return torch.arange(2, device=rows.device).mul_(rows.shape[0])  # no copy from the host
 
 
+def partial_summaries(z: Tensor, height: int, graphs: int) -> tuple[int, Tensor]:
+    """The rows of a chunk, and room for the chunks' summaries of z."""
+    rows, width = z.shape
+    # The second term keeps the partial summaries several times smaller than the operands.
+    chunk_rows = max(_MIN_CHUNK_ROWS, 8 * min(height, width), -(-rows // _MAX_CHUNKS))
+    shape = rows // chunk_rows + 1 + graphs, height, width
+    return chunk_rows, _native.empty(z, shape, _native.accumulator(z.dtype))
+
+
 def summarize(factor: Factor, z: Tensor, ptr: Tensor | None = None) -> Tensor:
     """factor^T z: [N, D], [N, F] -> [G, D, F]"""
     if cuda.is_large(z, ptr):
         return cuda.summarize(factor, z)
     ptr = _boundaries(ptr, z)
-    rows, graphs, shape = z.shape[0], ptr.shape[0] - 1, (factor.width, z.shape[1])
-    dtype = _native.accumulator(z.dtype)
-    # The second term keeps the partial summaries several times smaller than the operands.
-    chunk_rows = max(_MIN_CHUNK_ROWS, 8 * min(shape), -(-rows // _MAX_CHUNKS))
-    partials = _native.empty(z, (rows // chunk_rows + 1 + graphs, *shape), dtype)
-    out = _native.empty(z, (graphs, *shape), dtype)
+    graphs = ptr.shape[0] - 1
+    chunk_rows, partials = partial_summaries(z, factor.width, graphs)
+    out = _native.empty(partials, (graphs, factor.width, z.shape[1]))
     _native.extension.summarize(_native.target(z), factor, z, ptr, chunk_rows, partials, out)
     return out
 

@@ -1,8 +1,9 @@
 """Programs of many sweeps: their scratch memory, the node order, and panels of columns."""
 
 import math
-from collections.abc import Sequence
-from itertools import cycle, pairwise
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,11 +11,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._locality import NodeOrder
 from fastdiff.graph._operator import Operator, Sparse
-from fastdiff.graph._pattern import Layout
 from fastdiff.ops._kernels.spmm import (
-    INPUT,
-    ONE_PRODUCT,
-    OUTPUT,
     SCRATCH,
     Program,
     SplitOperator,
@@ -31,34 +28,41 @@ _LINE_BYTES, _PANEL_LINES, _OWN_PANEL_LINES = 64, 4, 2
 _MAX_OWN_PANELS = 4  # each reads the whole matrix, and has scratch of its own
 
 
-def local_order(operator: Operator, x: Tensor, sweeps: int) -> NodeOrder | None:
-    """Counts this work, and returns the node order if x should be moved into it for the sweeps."""
-    operator.pattern.count_work(sweeps * x.shape[1])
-    worthwhile = sweeps >= _MIN_LOCAL_SWEEPS and x.nbytes >= _MIN_LOCAL_BYTES
+def local_order(operator: Operator, x: Tensor, sweeps: int, width: int) -> NodeOrder | None:
+    """Counts this work, on rows like x's of this width. Returns the node order if they should be
+    moved into it for the sweeps."""
+    operator.pattern.count_work(sweeps * width)
+    size = x.shape[0] * width * x.itemsize
+    worthwhile = sweeps >= _MIN_LOCAL_SWEEPS and size >= _MIN_LOCAL_BYTES
     return operator.pattern.order if worthwhile else None
 
 
-def _mover(order: NodeOrder, x: Tensor, back: bool = False, scale: Tensor | None = None) -> Sparse:
-    """The matrix that takes x into the node order or back, with each row times its `scale`."""
-    rows = order.places if back else order.nodes
-    ones = order.ones[_native.accumulator(x.dtype)]
-    values = ones if scale is None else scale.index_select(0, rows)
-    return Sparse(Layout(order.unit_offsets, rows, None), values)
-
-
 def move_rows(order: NodeOrder, x: Tensor, out: Tensor, back: bool = False) -> Tensor:
-    run_sweeps(_mover(order, x, back), [x, out], ONE_PRODUCT)
+    _native.extension.move_rows(_native.target(x), x, order.places if back else order.nodes, out)
     return out
 
 
-def _panels(x: Tensor, threads: int) -> tuple[list[int], int]:
-    """The widths of x's panels, in whole cache lines but for the last, and how many run at once."""
-    per_line = _LINE_BYTES // x.itemsize
-    lines = -(-x.shape[1] // per_line)
+@lru_cache(maxsize=64)
+def _panels(width: int, itemsize: int, threads: int) -> tuple[list[int], int]:
+    """The panels' bounds, in whole cache lines but for the last, and how many run at once."""
+    per_line = _LINE_BYTES // itemsize
+    lines = -(-width // per_line)
     rounds = lines // (_OWN_PANEL_LINES * threads) if 1 < threads <= _MAX_OWN_PANELS else 0
     count = rounds * threads or -(-lines // _PANEL_LINES)
-    ends = [min(x.shape[1], lines * i // count * per_line) for i in range(count + 1)]
-    return [end - start for start, end in pairwise(ends)], threads if rounds else 1
+    bounds = [min(width, lines * i // count * per_line) for i in range(count + 1)]
+    return bounds, threads if rounds else 1
+
+
+class Plan(NamedTuple):
+    """A program for the CPU's kernels, in panels and in the node order if there is one."""
+
+    matrix: Sparse
+    nodes: Tensor | None
+    places: Tensor | None
+    program: Program
+    buffers: int
+    bounds: list[int]
+    space: Tensor
 
 
 class Runner:
@@ -74,8 +78,9 @@ class Runner:
         operator, transposed, program = self._operator, self._transposed, self._program
         out = empty_result(operator, transposed, x) if out is None else out
         is_split = isinstance(operator, SplitOperator)
-        if not is_split and (order := local_order(operator, x, len(program))):
-            self._run_in_order(order, x, scale, out)
+        if not is_split and (order := local_order(operator, x, len(program), x.shape[1])):
+            plan = self.plan(x, x.shape[1], order)
+            _native.extension.program(_native.target(x), plan, x, scale, out)
             return out
         scratch = self._scratch(out, self._buffers - SCRATCH + (scale is not None), *out.shape)
         if scale is not None:
@@ -86,25 +91,15 @@ class Runner:
             run_sweeps(operator.sparse(transposed), [x, out, *scratch], program)
         return out
 
-    def _run_in_order(self, order: NodeOrder, x: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        sparse, on = self._operator.sparse(self._transposed, local=True), _native.target(x)
-        into, back = _mover(order, x, scale=scale), _mover(order, x, back=True)
-        widths, abreast = _panels(x, threads=on[2])
-        spare = [out] if len(widths) == 1 else []  # it is free until the last move
-        own = self._buffers - len(spare)
-        space = self._scratch(x, abreast, own * len(x) * max(widths))
-        links: list[tuple[Sparse, Sequence[Tensor], Program]] = []
-        panels = zip(x.split_with_sizes(widths, 1), out.split_with_sizes(widths, 1), cycle(space))
-        for source, target, part in panels:
-            local = [*spare, *part[: own * source.numel()].view(own, *source.shape)]
-            links += [
-                (into, [source, local[INPUT]], ONE_PRODUCT),
-                (sparse, local, self._program),
-                (back, [local[OUTPUT], target], ONE_PRODUCT),
-            ]
-            if len(links) == 3 * abreast:
-                _native.extension.chains(on, links, 3)
-                links = []
+    def plan(self, like: Tensor, width: int, order: NodeOrder | None) -> Plan:
+        """For rows of this width. Its space is the runner's, until its next call."""
+        matrix = self._operator.sparse(self._transposed, local=order is not None)
+        bounds, abreast = _panels(width, like.itemsize, _native.target(like)[2])
+        own = self._buffers - (len(bounds) == 2)  # the result is free until the last move
+        widest = max(end - start for start, end in pairwise(bounds))
+        (space,) = self._scratch(like, 1, abreast, own * like.shape[0] * widest)
+        nodes, places = order or (None, None)
+        return Plan(matrix, nodes, places, self._program, self._buffers, bounds, space)
 
     def _scratch(self, like: Tensor, count: int, *shape: int) -> list[Tensor]:
         if not count:

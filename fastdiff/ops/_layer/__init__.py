@@ -15,10 +15,12 @@ from fastdiff.ops._advective_solve import advective_solve, prefers_dense
 from fastdiff.ops._attention import prefers_blocks
 from fastdiff.ops._batching import in_batch_order
 from fastdiff.ops._checks import check_nodes
+from fastdiff.ops._kernels.blocks import LARGEST_NATIVE_INVERSE
 from fastdiff.ops._layer.base import Layer, project
-from fastdiff.ops._layer.blocks import InverseOfBlocks, SeriesOfBlocks
+from fastdiff.ops._layer.blocks import BlockLayer
 from fastdiff.ops._layer.inverse import InverseLayer
 from fastdiff.ops._layer.series import SeriesLayer
+from fastdiff.ops._layer.whole import WholeInverse, WholeSeries, runs_whole
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._linear import linear
 from fastdiff.ops._solvers.system import Stalled, System, TooSharp
@@ -64,10 +66,13 @@ def _fused(system: System, x: Tensor, order: int) -> Layer | None:
         return None
     if not prefers_blocks(segments, channels):
         if order:
-            return SeriesLayer(system)
-        return InverseLayer(system) if sparse_inverse(system, x.dtype) else None
+            return WholeSeries(system) if runs_whole(system, x, True) else SeriesLayer(system)
+        if not sparse_inverse(system, x.dtype):
+            return None
+        return WholeInverse(system) if runs_whole(system, x, False) else InverseLayer(system)
     if _native.is_cuda(x):  # which prefers a few wide products to one per term
         return None
     if order:
-        return SeriesOfBlocks(system)
-    return InverseOfBlocks(system) if prefers_dense(segments, channels) else None
+        return BlockLayer(system)
+    is_small = prefers_dense(segments, channels) and segments.largest <= LARGEST_NATIVE_INVERSE
+    return BlockLayer(system, half=False) if is_small else None

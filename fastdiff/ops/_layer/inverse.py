@@ -1,4 +1,4 @@
-"""The Inverse layer on large graphs, which stores no query, key or solution.
+"""The Inverse layer, composed of kernels. It stores no query, key or solution.
 
 It is `Woodbury` with attention's factors taken from x itself. With W = M^-1 Q' and Y = M^-1 x, a
 head's solution is z = Y + W S, so the heads share Y's product with their output weights.

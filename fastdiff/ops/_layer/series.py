@@ -1,4 +1,4 @@
-"""The Series layer on large graphs, which stores no query, key or concatenation.
+"""The Series layer, composed of kernels. It stores no query, key or concatenation.
 
 With Z_0 = x, S_k = K'^T Z_(k-1) and Z_k = beta A Z_(k-1) + Q' T S_k, a head's output is
 

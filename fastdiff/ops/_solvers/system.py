@@ -1,10 +1,11 @@
 """The part of L that all heads share, and the judgement of a solution."""
 
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,6 +34,10 @@ class Stalled(torch.linalg.LinAlgError):
 
 class TooSharp(ArithmeticError):
     """Attention's factors cancel too far for float32."""
+
+
+def sharpest(dtype: torch.dtype) -> float:
+    return math.inf if dtype == torch.float64 else _SHARPEST
 
 
 def in_float64_if_sharp(solve: Callable[..., Tensor], *rows: Tensor) -> Tensor:
@@ -77,22 +82,19 @@ class System:
         has the digits to spare, down to those of float32.
         """
         per_graph = self.norms(weights.detach()) * self.segments.node_counts.sqrt()[:, None]
-        sharpness = float(per_graph.nan_to_num(0).max())  # the root mean square of n w
-        if weights.dtype == torch.float64:
-            return replace(self, sharpness=sharpness)
-        if sharpness > _SHARPEST:
-            raise TooSharp
-        return self
+        return self.with_sharpness(float(per_graph.nan_to_num(0).max()), weights.dtype)
 
-    def adjacency_blocks(self, values: Tensor) -> Tensor:
-        """A, with these values, in the layout of `segments.blocks`."""
-        pattern = self.adjacency.pattern
-        places = self.segments.origins.index_select(0, pattern.rows) + pattern.columns
-        return sum_by_index(values, places, self.segments.block_entries)
+    def with_sharpness(self, sharpness: float, dtype: torch.dtype) -> "System":
+        """The same, given the largest root mean square of n w in a graph."""
+        if sharpness > sharpest(dtype):
+            raise TooSharp
+        return replace(self, sharpness=sharpness) if dtype == torch.float64 else self
 
     def sparse_blocks(self, values: Tensor) -> Tensor:
-        """(1 + theta) I - beta A in that layout."""
-        blocks, origins = self.adjacency_blocks(-self.beta * values), self.segments.origins
+        """(1 + theta) I - beta A, with these values for A, in the layout of `segments.blocks`."""
+        pattern, origins = self.adjacency.pattern, self.segments.origins
+        places = origins.index_select(0, pattern.rows) + pattern.columns
+        blocks = sum_by_index(-self.beta * values, places, self.segments.block_entries)
         blocks[origins + torch.arange(len(origins), device=origins.device)] += self.diagonal
         return blocks
 
@@ -105,12 +107,17 @@ class System:
         scale = (self.size * self.norms(z) + self.norms(b)) * torch.finfo(z.dtype).eps
         return self.norms(residual) / scale.where(scale != 0, 1)
 
+    def is_regular(self, condition: Tensor | float, dtype: torch.dtype) -> Any:
+        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ROUNDINGS
+        return condition * (SINGULAR_ROUNDINGS * noise) < 1
+
     def check_regular(self, condition: Tensor, finite: Tensor, dtype: torch.dtype) -> None:
         """Raises unless every graph with `finite` input has a usable condition number."""
-        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ROUNDINGS
-        regular = condition * (SINGULAR_ROUNDINGS * noise) < 1
-        if (finite & ~regular).any():
-            raise torch.linalg.LinAlgError(self.failure(f"is numerically singular in {dtype}"))
+        if (finite & ~self.is_regular(condition, dtype)).any():
+            raise torch.linalg.LinAlgError(self.singular(dtype))
+
+    def singular(self, dtype: torch.dtype) -> str:
+        return self.failure(f"is numerically singular in {dtype}")
 
     def failure(self, what: str) -> str:
         return (

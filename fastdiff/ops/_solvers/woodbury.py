@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from fastdiff.ops._kernels.low_rank import Factor, expand, row_dots, summarize
 from fastdiff.ops._kernels.runner import Runner, run_program
 from fastdiff.ops._kernels.spmm import Program, product
 from fastdiff.ops._solvers.system import Stalled, System
+
+Norm = TypeVar("Norm", Tensor, float)
 
 _MAX_SWEEPS = 150  # beyond this, M is too close to singular to be a good part of L to invert
 
@@ -59,13 +61,14 @@ def invert_small(system: System, coupling: Tensor, last: Tensor) -> Tensor:
     small.diagonal(dim1=1, dim2=2).add_(1)
     inverse = inverse_of_each(small)
     condition = torch.linalg.matrix_norm(inverse, torch.inf)
-    try:
-        system.check_regular(condition, small.isfinite().flatten(1).all(1), last.dtype)
-    except torch.linalg.LinAlgError as error:
-        if system.is_sharp:  # which alone may make this matrix look singular
-            raise Stalled(*error.args) from None
-        raise
+    regular = system.is_regular(condition, last.dtype) | ~small.isfinite().flatten(1).all(1)
+    check_small(system, bool(regular.all()), last.dtype)
     return inverse.view_as(coupling)
+
+
+def check_small(system: System, is_regular: bool, dtype: torch.dtype) -> None:
+    if not is_regular:  # as sharp attention alone may make it look
+        raise (Stalled if system.is_sharp else torch.linalg.LinAlgError)(system.singular(dtype))
 
 
 def mixture(system: System, x: Tensor) -> Tensor:
@@ -80,7 +83,14 @@ def check_residual(system: System, heads: Sequence[LowRankAttention], x: Tensor,
     product(system.adjacency, z, system.beta, plus=residual, out=residual)
     for attention, own, left in zip(heads, z.split(1, 1), residual.split(1, 1), strict=True):
         attention.apply(own, left, accumulate=True)
-    if (system.backward_error(residual, z, x) > system.accepted_roundings).any():
+    check_norms(system, system.norms(residual), system.norms(z), system.norms(x), x.dtype)
+
+
+def check_norms(system: System, residual: Norm, z: Norm, x: Norm, dtype: torch.dtype) -> None:
+    """The same, given the norms of the residual, of z and of x."""
+    rounding = torch.finfo(dtype).eps * (system.size * z + x)
+    inexact = residual > system.accepted_roundings * rounding
+    if inexact if isinstance(inexact, bool) else inexact.any():
         raise Stalled(system.failure("left too large a residual"))
 
 

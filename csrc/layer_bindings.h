@@ -1,0 +1,104 @@
+// The CPU's kernels for a whole layer. fastdiff/ops/_kernels/layer.py has the tuples that they
+// read.
+#pragma once
+
+#include "launch.h"
+
+namespace fastdiff::binding {
+
+inline LayerWeights layer_weights(py::handle parts) {
+  const py::object to_out = parts.attr("to_out");
+  return {batch(parts.attr("to_query")),
+          batch(parts.attr("to_key")),
+          batch(to_out),
+          pointer(parts.attr("bias")),
+          size(to_out, 0),
+          size(to_out, 1) - 1,
+          size(to_out, 2)};
+}
+
+inline Layer layer(py::handle parts) {
+  const py::object partials = parts.attr("partials");
+  return {matrix(parts.attr("x")),
+          layer_weights(parts.attr("weights")),
+          pointer(parts.attr("row_terms")),
+          pointer(parts.attr("mixing")),
+          pointer<double>(parts.attr("key_sums")),
+          pointer(partials),
+          size(partials, 0),
+          size(partials, 3)};
+}
+
+inline LayerGradients layer_gradients(py::handle parts) {
+  return {matrix(parts.attr("out")), matrix(parts.attr("x")), layer_weights(parts.attr("weights")),
+          pointer(parts.attr("row_terms"))};
+}
+
+inline InverseArgs inverse(py::handle parts, const Plan& solve, py::handle solution) {
+  return {layer(parts), solve, pointer(solution.attr("solved")), pointer(solution.attr("extras")),
+          pointer<double>(solution.attr("small"))};
+}
+
+inline BlockLayerArgs block_layer(py::handle parts, const std::vector<Matrix>& rows) {
+  return {matrix(parts.attr("x")),
+          layer_weights(parts.attr("weights")),
+          blocks(parts.attr("layout"), py::none()),
+          rows.data(),
+          pointer(parts.attr("blocks")),
+          pointer(parts.attr("row_terms"))};
+}
+
+inline void bind_layers(py::module_& module) {
+  module.def("series_layer", [](const Target& on, Object parts, Object adjacency, double beta,
+                                Object terms, Object summaries, Object out, Object scratch) {
+    const std::vector<Matrix> rows = matrices(terms);
+    const SeriesArgs series{layer(parts), csr(adjacency), beta, rows.data(),
+                            pointer<double>(summaries)};
+    launch(on, SeriesLayerArgs{series, matrix(out), matrix(scratch)});
+  });
+  module.def("series_layer_backward",
+             [](const Target& on, Object parts, Object adjacency, double beta, Object terms,
+                Object summaries, Object grad, Object scratch) {
+               const std::vector<Matrix> rows = matrices(terms), spare = matrices(scratch);
+               const SeriesArgs series{layer(parts), csr(adjacency), beta, rows.data(),
+                                       pointer<double>(summaries)};
+               launch(on, SeriesLayerBackwardArgs{series, layer_gradients(grad), spare.data()});
+             });
+  module.def("inverse_layer", [](const Target& on, Object parts, Object solve, Object solution,
+                                 Object solve_extras, Object adjacency, double beta,
+                                 double diagonal, double sharpest, Object out, Object scratch,
+                                 Object verdicts) {
+    launch(on, InverseLayerArgs{inverse(parts, OwnedPlan(solve), solution), OwnedPlan(solve_extras),
+                                csr(adjacency), beta, diagonal, sharpest, matrix(out),
+                                pointer(scratch), pointer<Verdict>(verdicts)});
+  });
+  module.def("inverse_layer_backward",
+             [](const Target& on, Object parts, Object solve, Object solution, Object grad,
+                Object rows, Object adjoint) {
+               launch(on, InverseLayerBackwardArgs{inverse(parts, OwnedPlan(solve), solution),
+                                                   layer_gradients(grad),
+                                                   {matrix(rows), matrix(adjoint)}});
+             });
+  module.def("block_layer", [](const Target& on, Object parts, py::tuple edges, double beta,
+                               double diagonal, Object out, Object scratch, Object conditions) {
+    const std::vector<Matrix> rows = matrices(parts.attr("rows"));
+    launch(on, BlockLayerForwardArgs{block_layer(parts, rows), pointer<int32_t>(edges[0]),
+                                     pointer<int32_t>(edges[1]), pointer(edges[2]),
+                                     size(edges[2], 0), beta, diagonal, matrix(out),
+                                     pointer<double>(scratch), pointer<double>(conditions)});
+  });
+  module.def("block_layer_backward",
+             [](const Target& on, Object parts, Object grad, py::tuple scratch, Object blocks,
+                int64_t chunk_rows, Object partials, Object summary) {
+               const std::vector<Matrix> rows = matrices(parts.attr("rows"));
+               launch(on, BlockLayerBackwardArgs{block_layer(parts, rows),
+                                                 layer_gradients(grad),
+                                                 {matrix(scratch[0]), matrix(scratch[1])},
+                                                 pointer(blocks),
+                                                 chunk_rows,
+                                                 pointer(partials),
+                                                 pointer(summary)});
+             });
+}
+
+}  // namespace fastdiff::binding

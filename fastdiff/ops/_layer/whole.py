@@ -1,0 +1,132 @@
+"""The Series and the Inverse layer on one graph on the CPU, as one kernel each way.
+
+They have the algebra of `series.py` and `inverse.py`. On a small graph, the Python between those
+files' kernels would take longer than the kernels; on a large one, a tile of rows goes through
+several products while it is in cache.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastdiff import _native
+from fastdiff.graph._operator import Sparse
+from fastdiff.ops._function import Gradients
+from fastdiff.ops._kernels.layer import LayerGradients, LayerParts, Solution, Weights
+from fastdiff.ops._kernels.runner import Plan, Runner, local_order
+from fastdiff.ops._layer.base import Layer
+from fastdiff.ops._solvers.system import System, sharpest
+from fastdiff.ops._solvers.woodbury import check_norms, check_small, sparse_inverse
+
+# Beyond it, the small matrices are worth torch's threads, and the Python no longer counts.
+_MAX_CHANNELS = 128
+
+
+def runs_whole(system: System, x: Tensor, half: bool) -> bool:
+    """`half` is whether the other form would keep x in 16 bits."""
+    segments = system.segments
+    return (
+        segments.count == 1
+        and not segments.is_split
+        and not _native.is_cuda(x)
+        and x.shape[1] <= _MAX_CHANNELS
+        and not (half and x.dtype == torch.bfloat16)
+    )
+
+
+class WholeSeries(Layer):
+    half = False
+
+    def _adjacency(self, parts: LayerParts, transposed: bool) -> Sparse:
+        heads, order = parts.weights.heads, parts.weights.order
+        products = 1 if order == 1 else 2 + heads * (order - 2)
+        self.system.adjacency.pattern.count_work(products * parts.x.shape[1])
+        return self.system.adjacency.sparse(transposed)
+
+    def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
+        parts = LayerParts.of(x, Weights.of(*weights))
+        heads, order, width = parts.weights.heads, parts.weights.order, x.shape[1]
+        terms = _terms(x, heads, order - 1, kept=any(needs))
+        summaries = _native.empty(x, (heads, order + 1, width + 2, width), torch.float64)
+        out, scratch = _native.empty_like(x), _native.empty_like(x)
+        on, adjacency, beta = _native.target(x), self._adjacency(parts, False), self.system.beta
+        _native.extension.series_layer(on, parts, adjacency, beta, terms, summaries, out, scratch)
+        return out, (parts.attention, terms, summaries)
+
+    def backward(
+        self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor, *weights: Tensor
+    ) -> Gradients:
+        attention, terms, summaries = saved
+        parts = LayerParts.of(x, Weights.of(*weights), attention)
+        grads, order = LayerGradients.of(grad, parts.weights), parts.weights.order
+        scratch = [_native.empty_like(x) for _ in range(1 if order == 1 else min(order + 1, 4))]
+        on, adjacency, beta = _native.target(x), self._adjacency(parts, True), self.system.beta
+        _native.extension.series_layer_backward(
+            on, parts, adjacency, beta, terms, summaries, grads, scratch
+        )
+        return grads.x, *grads.weights
+
+
+def _terms(x: Tensor, heads: int, count: int, kept: bool) -> list[Tensor]:
+    """Room for each head's `count` terms. Unless they are kept, two buffers take turns."""
+    if kept or not count:
+        return [_native.empty_like(x) for _ in range(heads * count)]
+    turns = [_native.empty_like(x) for _ in range(min(count, 2))]
+    terms = [turns[k % 2] for _ in range(heads) for k in range(count)]
+    terms[-count] = _native.empty_like(x) if heads > 1 else turns[0]
+    return terms
+
+
+class WholeInverse(Layer):
+    half = False
+
+    def _plan(self, x: Tensor, width: int, solves: int, transposed: bool) -> Plan:
+        adjacency, sweeps = self.system.adjacency, sparse_inverse(self.system, x.dtype)
+        assert sweeps is not None
+        order = local_order(adjacency, x, len(sweeps) * solves, width)
+        return Runner(adjacency, transposed, sweeps).plan(x, width, order)
+
+    def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
+        system, parts = self.system, LayerParts.of(x, Weights.of(*weights))
+        (nodes, width), heads = x.shape, parts.weights.heads
+        solution, out = Solution.empty(x, heads), _native.empty_like(x)
+        verdicts = x.new_empty((heads, 5), dtype=torch.float64)
+        _native.extension.inverse_layer(
+            _native.target(x),
+            parts,
+            self._plan(x, width, heads + 1, False),
+            solution,
+            self._plan(x, 2 * heads, 1, False),
+            system.adjacency.sparse(),
+            system.beta,
+            system.diagonal,
+            sharpest(x.dtype),
+            out,
+            _native.empty(x, (4 * heads, nodes)),
+            verdicts,
+        )
+        _judge(system, verdicts.tolist(), x.dtype)
+        return out, (parts.attention, solution)
+
+    def backward(
+        self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor, *weights: Tensor
+    ) -> Gradients:
+        attention, solution = saved
+        parts = LayerParts.of(x, Weights.of(*weights), attention)
+        grads = LayerGradients.of(grad, parts.weights)
+        plan = self._plan(x, x.shape[1], parts.weights.heads, True)
+        rows, adjoint = _native.empty_like(x), _native.empty_like(x)
+        _native.extension.inverse_layer_backward(
+            _native.target(x), parts, plan, solution, grads, rows, adjoint
+        )
+        return grads.x, *grads.weights
+
+
+def _judge(system: System, verdicts: list[list[float]], dtype: torch.dtype) -> None:
+    """Raises as the composed layer does. Each head's row is a `Verdict` of csrc/cpu/args.h."""
+    system = system.with_sharpness(max(verdict[0] for verdict in verdicts), dtype)
+    check_small(system, all(system.is_regular(verdict[1], dtype) for verdict in verdicts), dtype)
+    for *_, residual, z, x in verdicts:
+        check_norms(system, residual, z, x, dtype)

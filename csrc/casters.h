@@ -111,12 +111,14 @@ class OwnedPlan {
 
   operator Plan() const {
     const Matrix space = matrix(parts_.attr("space"));
+    const int buffers = parts_.attr("buffers").cast<int>();
+    if (buffers > kMaxBuffers) throw py::value_error("too many buffers");
     return {csr(parts_.attr("matrix")),
             pointer<int32_t>(parts_.attr("nodes")),
             pointer<int32_t>(parts_.attr("places")),
             sweeps_.data(),
             int64_t(sweeps_.size()),
-            parts_.attr("buffers").cast<int>(),
+            buffers,
             bounds_.data(),
             int64_t(bounds_.size()) - 1,
             space.rows,

@@ -34,8 +34,8 @@ inline LayerGradients layer_gradients(py::handle parts) {
           pointer(parts.attr("row_terms"))};
 }
 
-inline InverseArgs inverse(py::handle parts, const Plan& solve, py::handle solution) {
-  return {layer(parts), solve, pointer(solution.attr("solved")), pointer(solution.attr("extras")),
+inline InverseArgs inverse(py::handle parts, py::handle solution) {
+  return {layer(parts), pointer(solution.attr("solved")), pointer(solution.attr("extras")),
           pointer<double>(solution.attr("small"))};
 }
 
@@ -64,21 +64,27 @@ inline void bind_layers(py::module_& module) {
                                        pointer<double>(summaries)};
                launch(on, SeriesLayerBackwardArgs{series, layer_gradients(grad), spare.data()});
              });
-  module.def("inverse_layer", [](const Target& on, Object parts, Object solve, Object solution,
-                                 Object solve_extras, Object adjacency, double beta,
-                                 double diagonal, double sharpest, Object out, Object scratch,
-                                 Object verdicts) {
-    launch(on, InverseLayerArgs{inverse(parts, OwnedPlan(solve), solution), OwnedPlan(solve_extras),
-                                csr(adjacency), beta, diagonal, sharpest, matrix(out),
-                                pointer(scratch), pointer<Verdict>(verdicts)});
-  });
-  module.def("inverse_layer_backward",
-             [](const Target& on, Object parts, Object solve, Object solution, Object grad,
-                Object rows, Object adjoint) {
-               launch(on, InverseLayerBackwardArgs{inverse(parts, OwnedPlan(solve), solution),
-                                                   layer_gradients(grad),
-                                                   {matrix(rows), matrix(adjoint)}});
+  module.def("inverse_solve",
+             [](const Target& on, Object parts, Object solution, Object solve, Object solve_extras,
+                double sharpest, Object scratch, Object findings) {
+               double* sharpness = pointer<double>(findings);
+               launch(on, InverseSolveArgs{inverse(parts, solution), OwnedPlan(solve),
+                                           OwnedPlan(solve_extras), sharpest, pointer(scratch),
+                                           sharpness, sharpness + size(findings, 1)});
              });
+  module.def(
+      "inverse_output", [](const Target& on, Object parts, Object solution, Object adjacency,
+                           double beta, double diagonal, Object out, Object scratch, Object norms) {
+        launch(on, InverseOutputArgs{inverse(parts, solution), csr(adjacency), beta, diagonal,
+                                     matrix(out), pointer(scratch), pointer<double>(norms)});
+      });
+  module.def("inverse_layer_backward", [](const Target& on, Object parts, Object solution,
+                                          Object solve, Object grad, Object rows, Object adjoint) {
+    launch(on, InverseLayerBackwardArgs{inverse(parts, solution),
+                                        OwnedPlan(solve),
+                                        layer_gradients(grad),
+                                        {matrix(rows), matrix(adjoint)}});
+  });
   module.def("block_layer", [](const Target& on, Object parts, py::tuple edges, double beta,
                                double diagonal, Object out, Object scratch, Object conditions) {
     const std::vector<Matrix> rows = matrices(parts.attr("rows"));

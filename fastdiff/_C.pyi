@@ -150,26 +150,34 @@ def series_layer_backward(
     scratch: Sequence[Tensor],
     /,
 ) -> None: ...
-def inverse_layer(
+def inverse_solve(
     on: _Target,
     parts: LayerParts,
-    solve: Plan,
     solution: Solution,
+    solve: Plan,
     solve_extras: Plan,
+    sharpest: float,
+    scratch: Tensor,
+    findings: Tensor,
+    /,
+) -> None: ...
+def inverse_output(
+    on: _Target,
+    parts: LayerParts,
+    solution: Solution,
     adjacency: Sparse,
     beta: float,
     diagonal: float,
-    sharpest: float,
     out: Tensor,
     scratch: Tensor,
-    verdicts: Tensor,
+    norms: Tensor,
     /,
 ) -> None: ...
 def inverse_layer_backward(
     on: _Target,
     parts: LayerParts,
-    solve: Plan,
     solution: Solution,
+    solve: Plan,
     grads: LayerGradients,
     rows: Tensor,
     adjoint: Tensor,

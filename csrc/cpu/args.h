@@ -96,39 +96,39 @@ struct SeriesLayerArgs {
 struct SeriesLayerBackwardArgs {
   SeriesArgs series;
   LayerGradients grad;
-  const Matrix* scratch;  // 1 for K = 1, 3 for K = 2, and else 4
+  const Matrix* scratch;  // 1 for K = 1, 3 for K = 2, else 4. One head may have 1 and 2 in one.
 };
 
 struct InverseArgs {
   Layer layer;
-  Plan solve;     // M^-1 on d columns
   void* solved;   // [H + 1, N, d]: the first d columns of each head's W, and Y
   void* extras;   // [H, N, 2]: the others
   double* small;  // [H, 3 D + 1, D]
 };
 
-// What the caller needs to accept a head's solution z of L z = x.
-struct Verdict {
-  double sharpness;  // the root mean square of n w
-  double
-      condition;  // the largest row sum of the small inverse's sizes; 0 unless the system is finite
-  double residual, z, x;  // norms, of one mixture of all columns
-};
-
-// If a head is sharper than `sharpest`, only the verdicts' sharpness is written.
-struct InverseLayerArgs {
+// Fills the InverseArgs, unless a head is sharper than `sharpest`. It then only writes `sharpness`.
+struct InverseSolveArgs {
   InverseArgs inverse;
-  Plan solve_extras;  // M^-1 on 2 H columns
-  Csr adjacency;
-  double beta, diagonal, sharpest;
-  Matrix out;
-  void* scratch;      // [4 H, N]
-  Verdict* verdicts;  // [H]
+  Plan solve, solve_extras;  // M^-1 on d columns, and on 2 H
+  double sharpest;
+  void* scratch;       // [2, N, 2 H]
+  double* sharpness;   // [H]: the root mean square of n w
+  double* conditions;  // [H]: the largest row sum of the small inverse's sizes, or 0 for input that
+                       // is not finite
 };
 
-// The plan is for M^-T.
+struct InverseOutputArgs {
+  InverseArgs inverse;
+  Csr adjacency;
+  double beta, diagonal;
+  Matrix out;
+  void* scratch;  // [2 H + 1, N]
+  double* norms;  // [H, 3]: of x - L z, z and x, each with its columns mixed into one
+};
+
 struct InverseLayerBackwardArgs {
   InverseArgs inverse;
+  Plan solve;  // M^-T
   LayerGradients grad;
   Matrix scratch[2];
 };
@@ -151,7 +151,7 @@ struct BlockLayerForwardArgs {
   double beta, diagonal;
   Matrix out;
   double* scratch;     // [entries]
-  double* conditions;  // [H, graphs], as in Verdict; the inverse writes them
+  double* conditions;  // [H, graphs], as in InverseSolveArgs; the inverse writes them
 };
 
 struct BlockLayerBackwardArgs {
@@ -169,7 +169,8 @@ struct BlockLayerBackwardArgs {
   X(SmallProductArgs)                        \
   X(SeriesLayerArgs)                         \
   X(SeriesLayerBackwardArgs)                 \
-  X(InverseLayerArgs)                        \
+  X(InverseSolveArgs)                        \
+  X(InverseOutputArgs)                       \
   X(InverseLayerBackwardArgs)
 
 #define FASTDIFF_FOR_EACH_CPU_KERNEL(X) \

@@ -55,7 +55,7 @@ void parallel(const Launch& launch, int64_t count, int64_t work, Worker worker) 
   for (int thread = 0; thread < launch.threads; ++thread) {
     try {
       work_from(thread);
-    } catch (...) {  // an exception must not leave the region, and only scratch() throws
+    } catch (...) {  // an exception must not leave the region, and only allocations throw
       __atomic_store_n(&out_of_memory, true, __ATOMIC_RELAXED);
     }
   }

@@ -1,4 +1,4 @@
-// Products of matrices too small to be worth a second thread. args.h has the equation.
+// Products of matrices too small to be worth a second thread. cpu/args.h has the equation.
 #include "cpu/tile.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {

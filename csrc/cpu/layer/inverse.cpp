@@ -45,11 +45,12 @@ double norm_of(View<A> column) {
 
 // Solves for W, and leaves K'^T Y in place of S.
 template <class A>
-void couple(const InverseArgs& args, int64_t h, const Passes<A>& passes, const Launch& launch) {
+void couple(const InverseArgs& args, const Plan& solve, int64_t h, const Passes<A>& passes,
+            const Launch& launch) {
   const Head<A> head(args.layer, h);
   const Solution<A> own(args, h);
   const int64_t d = own.d;
-  run(ProgramArgs{args.solve, head.x, own.solved.base, head.query.scale}, launch);
+  run(ProgramArgs{solve, head.x, own.solved.base, head.query.scale}, launch);
   passes([&](Tile<A>& tile) {
     tile.summarize(0, head.key, own.solved.base);
     tile.summarize(1, head.key, own.y);
@@ -61,7 +62,7 @@ void couple(const InverseArgs& args, int64_t h, const Passes<A>& passes, const L
   set(own.coupling.turned().slice(d, 2), passes.total(2, 2, d + 2, arena));
 }
 
-// Returns the condition of Verdict.
+// Returns the condition.
 template <class A>
 double solve_small(const Head<A>& head, const Solution<A>& own) {
   const int64_t size = own.d + 1;
@@ -92,7 +93,7 @@ double solve_small(const Head<A>& head, const Solution<A>& own) {
 
 // Writes the output. `mixed` gets each head's z and then x, their columns mixed into one.
 template <class A>
-void write_output(const InverseLayerArgs& args, const Passes<A>& passes, const Matrix& mixed) {
+void write_output(const InverseOutputArgs& args, const Passes<A>& passes, const Matrix& mixed) {
   const Layer& layer = args.inverse.layer;
   const int64_t d = layer.x.cols, heads = layer.weights.heads;
   Arena arena;
@@ -126,7 +127,7 @@ void write_output(const InverseLayerArgs& args, const Passes<A>& passes, const M
 }
 
 template <class A>
-void measure_residuals(const InverseLayerArgs& args, const Passes<A>& passes, const Matrix& mixed,
+void measure_residuals(const InverseOutputArgs& args, const Passes<A>& passes, const Matrix& mixed,
                        const Matrix& residual, const Launch& launch) {
   const Layer& layer = args.inverse.layer;
   const int64_t nodes = mixed.rows, heads = layer.weights.heads;
@@ -149,14 +150,13 @@ void measure_residuals(const InverseLayerArgs& args, const Passes<A>& passes, co
         row_of<A>(residual, row)[h] += x(row, 0) + row_times<A>(head.query, row, vector.data);
       }
     });
-    args.verdicts[h].residual = norm_of(column(residual, h));
-    args.verdicts[h].z = norm_of(column(z, h));
-    args.verdicts[h].x = x_norm;
+    double* norms = args.norms + 3 * h;
+    norms[0] = norm_of(column(residual, h)), norms[1] = norm_of(column(z, h)), norms[2] = x_norm;
   }
 }
 
 template <class A>
-void inverse_layer(const InverseLayerArgs& args, const Launch& launch) {
+void inverse_solve(const InverseSolveArgs& args, const Launch& launch) {
   const InverseArgs& inverse = args.inverse;
   const Layer& layer = inverse.layer;
   const int64_t nodes = layer.x.rows, d = layer.x.cols, heads = layer.weights.heads;
@@ -165,8 +165,8 @@ void inverse_layer(const InverseLayerArgs& args, const Launch& launch) {
   bool too_sharp = false;
   for (int64_t h = 0; h < heads; ++h) {
     const double norm = norm_of(Head<A>(layer, h).query_extras().column(1));
-    args.verdicts[h].sharpness = norm == norm ? norm * std::sqrt(double(nodes)) : 0;
-    too_sharp |= args.verdicts[h].sharpness > args.sharpest;
+    args.sharpness[h] = norm == norm ? norm * std::sqrt(double(nodes)) : 0;
+    too_sharp |= args.sharpness[h] > args.sharpest;
   }
   if (too_sharp) return;
 
@@ -180,14 +180,20 @@ void inverse_layer(const InverseLayerArgs& args, const Launch& launch) {
   run(ProgramArgs{args.solve_extras, given, solved, nullptr}, launch);
   for (int64_t h = 0; h < heads; ++h) set(Solution<A>(inverse, h).extras, of_head(solved, h));
 
-  run(ProgramArgs{inverse.solve, layer.x, Solution<A>(inverse, 0).y, nullptr}, launch);
-  for (int64_t h = 0; h < heads; ++h) couple(inverse, h, passes, launch);
+  run(ProgramArgs{args.solve, layer.x, Solution<A>(inverse, 0).y, nullptr}, launch);
+  for (int64_t h = 0; h < heads; ++h) couple(inverse, args.solve, h, passes, launch);
   parallel_for(launch, heads, 8 * d * d * d, [&](int64_t h) {
-    args.verdicts[h].condition = solve_small(Head<A>(layer, h), Solution<A>(inverse, h));
+    args.conditions[h] = solve_small(Head<A>(layer, h), Solution<A>(inverse, h));
   });
-  const Matrix mixed{given.data, nodes, heads + 1, heads + 1};
+}
+
+template <class A>
+void inverse_output(const InverseOutputArgs& args, const Launch& launch) {
+  const int64_t nodes = args.out.rows, heads = args.inverse.layer.weights.heads;
+  const Passes<A> passes(args.inverse.layer, launch);
+  const Matrix mixed = tall<A>(args.scratch, 0, nodes, heads + 1);
   write_output(args, passes, mixed);
-  measure_residuals(args, passes, mixed, {solved.data, nodes, heads, heads}, launch);
+  measure_residuals(args, passes, mixed, tall<A>(row_of<A>(mixed, nodes), 0, nodes, heads), launch);
 }
 
 // With b = grad W_out^T: x gets a = M^-T (b + K' R), where R = inverse^T W^T b, and C gets a z^T.
@@ -220,7 +226,7 @@ void head_backward(const InverseLayerBackwardArgs& args, int64_t h, const Passes
     tile.expand(rows, plain(grad.out), weight, false);
     tile.expand(rows, head.key, keyed, true);
   });
-  run(ProgramArgs{args.inverse.solve, rows, adjoint, nullptr}, launch);
+  run(ProgramArgs{args.solve, rows, adjoint, nullptr}, launch);
 
   // z is summarized anew without its mean, which would only cancel, and take digits along.
   HeadGradient<A> gradient(layer, grad, h, passes, arena);
@@ -255,7 +261,8 @@ void inverse_layer_backward(const InverseLayerBackwardArgs& args, const Launch& 
 
 }  // namespace
 
-FASTDIFF_DEFINE_WIDE_KERNEL(InverseLayerArgs, inverse_layer)
+FASTDIFF_DEFINE_WIDE_KERNEL(InverseSolveArgs, inverse_solve)
+FASTDIFF_DEFINE_WIDE_KERNEL(InverseOutputArgs, inverse_output)
 FASTDIFF_DEFINE_WIDE_KERNEL(InverseLayerBackwardArgs, inverse_layer_backward)
 
 }  // namespace fastdiff::cpu::FASTDIFF_ISA

@@ -14,7 +14,7 @@ Matrix tall(void* array, int64_t index, int64_t rows, int64_t cols) {
   return {static_cast<A*>(array) + index * rows * cols, rows, cols, cols};
 }
 
-// [matrix, 1]. Only a Tile reads a null `extra` as ones.
+// [matrix, 1]. Only a Tile's products read a null `extra` as ones.
 inline Factor with_ones(const Matrix& matrix) { return {matrix, nullptr, nullptr, 1}; }
 
 // The rows from begin to end. A pass can take three sums over its tiles, each in its own slot.

@@ -1,4 +1,4 @@
-"""The Series and the Inverse layer on one graph on the CPU, as one kernel each way.
+"""The Series and the Inverse layer on one graph on the CPU, as one or two kernels each way.
 
 They have the algebra of `series.py` and `inverse.py`. On a small graph, the Python between those
 files' kernels would take longer than the kernels; on a large one, a tile of rows goes through
@@ -60,8 +60,10 @@ class WholeSeries(Layer):
     ) -> Gradients:
         attention, terms, summaries = saved
         parts = LayerParts.of(x, Weights.of(*weights), attention)
-        grads, order = LayerGradients.of(grad, parts.weights), parts.weights.order
-        scratch = [_native.empty_like(x) for _ in range(1 if order == 1 else min(order + 1, 4))]
+        grads = LayerGradients.of(grad, parts.weights)
+        scratch = [_native.empty_like(x) for _ in range(min(parts.weights.order, 3))]
+        if parts.weights.order > 1:  # for the sum of the heads' last adjoints
+            scratch.insert(1, _native.empty_like(x) if parts.weights.heads > 1 else scratch[1])
         on, adjacency, beta = _native.target(x), self._adjacency(parts, True), self.system.beta
         _native.extension.series_layer_backward(
             on, parts, adjacency, beta, terms, summaries, grads, scratch
@@ -88,26 +90,33 @@ class WholeInverse(Layer):
         order = local_order(adjacency, x, len(sweeps) * solves, width)
         return Runner(adjacency, transposed, sweeps).plan(x, width, order)
 
-    def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
-        system, parts = self.system, LayerParts.of(x, Weights.of(*weights))
-        (nodes, width), heads = x.shape, parts.weights.heads
-        solution, out = Solution.empty(x, heads), _native.empty_like(x)
-        verdicts = x.new_empty((heads, 5), dtype=torch.float64)
-        _native.extension.inverse_layer(
-            _native.target(x),
-            parts,
-            self._plan(x, width, heads + 1, False),
-            solution,
-            self._plan(x, 2 * heads, 1, False),
-            system.adjacency.sparse(),
-            system.beta,
-            system.diagonal,
-            sharpest(x.dtype),
-            out,
-            _native.empty(x, (4 * heads, nodes)),
-            verdicts,
+    def _solve(self, parts: LayerParts, solution: Solution) -> System:
+        """Returns the system with attention's sharpness."""
+        x, heads = parts.x, parts.weights.heads
+        plans = self._plan(x, x.shape[1], heads + 1, False), self._plan(x, 2 * heads, 1, False)
+        scratch = _native.empty(x, (4 * heads, x.shape[0]))
+        on, findings = _native.target(x), x.new_empty((2, heads), dtype=torch.float64)
+        _native.extension.inverse_solve(
+            on, parts, solution, *plans, sharpest(x.dtype), scratch, findings
         )
-        _judge(system, verdicts.tolist(), x.dtype)
+        sharpness, conditions = findings.tolist()
+        system = self.system.with_sharpness(max(sharpness), x.dtype)
+        check_small(system, all(system.is_regular(c, x.dtype) for c in conditions), x.dtype)
+        return system
+
+    def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
+        parts = LayerParts.of(x, Weights.of(*weights))
+        heads = parts.weights.heads
+        solution = Solution.empty(x, heads)
+        system = self._solve(parts, solution)
+        out, scratch = _native.empty_like(x), _native.empty(x, (2 * heads + 1, x.shape[0]))
+        norms = x.new_empty((heads, 3), dtype=torch.float64)
+        on, adjacency = _native.target(x), system.adjacency.sparse()
+        _native.extension.inverse_output(
+            on, parts, solution, adjacency, system.beta, system.diagonal, out, scratch, norms
+        )
+        for residual, z, given in norms.tolist():
+            check_norms(system, residual, z, given, x.dtype)
         return out, (parts.attention, solution)
 
     def backward(
@@ -119,14 +128,6 @@ class WholeInverse(Layer):
         plan = self._plan(x, x.shape[1], parts.weights.heads, True)
         rows, adjoint = _native.empty_like(x), _native.empty_like(x)
         _native.extension.inverse_layer_backward(
-            _native.target(x), parts, plan, solution, grads, rows, adjoint
+            _native.target(x), parts, solution, plan, grads, rows, adjoint
         )
         return grads.x, *grads.weights
-
-
-def _judge(system: System, verdicts: list[list[float]], dtype: torch.dtype) -> None:
-    """Raises as the composed layer does. Each head's row is a `Verdict` of csrc/cpu/args.h."""
-    system = system.with_sharpness(max(verdict[0] for verdict in verdicts), dtype)
-    check_small(system, all(system.is_regular(verdict[1], dtype) for verdict in verdicts), dtype)
-    for *_, residual, z, x in verdicts:
-        check_norms(system, residual, z, x, dtype)

@@ -15,7 +15,7 @@ bench() {
     --json "benchmarks/results/$table.json" "$@" ${options[@]+"${options[@]}"}
 }
 
-arxiv() { bench "$1" --dataset arxiv --baseline all --case "$2"; }
+arxiv() { bench "$1" --dataset arxiv --baseline all --case "$2" --seconds 20; }
 
 for part in "${parts[@]}"; do
   case $part in

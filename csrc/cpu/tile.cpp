@@ -45,12 +45,12 @@ class Prefetcher {
 
 // The part of `product` that starts at row i, column j and depth p, and stays within one panel.
 template <class A, int Rows, int Vectors, bool Transposed>
-__attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& product, int64_t i,
-                                                      int64_t j, int64_t p, int64_t depth,
-                                                      Prefetcher& prefetcher) {
+inline __attribute__((always_inline)) void register_tile(const TileProduct<A>& product, int64_t i,
+                                                         int64_t j, int64_t p, int64_t depth,
+                                                         Prefetcher& prefetcher) {
   constexpr int L = kLanes<A>;
   const RowTerms<A>& terms = product.terms;
-  const int64_t zeros = product.triangular ? smaller(depth, larger(0, j - p)) : 0;
+  const int64_t zeros = !Transposed && product.triangular ? smaller(depth, larger(0, j - p)) : 0;
   const int64_t b_stride = product.b.row_stride;
   const A* b = product.b.start + j / kPanelWidth<A> * product.b.panel_stride +
                (p + zeros) * b_stride + j % kPanelWidth<A>;
@@ -102,6 +102,16 @@ __attribute__((noinline, flatten)) void register_tile(const TileProduct<A>& prod
   each([&](Vec<A>& sum, int row, int col) { store(c + row * stride + col, sum); });
 }
 
+// The register tiles from column j to `end`, which are all of one width.
+template <class A, int Rows, int Vectors, bool Transposed>
+__attribute__((noinline, flatten)) void strip(const TileProduct<A>& __restrict product, int64_t i,
+                                              int64_t j, int64_t end, int64_t p, int64_t depth,
+                                              Prefetcher& __restrict prefetcher) {
+  for (; j < end; j += Vectors * kLanes<A>) {
+    register_tile<A, Rows, Vectors, Transposed>(product, i, j, p, depth, prefetcher);
+  }
+}
+
 template <class T, bool Transposed>
 void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcoming) {
   using A = Acc<T>;
@@ -120,13 +130,13 @@ void multiply_blocks(const TileProduct<Acc<T>>& product, const Upcoming& upcomin
         const int64_t rows = smaller(kTileRows, product.rows - i);
         const int64_t first_needed =
             i + rows <= product.symmetric.rows ? (i + product.symmetric.diagonal) / L * L : 0;
-        for (int64_t left = first_col; left < end_col; left += kWidth) {
-          const int64_t j = larger(left, first_needed), right = smaller(end_col, left + kWidth);
-          if (j >= right) continue;
+        for (int64_t j = larger(first_col, first_needed), right; j < end_col; j = right) {
+          const int64_t panel_end = smaller(end_col, (j / kWidth + 1) * kWidth);
+          right = panel_end - j == kWidth ? end_col / kWidth * kWidth : panel_end;
           with_count<kTileRows>(rows, [&](auto tile_rows) {
-            with_count<kTileVectors>(ceil_div(right - j, L), [&](auto vectors) {
-              register_tile<A, decltype(tile_rows)::value, decltype(vectors)::value, Transposed>(
-                  product, i, j, p, depth, prefetcher);
+            with_count<kTileVectors>(ceil_div(panel_end - j, L), [&](auto vectors) {
+              strip<A, decltype(tile_rows)::value, decltype(vectors)::value, Transposed>(
+                  product, i, j, right, p, depth, prefetcher);
             });
           });
         }

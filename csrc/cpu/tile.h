@@ -71,11 +71,13 @@ template <class T>
 Panels<Acc<T>> pack_panels(const T* source, int64_t row_stride, int64_t col_stride, int64_t depth,
                            int64_t cols, Acc<T>* panels);
 
+// Rows further apart would crowd into few cache sets.
+constexpr int64_t kLongestStrideBytes = 512;
+
 // The rows from begin to end as a right operand, packed into `spare` unless they can be read as
-// they are. Rows further apart would crowd into few cache sets.
+// they are.
 template <class T>
 Panels<Acc<T>> panels_of(const Matrix& matrix, int64_t begin, int64_t end, Acc<T>* spare) {
-  constexpr int64_t kLongestStrideBytes = 512;
   if constexpr (!kNarrow<T>) {
     if (matrix.cols % kLanes<T> == 0 && matrix.stride * int64_t{sizeof(T)} <= kLongestStrideBytes) {
       return {row_of<T>(matrix, begin), matrix.stride, kPanelWidth<T>};

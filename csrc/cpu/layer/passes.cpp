@@ -40,11 +40,17 @@ void Tile<A>::write(const Matrix& target, const Matrix& source, bool accumulate)
 
 template <class A>
 void Tile<A>::summarize(int slot, const Factor& factor, const Matrix& z, bool upper_half) {
-  const int64_t cols = factor.base.cols, height = width_of(factor), stride = padded<A>(height);
-  A* a = scratch<A>(0, kPassRows * stride);
-  pack_factor<A>(factor, begin, end, 0, factor.extra ? height : cols, a, stride);
-  for (int64_t i = 0; factor.extras && !factor.extra && i < end - begin; ++i)
-    a[i * stride + cols] = 1;
+  const int64_t cols = factor.base.cols, height = width_of(factor);
+  const A* a = row_of<A>(factor.base, begin);
+  int64_t stride = factor.base.stride;
+  if (factor.scale || factor.extras || stride * int64_t{sizeof(A)} > kLongestStrideBytes) {
+    stride = padded<A>(height);
+    A* packed = scratch<A>(0, kPassRows * stride);
+    pack_factor<A>(factor, begin, end, 0, factor.extra ? height : cols, packed, stride);
+    for (int64_t i = 0; factor.extras && !factor.extra && i < end - begin; ++i)
+      packed[i * stride + cols] = 1;
+    a = packed;
+  }
   const Panels<A> b = panels_of<A>(z, begin, end, scratch<A>(1, kPassRows * padded<A>(z.cols)));
   const View<A> c = partial_of<A>(layer_, chunk_, slot);
   TileProduct<A> tile{height, z.cols, end - begin, a, stride, true, b, c.data, c.stride, !first_};

@@ -4,12 +4,13 @@
 
 The stores named are merged in first, and cells that no table shows are dropped. A table stands
 between the lines `<!-- measured: NAME -->` and `<!-- end -->`. After NAME may come `points=`,
-`preset=` and `models=`, as in `fastdiff reproduce`.
+`preset=`, `models=` and `protocols=`, as in `fastdiff reproduce`.
 """
 
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,7 +29,8 @@ TABLE = re.compile(r"(<!-- measured: ([^>]+) -->\n).*?(<!-- end -->)", re.S)
 def parse(marker):
     name, *words = marker.split()
     options = dict(word.split("=") for word in words)
-    readers = {"points": int, "preset": str, "models": lambda text: text.split(",")}
+    listed = partial(str.split, sep=",")
+    readers = {"points": int, "preset": str, "models": listed, "protocols": listed}
     return name, Selection(**{key: readers[key](text) for key, text in options.items()})
 
 
@@ -62,8 +64,9 @@ def section(store, name, selection):
     drawn = [panel for panel in panels if panel.axis and measured_points(panel, store) > 1]
     if not drawn:
         return text
-    plot(reproduction, drawn, store, FOLDER / f"{name}.png")
-    picture = f"![{reproduction.title}]({FOLDER.name}/{name}.png)"
+    file = "-".join([name, *(selection.protocols or [])]) + ".png"
+    plot(reproduction, drawn, store, FOLDER / file)
+    picture = f"![{reproduction.title}]({FOLDER.name}/{file})"
     summary = "<summary>Protocol, scores and lengths</summary>"
     return f"{picture}\n\n<details>{summary}\n\n{text}\n</details>\n"
 

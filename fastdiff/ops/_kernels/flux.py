@@ -28,7 +28,7 @@ class Divisors(NamedTuple):
     """All that the backward pass needs. The node order may appear before that runs."""
 
     values: Tensor  # [steps, N]
-    in_order: Tensor  # a tensor, so that a checkpoint recomputes it with the values
+    in_order: Tensor | None  # a tensor, for a checkpoint to recompute; CUDA has no order
 
 
 def _arguments(
@@ -62,7 +62,7 @@ def flux(
     shape = (settings.steps, x.shape[0])
     divisors = _native.empty(x, shape, _native.accumulator(x.dtype)) if keep_divisors else None
     _native.extension.flux(_native.target(x), matrices, buffers, divisors, settings)
-    in_order = torch.tensor(order is not None, device="cpu")
+    in_order = None if _native.is_cuda(x) else torch.tensor(order is not None, device="cpu")
     return _result(buffers, order), None if divisors is None else Divisors(divisors, in_order)
 
 

@@ -110,7 +110,6 @@ class OwnedPlan {
         bounds_(parts.attr("bounds").cast<std::vector<int64_t>>()) {}
 
   operator Plan() const {
-    const Matrix space = matrix(parts_.attr("space"));
     const int buffers = parts_.attr("buffers").cast<int>();
     if (buffers > kMaxBuffers) throw py::value_error("too many buffers");
     return {csr(parts_.attr("matrix")),
@@ -121,8 +120,7 @@ class OwnedPlan {
             buffers,
             bounds_.data(),
             int64_t(bounds_.size()) - 1,
-            space.rows,
-            space};
+            matrix(parts_.attr("space"))};
   }
 
  private:

@@ -48,22 +48,22 @@ inline BlockLayerArgs block_layer(py::handle parts, const std::vector<Matrix>& r
           pointer(parts.attr("row_terms"))};
 }
 
+inline SeriesArgs series(py::handle parts, const std::vector<Matrix>& terms) {
+  return {layer(parts.attr("layer")), csr(parts.attr("adjacency")),
+          parts.attr("beta").cast<double>(), terms.data(),
+          pointer<double>(parts.attr("summaries"))};
+}
+
 inline void bind_layers(py::module_& module) {
-  module.def("series_layer", [](const Target& on, Object parts, Object adjacency, double beta,
-                                Object terms, Object summaries, Object out, Object scratch) {
-    const std::vector<Matrix> rows = matrices(terms);
-    const SeriesArgs series{layer(parts), csr(adjacency), beta, rows.data(),
-                            pointer<double>(summaries)};
-    launch(on, SeriesLayerArgs{series, matrix(out), matrix(scratch)});
+  module.def("series_layer", [](const Target& on, Object parts, Object out, Object scratch) {
+    const std::vector<Matrix> terms = matrices(parts.attr("terms"));
+    launch(on, SeriesLayerArgs{series(parts, terms), matrix(out), matrix(scratch)});
   });
-  module.def("series_layer_backward",
-             [](const Target& on, Object parts, Object adjacency, double beta, Object terms,
-                Object summaries, Object grad, Object scratch) {
-               const std::vector<Matrix> rows = matrices(terms), spare = matrices(scratch);
-               const SeriesArgs series{layer(parts), csr(adjacency), beta, rows.data(),
-                                       pointer<double>(summaries)};
-               launch(on, SeriesLayerBackwardArgs{series, layer_gradients(grad), spare.data()});
-             });
+  module.def("series_layer_backward", [](const Target& on, Object parts, Object grad,
+                                         Object scratch) {
+    const std::vector<Matrix> terms = matrices(parts.attr("terms")), spare = matrices(scratch);
+    launch(on, SeriesLayerBackwardArgs{series(parts, terms), layer_gradients(grad), spare.data()});
+  });
   module.def("inverse_solve",
              [](const Target& on, Object parts, Object solution, Object solve, Object solve_extras,
                 double sharpest, Object scratch, Object findings) {

@@ -15,7 +15,13 @@ from fastdiff.graph._segments import Blocks
 from fastdiff.ops._kernels.activation import Centered, Gate
 from fastdiff.ops._kernels.blocks import BlockWeights
 from fastdiff.ops._kernels.flux import FluxSettings
-from fastdiff.ops._kernels.layer import BlockParts, LayerGradients, LayerParts, Solution
+from fastdiff.ops._kernels.layer import (
+    BlockParts,
+    LayerGradients,
+    LayerParts,
+    SeriesParts,
+    Solution,
+)
 from fastdiff.ops._kernels.low_rank import Factor
 from fastdiff.ops._kernels.row_scales import RowScales
 from fastdiff.ops._kernels.runner import Plan
@@ -128,27 +134,9 @@ def block_weights_backward(
 def block_inverse(on: _Target, blocks: Blocks, values: Tensor, pivots: Tensor, /) -> None: ...
 
 # ADiT's whole layer
-def series_layer(
-    on: _Target,
-    parts: LayerParts,
-    adjacency: Sparse,
-    beta: float,
-    terms: Sequence[Tensor],
-    summaries: Tensor,
-    out: Tensor,
-    scratch: Tensor,
-    /,
-) -> None: ...
+def series_layer(on: _Target, parts: SeriesParts, out: Tensor, scratch: Tensor, /) -> None: ...
 def series_layer_backward(
-    on: _Target,
-    parts: LayerParts,
-    adjacency: Sparse,
-    beta: float,
-    terms: Sequence[Tensor],
-    summaries: Tensor,
-    grads: LayerGradients,
-    scratch: Sequence[Tensor],
-    /,
+    on: _Target, parts: SeriesParts, grads: LayerGradients, scratch: Sequence[Tensor], /
 ) -> None: ...
 def inverse_solve(
     on: _Target,

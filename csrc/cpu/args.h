@@ -15,8 +15,9 @@ struct MoveRowsArgs {
 // Sweeps on a matrix whose nodes are named by their places in the node order, or by themselves
 // where `nodes` and `places` are null. Buffer 0 is their input, and buffer 1 their output.
 //
-// The columns go through all sweeps a panel at a time. `abreast` panels get a thread each, so that
-// none waits for rows in another core's cache; one that runs alone gets all threads.
+// The columns go through all sweeps a panel at a time. Each row of `space` serves the
+// panels of one thread, so that none waits for rows in another core's cache; a sole row gets all
+// threads.
 struct Plan {
   Csr matrix;
   const int32_t *nodes, *places;
@@ -24,8 +25,8 @@ struct Plan {
   int64_t count;
   int buffers;
   const int64_t* bounds;  // [panels + 1]
-  int64_t panels, abreast;
-  Matrix space;  // [abreast, buffers N widest]; a sole panel has buffer 0 in the result instead
+  int64_t panels;
+  Matrix space;  // [lanes, buffers N widest]; a sole panel has buffer 0 in the result instead
 };
 
 // out = the plan's output, with the rows of x times their scale as its input.

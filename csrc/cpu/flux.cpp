@@ -5,11 +5,6 @@ namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
 template <class T>
-Acc<T> l1_norm(const T* row, int64_t width) {
-  return sum_of<T>(width, [](auto x) { return x < 0 ? -x : x; }, row);
-}
-
-template <class T>
 void flux(const FluxArgs& args, const Launch& launch) {
   using A = Acc<T>;
   const Matrix &gradient = args.scratch[0], &y = args.scratch[1];

@@ -48,7 +48,7 @@ inline double invert_and_measure(double* block, int64_t n) {
   invert(block, n, scratch<int32_t>(3, n));
   double largest = 0;
   for (int64_t i = 0; finite && i < n; ++i) {
-    const double sum = sum_of<double>(n, [](auto x) { return x < 0 ? -x : x; }, block + i * n);
+    const double sum = l1_norm(block + i * n, n);
     if (sum > largest || sum != sum) largest = sum;
   }
   return largest;

@@ -42,10 +42,11 @@ void run_panel(const ProgramArgs& args, int64_t panel, T* space, const Launch& l
 template <class T>
 void program(const ProgramArgs& args, const Launch& launch) {
   const Plan& plan = args.plan;
+  const int64_t lanes = plan.space.rows;
   Launch each = launch;
-  if (plan.abreast > 1) each.threads = 1;
-  parallel_for(launch, plan.abreast, kParallelWork, [&](int64_t lane) {
-    for (int64_t panel = lane; panel < plan.panels; panel += plan.abreast) {
+  if (lanes > 1) each.threads = 1;
+  parallel_for(launch, lanes, kParallelWork, [&](int64_t lane) {
+    for (int64_t panel = lane; panel < plan.panels; panel += lanes) {
       run_panel(args, panel, row_of<T>(plan.space, lane), each);
     }
   });

@@ -146,6 +146,11 @@ inline Acc<T> dot(const T* left, const U* right, int64_t size) {
   return sum_of<T>(size, [](auto a, auto b) { return a * b; }, left, right);
 }
 
+template <class T>
+inline Acc<T> l1_norm(const T* row, int64_t width) {
+  return sum_of<T>(width, [](auto x) { return x < 0 ? -x : x; }, row);
+}
+
 // target += scale * source
 template <class T, class U>
 inline void add_scaled(T* target, Acc<T> scale, const U* source, int64_t size) {

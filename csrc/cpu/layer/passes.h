@@ -4,7 +4,7 @@
 
 #include <initializer_list>
 
-#include "cpu/layer/small.h"
+#include "cpu/small.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {
 

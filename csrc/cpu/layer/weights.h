@@ -1,15 +1,9 @@
 // A layer's weights, or their gradients, as small matrices.
 #pragma once
 
-#include "cpu/layer/small.h"
+#include "cpu/small.h"
 
 namespace fastdiff::cpu::FASTDIFF_ISA {
-
-template <class A>
-View<A> view_of(const Batch& batch, int64_t outer, int64_t inner, int64_t rows, int64_t cols) {
-  A* data = static_cast<A*>(batch.data) + outer * batch.outer_stride + inner * batch.inner_stride;
-  return {data, rows, cols, batch.row_stride, batch.col_stride};
-}
 
 // Side 0 is the queries', and side 1 the keys'.
 template <class A>

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
+from fastdiff.graph._operator import Sparse
 from fastdiff.graph._segments import Blocks
 
 # Enough chunks for many cores, whose partial sums are several times smaller than the rows.
@@ -78,6 +79,14 @@ class LayerGradients(NamedTuple):
         grads = Weights(*projections, *map(torch.empty_like, weights[2:]))
         row_terms = _native.empty(weights.bias, (6, grad.shape[0]))
         return cls(grad, _native.empty_like(grad), grads, row_terms)
+
+
+class SeriesParts(NamedTuple):
+    layer: LayerParts
+    adjacency: Sparse
+    beta: float
+    terms: list[Tensor]
+    summaries: Tensor
 
 
 class Solution(NamedTuple):

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.graph._operator import Sparse
 from fastdiff.ops._function import Gradients
-from fastdiff.ops._kernels.layer import LayerGradients, LayerParts, Solution, Weights
+from fastdiff.ops._kernels.layer import LayerGradients, LayerParts, SeriesParts, Solution, Weights
 from fastdiff.ops._kernels.runner import Plan, Runner, local_order
 from fastdiff.ops._layer.base import Layer
 from fastdiff.ops._solvers.system import System, sharpest
@@ -39,11 +38,14 @@ def runs_whole(system: System, x: Tensor, half: bool) -> bool:
 class WholeSeries(Layer):
     half = False
 
-    def _adjacency(self, parts: LayerParts, transposed: bool) -> Sparse:
+    def _series(
+        self, parts: LayerParts, transposed: bool, terms: list[Tensor], summaries: Tensor
+    ) -> SeriesParts:
         heads, order = parts.weights.heads, parts.weights.order
         products = 1 if order == 1 else 2 + heads * (order - 2)
         self.system.adjacency.pattern.count_work(products * parts.x.shape[1])
-        return self.system.adjacency.sparse(transposed)
+        adjacency = self.system.adjacency.sparse(transposed)
+        return SeriesParts(parts, adjacency, self.system.beta, terms, summaries)
 
     def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
         parts = LayerParts.of(x, Weights.of(*weights))
@@ -51,8 +53,8 @@ class WholeSeries(Layer):
         terms = _terms(x, heads, order - 1, kept=any(needs))
         summaries = _native.empty(x, (heads, order + 1, width + 2, width), torch.float64)
         out, scratch = _native.empty_like(x), _native.empty_like(x)
-        on, adjacency, beta = _native.target(x), self._adjacency(parts, False), self.system.beta
-        _native.extension.series_layer(on, parts, adjacency, beta, terms, summaries, out, scratch)
+        series = self._series(parts, False, terms, summaries)
+        _native.extension.series_layer(_native.target(x), series, out, scratch)
         return out, (parts.attention, terms, summaries)
 
     def backward(
@@ -64,10 +66,8 @@ class WholeSeries(Layer):
         scratch = [_native.empty_like(x) for _ in range(min(parts.weights.order, 3))]
         if parts.weights.order > 1:  # for the sum of the heads' last adjoints
             scratch.insert(1, _native.empty_like(x) if parts.weights.heads > 1 else scratch[1])
-        on, adjacency, beta = _native.target(x), self._adjacency(parts, True), self.system.beta
-        _native.extension.series_layer_backward(
-            on, parts, adjacency, beta, terms, summaries, grads, scratch
-        )
+        series = self._series(parts, True, terms, summaries)
+        _native.extension.series_layer_backward(_native.target(x), series, grads, scratch)
         return grads.x, *grads.weights
 
 

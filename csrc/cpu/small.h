@@ -1,4 +1,4 @@
-// The small matrices between a layer's passes over the rows.
+// Small matrices: views of them, their products, and their memory.
 #pragma once
 
 #include <new>
@@ -24,6 +24,12 @@ struct View {
 template <class A>
 View<A> view_of(void* array, int64_t index, int64_t rows, int64_t cols) {
   return {static_cast<A*>(array) + index * rows * cols, rows, cols, cols};
+}
+
+template <class A>
+View<A> view_of(const Batch& batch, int64_t outer, int64_t inner, int64_t rows, int64_t cols) {
+  A* data = static_cast<A*>(batch.data) + outer * batch.outer_stride + inner * batch.inner_stride;
+  return {data, rows, cols, batch.row_stride, batch.col_stride};
 }
 
 // Calls update(target's entry, source's entry) on all of the source.

@@ -21,10 +21,10 @@ _SLACK = 1.125
 
 
 def _advise(buffer: mmap.mmap, advice: str, size: int) -> None:
-    """On the whole huge pages among the first `size` bytes. Page by page, advice is dear."""
+    """On the huge pages that `size` bytes fill to three quarters. Page by page, advice is dear."""
     with suppress(AttributeError, OSError):  # not every system knows it
-        if size >= _HUGE_PAGE:
-            buffer.madvise(getattr(mmap, advice), 0, size // _HUGE_PAGE * _HUGE_PAGE)
+        if pages := (size + _HUGE_PAGE // 4) // _HUGE_PAGE:
+            buffer.madvise(getattr(mmap, advice), 0, pages * _HUGE_PAGE)
 
 
 class Pool:

@@ -22,9 +22,13 @@ Lookahead lookahead(int64_t rows, int64_t row_bytes) {
   const int64_t bytes = rows * row_bytes;
   if (row_bytes < 16 || bytes < (roomy ? 2 << 20 : 256 << 10)) return {Lookahead::kNone, 0, false};
   const int64_t bytes_ahead = roomy ? 24576 : deep ? 18432 : kVectorBytes == 64 ? 9216 : 6144;
-  const int64_t entries =
-      larger(roomy ? 32 : 24, smaller(deep ? 256 : 128, bytes_ahead / row_bytes));
+  const int64_t rows_ahead = bytes_ahead / round_up(row_bytes, kVectorBytes);
+  const int64_t entries = larger(roomy ? 32 : 24, smaller(deep ? 256 : 128, rows_ahead));
   if (bytes < 4 << 20) return {Lookahead::kToInnermost, deep ? smaller(64, entries) : 16, false};
+  // Short rows that share their lines, from a source that the last level can hold, arrive soon.
+  if (!roomy && !deep && row_bytes < 96 && row_bytes != kCacheLine && bytes < 16 << 20) {
+    return {Lookahead::kToInnermost, 24, true};
+  }
   const bool second = roomy || (!deep && row_bytes <= kCacheLine);
   return {second ? Lookahead::kToSecondLevel : Lookahead::kToInnermost, entries, true};
 }
@@ -52,11 +56,12 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   using Rows = Operand<T, Width>;
   constexpr int64_t kBytes = Count * Lanes * sizeof(T);
   const int64_t last = Count == 1 ? 0 : (Width ? Width : end - first) - Lanes;
+  const int64_t row_bytes = (last + Lanes) * sizeof(T);
   const auto at = [last](int i) { return i == Count - 1 ? last : int64_t{i} * Lanes; };
   const int64_t* offsets = matrix.offsets;
   const int32_t *columns = matrix.columns, *order = matrix.order;
   const bool narrow = product.target.cols <= 8;
-  const Lookahead ahead = lookahead(product.source.rows, kBytes);
+  const Lookahead ahead = lookahead(product.source.rows, row_bytes);
   const bool within = offsets[stop] + ahead.entries <= matrix.entries;
   const int32_t* upcoming = columns + (within ? ahead.entries : 0);
   const bool fetches_own_rows = ahead.far && kBytes >= 32 && (kVectorBytes == 64 || order);
@@ -67,11 +72,12 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
   const Rows source(product.source, first), target(product.target, first);
   const Rows u(product.u, first), v(product.v, first);
   const Acc<T> a = product.a, b = product.b, c = product.c;
-  // Whether a row can reach into one more cache line than its length needs. Packed rows only do in
-  // an array that starts inside a line, which is rare.
-  const uintptr_t bits = uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
-  const int64_t reach = kCacheLine - int64_t(bits & -bits) + (last + Lanes) * sizeof(T);
-  const bool straddles = !Width && reach > round_up(kBytes, kCacheLine);
+  // Whether a row can reach into one more cache line than its length needs. Packed rows are taken
+  // to start with a line, as nearly every array does.
+  const uintptr_t bits = Width ? Width * sizeof(T) | kCacheLine
+                               : uintptr_t(source.start) | source.stride * sizeof(T) | kCacheLine;
+  const int64_t reach = kCacheLine - int64_t(bits & -bits) + row_bytes;
+  const bool straddles = reach > round_up(kBytes, kCacheLine);
   const auto fetch = [&](auto cache, const T* row) __attribute__((always_inline)) {
     prefetch<decltype(cache)::value>(row, kBytes);
     if (straddles) prefetch<decltype(cache)::value>(row + last + Lanes - 1, 1);
@@ -161,20 +167,31 @@ void sweep_panels(const Csr& matrix, const Product& product, int64_t begin, int6
   }
 }
 
-// Runs the common case of float rows without gaps, at a multiple of 8 columns, if it applies.
+constexpr int widest_vector_within(int width, int lanes = kLanes<float>) {
+  return lanes <= width ? lanes : widest_vector_within(width, lanes / 2);
+}
+
+// Runs the common case of float rows without gaps, if it applies: at a multiple of 8 columns, or
+// at so few that the addressing costs as much as the sums.
 template <bool Differences>
 bool sweep_packed(const Csr& matrix, const Product& product, int64_t begin, int64_t end) {
-  constexpr int kStep = 8, kWidest = smaller(64, kMaxVectors * kLanes<float>);
+  constexpr int kStep = 8, kFew = 15, kWidest = smaller(64, kMaxVectors * kLanes<float>);
   const int64_t width = product.target.cols;
   for (const Matrix* operand : {&product.target, &product.source, &product.u, &product.v}) {
     if (operand->data && operand->stride != width) return false;
   }
-  if (!width || width % kStep || width > kWidest) return false;
-  with_count<kWidest / kStep>(width / kStep, [&](auto steps) {
-    constexpr int kWidth = decltype(steps)::value * kStep, L = smaller(kWidth, kLanes<float>);
+  if (!width || width > kWidest || (width > kFew && width % kStep)) return false;
+  const auto sweep = [&](auto columns) {
+    constexpr int kWidth = decltype(columns)::value, L = widest_vector_within(kWidth);
     sweep_panel<float, L, ceil_div(kWidth, L), Differences, kWidth>(matrix, product, begin, end, 0,
                                                                     kWidth);
-  });
+  };
+  if (width <= kFew) {
+    with_count<kFew>(width, sweep);
+  } else {
+    with_count<kWidest / kStep>(
+        width / kStep, [&](auto steps) { sweep(Constant<decltype(steps)::value * kStep>{}); });
+  }
   return true;
 }
 

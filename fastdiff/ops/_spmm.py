@@ -37,7 +37,7 @@ def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
             return product_with(operator, transposed)(x)
         if operator.learned:
             return _LearnedProduct.apply(x, operator.values, operator, transposed)
-        return _Recurrence.apply(x, operator, transposed, ONE_PRODUCT, "spmm")
+        return _apply(x, operator, transposed, ONE_PRODUCT, "spmm")
 
     return in_supported_type(compute, x)
 
@@ -45,9 +45,7 @@ def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
 def recurrence(name: str, operator: Operator, x: Tensor, program: Program) -> Tensor:
     """Runs a polynomial in a constant operator, on a device that has kernels."""
     half = suits_half(len(program), max(sweep.c for sweep in program))
-    return in_supported_type(
-        lambda x: _Recurrence.apply(x, operator, False, program, name), x, half=half
-    )
+    return in_supported_type(lambda x: _apply(x, operator, False, program, name), x, half=half)
 
 
 def suits_half(sweeps: int, kept: float) -> bool:
@@ -58,6 +56,13 @@ def suits_half(sweeps: int, kept: float) -> bool:
     return sweeps <= 32 and kept <= 0.5
 
 
+def _apply(x: Tensor, operator: Operator, transposed: bool, program: Program, name: str) -> Tensor:
+    if x.requires_grad and torch.is_grad_enabled():
+        return _Recurrence.apply(x, operator, transposed, program, name)
+    with labelled(f"fastdiff::{name}"):
+        return run_program(operator, transposed, adjacent_columns(x), program)
+
+
 class _Recurrence(torch.autograd.Function):
     """y = p(A) x has the gradient p(A^T) dy, so no tensor is saved."""
 
@@ -66,12 +71,11 @@ class _Recurrence(torch.autograd.Function):
         ctx: Any, x: Tensor, operator: Operator, transposed: bool, program: Program, name: str
     ) -> Tensor:
         ctx.adjoint = operator, not transposed, program, f"{name}_backward"
-        with labelled(f"fastdiff::{name}"):
-            return run_program(operator, transposed, adjacent_columns(x), program)
+        return _apply(x, operator, transposed, program, name)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _Recurrence.apply(grad, *ctx.adjoint), None, None, None, None
+        return _apply(grad, *ctx.adjoint), None, None, None, None
 
 
 class _LearnedProduct(torch.autograd.Function):

@@ -22,7 +22,7 @@ def test_value_and_gradients_to_features_and_weights(backend, dtype, case, norm,
     )
 
 
-@pytest.mark.parametrize("width", [0, 1, 2, 3, 4, 5, 8, 9, 15, 16, 31, 40, 64, 65, 128, 131, 300])
+@pytest.mark.parametrize("width", [*range(18), 31, 40, 64, 65, 128, 131, 300])
 def test_any_width(backend, dtype, width):
     case = CASES["directed"]
     assert_matches(

@@ -26,7 +26,7 @@ from fastdiff.bench.case import (
 from fastdiff.bench.floors import Work, sparse_product
 from fastdiff.bench.timing import OURS
 
-SWEEP_WIDTHS = (1, 2, 3, 4, 7, 8, 16, 17, 32, 33, 64, 65, 100, 255, 256, 512)
+SWEEP_WIDTHS = (1, 2, 3, 4, 7, 8, 9, 12, 15, 16, 17, 32, 33, 64, 65, 100, 255, 256, 512)
 
 
 def _product(of: Implementation, width: int) -> Product:

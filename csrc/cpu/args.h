@@ -29,7 +29,8 @@ struct Plan {
   Matrix space;  // [lanes, buffers N widest]; a sole panel has buffer 0 in the result instead
 };
 
-// out = the plan's output, with the rows of x times their scale as its input.
+// out = the plan's output, with the rows of x times their scale as its input. With several panels,
+// out may be x.
 struct ProgramArgs {
   Plan plan;
   Matrix x, out;
@@ -131,7 +132,7 @@ struct InverseLayerBackwardArgs {
   InverseArgs inverse;
   Plan solve;  // M^-T
   LayerGradients grad;
-  Matrix scratch[2];
+  Matrix scratch[2];  // which may be one, if the plan has several panels
 };
 
 // On a batch of small graphs. The forward pass fills the last three for the backward pass.

@@ -235,15 +235,16 @@ void head_backward(const InverseLayerBackwardArgs& args, int64_t h, const Passes
   const Packed<A> summary = arena.pack(arena.copy<A>(own.summary));
   const auto of_keys = gradient.pulled(right);
   passes([&](Tile<A>& tile) {
+    const Matrix z = tile.local_rows(d);
     for (int64_t row = tile.begin; row < tile.end; ++row) {
       const auto minus = [](auto y, auto m) { return y - m; };
-      assign(row_of<A>(rows, row), d, minus, row_of<A>(own.y, row), mean);
+      assign(row_of<A>(z, row), d, minus, row_of<A>(own.y, row), mean);
     }
-    tile.expand(rows, own.solved, summary, true);
+    tile.expand(z, own.solved, summary, true);
     tile.touch({own.y});
-    tile.summarize(0, head.key, rows);
+    tile.summarize(0, head.key, z);
     tile.write(grad.x, adjoint, h > 0);
-    gradient.pull_keys(tile, rows, of_keys);
+    gradient.pull_keys(tile, z, of_keys);
   });
   const View<A> centered = arena.copy<A>(passes.total(0, d + 2, d, arena));
   gradient.add_mixing(queried, centered);

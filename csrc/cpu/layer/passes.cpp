@@ -31,6 +31,12 @@ View<A> Tile<A>::product(const Factor& factor, const Packed<A>& right,
 }
 
 template <class A>
+Matrix Tile<A>::local_rows(int64_t cols) const {
+  const auto first = reinterpret_cast<uintptr_t>(scratch<A>(3, kPassRows * cols));
+  return {reinterpret_cast<void*>(first - begin * cols * sizeof(A)), end, cols, cols};
+}
+
+template <class A>
 void Tile<A>::write(const Matrix& target, const Matrix& source, bool accumulate) {
   touch({target, source});
   for (int64_t row = begin; row < end; ++row) {

@@ -32,6 +32,9 @@ class Tile {
   View<A> product(const Factor& factor, const Packed<A>& right,
                   std::initializer_list<Matrix> touched = {});
 
+  // Scratch for this tile's rows alone, addressed by their numbers in the whole matrix.
+  Matrix local_rows(int64_t cols) const;
+
   // target (+)= source
   void write(const Matrix& target, const Matrix& source, bool accumulate);
 

@@ -64,6 +64,11 @@ class Plan(NamedTuple):
     bounds: list[int]
     space: Tensor
 
+    @property
+    def runs_in_place(self) -> bool:
+        """Whether the result may overwrite the input. A sole panel uses it as scratch."""
+        return len(self.bounds) > 2
+
 
 class Runner:
     """Runs one program on one input after another, in the same scratch memory."""

@@ -126,7 +126,8 @@ class WholeInverse(Layer):
         parts = LayerParts.of(x, Weights.of(*weights), attention)
         grads = LayerGradients.of(grad, parts.weights)
         plan = self._plan(x, x.shape[1], parts.weights.heads, True)
-        rows, adjoint = _native.empty_like(x), _native.empty_like(x)
+        rows = _native.empty_like(x)
+        adjoint = rows if plan.runs_in_place else _native.empty_like(x)
         _native.extension.inverse_layer_backward(
             _native.target(x), parts, solution, plan, grads, rows, adjoint
         )

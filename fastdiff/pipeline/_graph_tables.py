@@ -57,6 +57,8 @@ def tell_network(report: Report, network: Network, dated: bool = False) -> None:
         facts.insert(0, counted(len(np.unique(network.batch)), "graph"))
     if repeats := int(network.usable.sum()) - pairs.shape[1]:
         facts.append(f"{counted(repeats, 'repeated edge')} merged")
+    if nodes is not None and (kept := int((network.node_of_row[~nodes.sound] != ABSENT).sum())):
+        facts.append(f"{counted(kept, 'invalid node row')} kept, with the bad cells as missing")
     report.say("graph", ", ".join(facts))
     if nodes is None:
         _tell_shared_ids(report, network)

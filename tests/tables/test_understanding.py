@@ -324,6 +324,21 @@ def test_invalid_rows_can_be_skipped():
     assert "e.csv has 1 invalid row: line 3: dest is blank" in summary
 
 
+@pytest.mark.parametrize("cell", ["six", "inf"])
+@pytest.mark.parametrize("task", [{"target": "y"}, {"task": "link"}])
+def test_a_skipped_node_is_said_to_stay_in_the_graph(task, cell):
+    pairs = [(i, (i + step) % 30) for i in range(30) for step in (1, 2)]
+    edges = pd.DataFrame(pairs, columns=["source", "target"])
+    rows = "".join(f"{i},{i % 7},{'ab'[i % 2]}\n" for i in range(1, 30))
+    found = []
+    for first in (f"0,{cell},\n,7,b\n", "0,,\n"):
+        Path("n.csv").write_text(f"id,x,y\n{first}{rows}")
+        found.append(understand("n.csv", edges, skip_invalid=True, **task))
+    (invalid, summary), (blank, _) = found
+    assert "30 nodes, 60 undirected edges, 0 isolated, 1 invalid node row kept" in summary
+    assert_same(*(problem.views["test"][0].data.x for problem in (invalid, blank)))
+
+
 def test_infinity_can_be_named_as_missing():
     nodes, edges = customers(40)
     infinite, blank = (

@@ -23,6 +23,10 @@ for part in "${parts[@]}"; do
     series) arxiv main series,series-order-4,molecules-series ;;
     inverse) arxiv main inverse-5000,inverse,molecules-inverse ;;
     training) arxiv main training-step,hidnet-training ;;
+    second) # on another processor, so only when named
+      arxiv second main
+      bench second --dataset arxiv --case widths --seconds 0.5 --no-memory
+      ;;
     ops)
       bench ops --dataset arxiv --case ops --seconds 1
       bench ops --dataset arxiv --case dmp-50 --baseline none

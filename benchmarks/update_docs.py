@@ -11,6 +11,7 @@ from fastdiff.bench import report, results
 from fastdiff.bench.cases import CASES
 from fastdiff.bench.plot import plot_speedups
 
+FILES = ("main", "second", "ops", "widths", "graphs", "scaling")
 HEADLINE = ("spmm-128", "dmp", "series", "inverse", "training-step", "hidnet-training")
 COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
 FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
@@ -79,9 +80,13 @@ def threads(rows):
     return pivot(compared, lambda row: f"Threads: {row.machine.threads}", cell)
 
 
+def processor(row):
+    return row.machine.hardware, row.machine.backend, row.machine.threads
+
+
 def at_best_rates(row, every):
     """The row, with the floor of the best rates that its machine showed in any invocation."""
-    same = [other.machine for other in every if other.key[2:] == row.key[2:]]
+    same = [other.machine for other in every if processor(other) == processor(row)]
     rates = "bytes_per_second", "operations_per_second"
     best = {rate: max(getattr(machine, rate) for machine in same) for rate in rates}
     return replace(row, machine=replace(row.machine, **best))
@@ -93,11 +98,13 @@ def tables(measured):
         name: [at_best_rates(row, every) for row in rows] for name, rows in measured.items()
     }
     main, ops, scaling = measured["main"], measured["ops"], measured["scaling"]
+    second = [row for row in measured["second"] if CASES[row.case].group == "main"]
     headline = [row for row in main if row.case in HEADLINE]
     return {
         "machines": machines(every),
         "headline": columns(headline, ("Case", "Graph", *COMPARISON)),
         "main": columns(main, FULL),
+        "second": columns(second, ("Case", *COMPARISON, "Peak MiB", "Over floor")),
         "ops": columns(ops, FULL),
         "widths": columns(measured["widths"], ("Case", *COMPARISON, "Over floor")),
         "graphs": columns(measured["graphs"], ("Case", "Graph", *COMPARISON, "Edges/s")),
@@ -112,7 +119,7 @@ def update(root):
         rows = results.load(root / "benchmarks" / "results" / f"{name}.json")
         return sorted(rows, key=lambda row: list(CASES).index(row.case))
 
-    measured = {name: read(name) for name in ("main", "ops", "widths", "graphs", "scaling")}
+    measured = {name: read(name) for name in FILES}
     filled = tables(measured)
     for page in (root / "README.md", root / "docs" / "performance.md"):
         text = re.sub(

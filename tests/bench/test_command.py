@@ -96,6 +96,8 @@ def test_the_docs_are_filled_from_the_results(tmp_path, pytestconfig):
     row = Row("dmp", "DMP", "toy", 10, 10**6, machine, timings, {}, bytes=2.5e8, operations=1e9)
     for name in ("main", "ops", "widths", "graphs", "scaling"):
         results.merge_into(tmp_path / f"benchmarks/results/{name}.json", [row])
+    faster = replace(machine, backend="avx512", bytes_per_second=2e9)  # under the same name
+    results.merge_into(tmp_path / "benchmarks/results/second.json", [replace(row, machine=faster)])
     serial = {"machine": replace(machine, threads=1), "timings": {"fastdiff": timings["torch"]}}
     results.merge_into(tmp_path / "benchmarks/results/scaling.json", [replace(row, **serial)])
     (tmp_path / "docs").mkdir()
@@ -109,5 +111,6 @@ def test_the_docs_are_filled_from_the_results(tmp_path, pytestconfig):
     assert readme.read_text().endswith(f"{line}\n\n<!-- end -->\nBelow\n")
     page = (tmp_path / "docs/performance.md").read_text()
     assert f"{line} 2.00 M | 1 / 4 | 250 ms (bytes) | 2.0x |" in page
+    assert "| DMP | 500 ms | 2.00 s torch | 4.00x | 1 / 4 | 4.0x |" in page
     assert "| DMP | 2.00 s | 500 ms (4.00x) |" in page
     assert (tmp_path / "docs/performance.png").exists()

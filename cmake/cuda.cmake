@@ -50,7 +50,7 @@ string(REGEX REPLACE "([0-9]+[af]?)-virtual" "compute_\\1" architectures "${arch
 enable_language(CUDA)
 message(STATUS "CUDA kernels for ${architectures}")
 
-file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/cuda/*.cu)
+file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS csrc/cuda/*.cu)
 target_sources(_C PRIVATE ${cuda_kernels})
 target_compile_definitions(_C PRIVATE FASTDIFF_WITH_cuda
   "FASTDIFF_CUDA_BUILD=\"${architectures} (nvcc ${CMAKE_CUDA_COMPILER_VERSION})\"")

@@ -71,6 +71,17 @@ inline Batch batch(py::handle tensor) {
   return {pointer(tensor), leading(4), leading(3), trailing(strides, 2), trailing(strides, 1)};
 }
 
+inline LayerWeights layer_weights(py::handle parts) {
+  const py::object to_out = parts.attr("to_out");
+  return {batch(parts.attr("to_query")),
+          batch(parts.attr("to_key")),
+          batch(to_out),
+          pointer(parts.attr("bias")),
+          size(to_out, 0),
+          size(to_out, 1) - 1,
+          size(to_out, 2)};
+}
+
 inline Segments segments(py::handle ptr) { return {pointer<int64_t>(ptr), size(ptr, 0) - 1}; }
 
 inline Csr csr(py::handle layout, py::handle values) {
@@ -84,8 +95,8 @@ inline Csr csr(py::handle sparse) {
   const py::object layout = sparse.attr("layout"), hubs = layout.attr("hubs");
   Csr result = csr(layout, sparse.attr("values"));
   if (!hubs.is_none()) {
-    result.hubs = {pointer<int32_t>(hubs.attr("rows")), pointer<int64_t>(hubs.attr("starts")),
-                   size(hubs.attr("rows"), 0), hubs.attr("longest_whole").cast<int64_t>(),
+    const py::object pieces = hubs.attr("pieces");
+    result.hubs = {pointer<Task>(pieces), pointer<Task>(hubs.attr("rows")), size(pieces, 0),
                    pointer(sparse.attr("partials"))};
   }
   return result;

@@ -6,17 +6,6 @@
 
 namespace fastdiff::binding {
 
-inline LayerWeights layer_weights(py::handle parts) {
-  const py::object to_out = parts.attr("to_out");
-  return {batch(parts.attr("to_query")),
-          batch(parts.attr("to_key")),
-          batch(to_out),
-          pointer(parts.attr("bias")),
-          size(to_out, 0),
-          size(to_out, 1) - 1,
-          size(to_out, 2)};
-}
-
 inline Layer layer(py::handle parts) {
   const py::object partials = parts.attr("partials");
   return {matrix(parts.attr("x")),

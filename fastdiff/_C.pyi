@@ -26,6 +26,7 @@ from fastdiff.ops._kernels.low_rank import Factor
 from fastdiff.ops._kernels.row_scales import RowScales
 from fastdiff.ops._kernels.runner import Plan
 from fastdiff.ops._kernels.spmm import Sweep
+from fastdiff.ops._layer.cuda import CudaGradients, CudaInverseParts, CudaSeriesParts
 
 _Target: TypeAlias = tuple[str, int, int, int, int]  # from fastdiff._native.target
 
@@ -243,4 +244,19 @@ def finish_pullback(
     grad: Factor,
     product: Tensor,
     /,
+) -> None: ...
+def cuda_suits_whole_layers(device: int, /) -> bool: ...
+def cuda_series(on: _Target, series: CudaSeriesParts, out: Tensor, /) -> None: ...
+def cuda_series_backward(on: _Target, series: CudaSeriesParts, grad: CudaGradients, /) -> None: ...
+def cuda_inverse(
+    on: _Target,
+    inverse: CudaInverseParts,
+    beta: float,
+    diagonal: float,
+    out: Tensor,
+    findings: Tensor,
+    /,
+) -> None: ...
+def cuda_inverse_backward(
+    on: _Target, inverse: CudaInverseParts, grad: CudaGradients, /
 ) -> None: ...

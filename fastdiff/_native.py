@@ -55,6 +55,12 @@ def cuda_obstacle(index: int | None) -> str:
     return extension.cuda_obstacle(torch.cuda.current_device() if index is None else index)
 
 
+def suits_whole_layers(tensor: Tensor) -> bool:
+    """Whether the tensor's GPU has the tensor cores and fast doubles of csrc/cuda/layer."""
+    has_cuda = is_cuda(tensor) and has_kernels(tensor.device)
+    return has_cuda and extension.cuda_suits_whole_layers(_stream_and_device(tensor)[1])
+
+
 def is_cuda(tensor: Tensor) -> bool:
     """Whether a tensor takes the ops' CUDA branch. The tests' emulator makes CPU tensors do so."""
     return tensor.is_cuda or _default == CUDA

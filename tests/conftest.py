@@ -46,6 +46,7 @@ def backend(request, monkeypatch):
     name, _, large = request.param.partition("-")
     if large:
         monkeypatch.setattr("fastdiff.ops._kernels.cuda._LARGE_ROWS", 1)
+        monkeypatch.setattr(_native, "suits_whole_layers", lambda _: False)
     if name == "cuda":
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")

@@ -7,7 +7,8 @@ from fastdiff import _native
 from tests.emulator.backend import on_backends
 
 STUB = ast.parse(Path(_native.__file__).with_name("_C.pyi").read_text("utf-8"))
-CUDA_ONLY = {"step", "finish_pullback"}
+CUDA_ONLY = {"step", "finish_pullback", "cuda_suits_whole_layers"}
+CUDA_ONLY |= {f"cuda_{name}{way}" for name in ("series", "inverse") for way in ("", "_backward")}
 
 
 def kind(annotation):

@@ -29,19 +29,29 @@ struct Stack {
   int64_t graph_stride, row_stride, col_stride;
 };
 
+// Matrices along two leading axes. A stride of 0 repeats them along that axis.
+struct Batch {
+  void* data;
+  int64_t outer_stride, inner_stride, row_stride, col_stride;
+};
+
 // Graph g owns rows ptr[g] to ptr[g + 1]; it may own none.
 struct Segments {
   const int64_t* ptr;
   int64_t count;
 };
 
-// CUDA only: each row of more than longest_whole entries, cut into pieces that are summed apart.
-// A piece runs from its start to that of the next piece, or to the end of its row.
+// CUDA only: a run of a row's entries or, if the count is negated, of a hub's pieces.
+struct alignas(16) Task {
+  int64_t first;
+  int32_t count, row;
+};
+
+// CUDA only: the longest rows cut into pieces that are summed apart, and the order of all rows.
 struct Hubs {
-  const int32_t* rows;  // of each piece, ascending
-  const int64_t* starts;
-  int64_t pieces, longest_whole;
-  void* partials;  // [pieces, width] scratch
+  const Task *pieces, *rows;
+  int64_t count;   // of pieces
+  void* partials;  // [count, width] scratch
 };
 
 // A sparse matrix, possibly rectangular. Stored row i is row order[i] of the matrix, or row i when
@@ -284,6 +294,15 @@ struct ActivateBackwardArgs {
   Gate gate;
   const void *scale, *slope, *offset;  // [F]
   Matrix grad_input;
+};
+
+// ---- ADiT's whole layer, for which each back end has arguments of its own ----
+
+struct LayerWeights {
+  Batch to_query, to_key;       // [H, d + 1, d]
+  Batch to_out;                 // [H, K + 1, d, d], where the inverse has K = 0
+  void* bias;                   // [d]
+  int64_t heads, order, width;  // H, K and d
 };
 
 // Each back end defines `void run(const Args&, const Launch&)` for all of these.

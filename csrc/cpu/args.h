@@ -37,12 +37,6 @@ struct ProgramArgs {
   const void* scale;  // may be null
 };
 
-// Matrices along two leading axes. A stride of 0 repeats them along that axis.
-struct Batch {
-  void* data;
-  int64_t outer_stride, inner_stride, row_stride, col_stride;
-};
-
 // out (+)= left right. The rows or the columns of `left` are adjacent, and so are the columns of
 // `out`.
 struct SmallProductArgs {
@@ -52,13 +46,6 @@ struct SmallProductArgs {
 };
 
 // ---- ADiT's whole layer. docs/derivations.md has the equations ----
-
-struct LayerWeights {
-  Batch to_query, to_key;       // [H, d + 1, d]
-  Batch to_out;                 // [H, K + 1, d, d], where the inverse has K = 0
-  void* bias;                   // [d]
-  int64_t heads, order, width;  // H, K and d
-};
 
 struct LayerGradients {
   Matrix out, x;  // the first is given

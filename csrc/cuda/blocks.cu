@@ -160,11 +160,8 @@ void run(const BlockInverseArgs& args, const Launch& launch) {
   const int64_t largest = args.blocks.largest;
   if (largest == 0) return;
   const DeviceGuard guard(launch.device);
-  int limit = 0;
-  check(cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, launch.device),
-        "shared memory limit");
-  check(cudaFuncSetAttribute(inverse_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit),
-        "shared memory limit");
+  const int limit = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, launch.device);
+  allow_shared_memory(inverse_kernel, limit);
   const int64_t staged = lesser(largest * largest, limit / sizeof(double) - 1);
   const int warps = int(lesser(ceil_div(largest, 4), kInverseThreads / kWarpSize));
   enqueue("block inverse", inverse_kernel,

@@ -1,5 +1,6 @@
 // Whether a device can run this build.
 #include "cuda/launch.cuh"
+#include "cuda/layer/args.h"
 
 namespace fastdiff::cuda {
 namespace {
@@ -17,6 +18,14 @@ std::string obstacle(int device) {
   } catch (const std::runtime_error& error) {
     return error.what();
   }
+}
+
+bool suits_whole_layers(int device) {
+  const DeviceGuard guard(device);
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, probe), "kernel loading");
+  return attributes.ptxVersion >= 80 &&
+         attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, device) <= 4;
 }
 
 }  // namespace fastdiff::cuda

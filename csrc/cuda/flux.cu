@@ -13,12 +13,13 @@ __global__ void __launch_bounds__(kThreads, kGatherBlocks - (P::kSize == 8))
     normalize_kernel(Gather<typename P::Wide> spread, Matrix x, Matrix y, typename P::Scalar gamma,
                      typename P::Scalar* divisors) {
   using Scalar = typename P::Scalar;
-  const int64_t row = team_index();
-  if (row >= spread.matrix.rows) return;
+  if (team_index() >= spread.matrix.rows) return;
+  const Task task = spread.task();
+  const int64_t row = task.row;
   typename P::Wide flux{};
   Scalar norm = 0;
   for_columns<P>(x.cols, [&](int64_t column) {
-    flux = spread(row, column);
+    flux = spread(task, column);
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) norm += fabs(flux[i]);
   });
@@ -31,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, kGatherBlocks - (P::kSize == 8))
     // A lane still holds its last pack. It gathers any earlier ones again, from the cache.
     const bool last = column + blockDim.x * P::kSize >= x.cols;
     auto sum = P::load(x, row, column);
-    sum.add(gamma * divisor, last ? flux : spread(row, column));
+    sum.add(gamma * divisor, last ? flux : spread(task, column));
     P::store(y, row, column, sum);
   });
 }
@@ -49,10 +50,11 @@ template <class P>
 __global__ void __launch_bounds__(kThreads, kGatherBlocks)
     retreat_kernel(Gather<typename P::Wide> difference, Retreat<typename P::Scalar> step) {
   using Wide = typename P::Wide;
-  const int64_t row = team_index();
-  if (row >= difference.matrix.rows) return;
+  if (team_index() >= difference.matrix.rows) return;
+  const Task task = difference.task();
+  const int64_t row = task.row;
   for_columns<P>(step.out.cols, [&](int64_t column) {
-    Wide after = difference(row, column);
+    Wide after = difference(task, column);
     if (threadIdx.y > 0) return;
     const Wide before = P::load(step.before, row, column);
     after.add(-step.row_sums[row], Wide::load(difference.source, row, column));
@@ -86,8 +88,8 @@ void run(const FluxArgs& args, const Launch& launch) {
       const Matrix x = step == 0 ? args.input : args.out;
       enqueue_sweep<Wide>(launch, Gather<P, Term::kDifference>{args.difference, x},
                           {g, {}, {}, 1, 0, 0});
-      enqueue_gather("flux", normalize_kernel<P>, launch, Gather<Wide>{args.spread, g}, x, y,
-                     Scalar(args.gamma), divisors_of<Scalar>(args, step));
+      enqueue_gather<true>("flux", normalize_kernel<P>, launch, Gather<Wide>{args.spread, g}, x, y,
+                           Scalar(args.gamma), divisors_of<Scalar>(args, step));
       enqueue_sweep<P>(
           launch, Gather<P>{args.smooth, y},
           {args.out, args.input, x, args.beta, args.alpha, 1 - args.alpha - args.beta});

@@ -30,20 +30,27 @@ struct Gather {
   const Scalar* scale = nullptr;
 
   __device__ __forceinline__ Matrix partials() const {
-    return {matrix.hubs.partials, matrix.hubs.pieces, source.cols, source.cols};
+    return {matrix.hubs.partials, matrix.hubs.count, source.cols, source.cols};
   }
 
-  // This lane's share of the entries from `begin` to `end` of a row.
-  __device__ __forceinline__ Wide entries(int64_t row, int64_t column, int64_t begin,
-                                          int64_t end) const {
+  // The team's row. There must be one.
+  __device__ __forceinline__ Task task() const {
+    const int64_t index = team_index();
+    if (!source.data) return {0, 0, int32_t(index)};
+    if (matrix.hubs.rows) return matrix.hubs.rows[index];
+    const int64_t first = matrix.offsets[index];
+    return {first, int32_t(matrix.offsets[index + 1] - first), int32_t(index)};
+  }
+
+  // This lane's share of a run of entries.
+  __device__ __forceinline__ Wide entries(const Task& task, int64_t column) const {
     Wide sum{}, own{};
-    if constexpr (term == Term::kDifference) own = P::load(source, row, column);
-    begin += kInFlight * threadIdx.y;
-    const int32_t* columns = matrix.columns + lesser(begin, end);
-    const Scalar* values = static_cast<const Scalar*>(matrix.values) + lesser(begin, end);
-    const int count = int(end - begin);  // the plan of hubs bounds it
+    if constexpr (term == Term::kDifference) own = P::load(source, task.row, column);
+    const int32_t* columns = matrix.columns + task.first;
+    const Scalar* values = static_cast<const Scalar*>(matrix.values) + task.first;
+    const int count = task.count;
 #pragma unroll 1
-    for (int first = 0; first < count; first += kInFlight * blockDim.y) {
+    for (int first = kInFlight * threadIdx.y; first < count; first += kInFlight * blockDim.y) {
       // Past the end, the last entry is loaded again and ignored. Loads under a condition would
       // wait for one another.
       uint32_t neighbours[kInFlight];
@@ -74,15 +81,11 @@ struct Gather {
   }
 
   // This lane's share of the pieces of a hub.
-  __device__ __forceinline__ Wide pieces(int64_t row, int64_t column) const {
-    const int32_t* rows = matrix.hubs.rows;
-    const int64_t begin =
-        first_where(matrix.hubs.pieces, [=](int64_t p) { return rows[p] >= row; });
-    const int64_t end = first_where(matrix.hubs.pieces, [=](int64_t p) { return rows[p] > row; });
+  __device__ __forceinline__ Wide pieces(const Task& task, int64_t column) const {
     Wide sum{};
 #pragma unroll 4
-    for (int64_t piece = begin + threadIdx.y; piece < end; piece += blockDim.y) {
-      sum.add(1, Wide::load(partials(), piece, column));
+    for (int piece = threadIdx.y; piece < -task.count; piece += blockDim.y) {
+      sum.add(1, Wide::load(partials(), task.first + piece, column));
     }
     return sum;
   }
@@ -95,12 +98,10 @@ struct Gather {
     return share;
   }
 
-  // The product at (row, column), in every lane along y.
-  __device__ __forceinline__ Wide operator()(int64_t row, int64_t column) const {
+  // The product in the task's row, in every lane along y.
+  __device__ __forceinline__ Wide operator()(const Task& task, int64_t column) const {
     if (!source.data) return {};
-    const int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
-    const bool split = matrix.hubs.pieces > 0 && end - begin > matrix.hubs.longest_whole;
-    return total(split ? pieces(row, column) : entries(row, column, begin, end));
+    return total(task.count < 0 ? pieces(task, column) : entries(task, column));
   }
 };
 
@@ -109,28 +110,29 @@ static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
     hub_kernel(Gather<P, term> gather) {
   const Hubs& hubs = gather.matrix.hubs;
   const int64_t piece = team_index();
-  if (piece >= hubs.pieces) return;
-  const int64_t row = hubs.rows[piece];
-  const bool last = piece + 1 == hubs.pieces || hubs.rows[piece + 1] != row;
-  const int64_t end = last ? gather.matrix.offsets[row + 1] : hubs.starts[piece + 1];
+  if (piece >= hubs.count) return;
+  const Task task = hubs.pieces[piece];
   for_columns<P>(gather.source.cols, [&](int64_t column) {
-    const auto sum = gather.total(gather.entries(row, column, hubs.starts[piece], end));
+    const auto sum = gather.total(gather.entries(task, column));
     if (threadIdx.y == 0) P::Wide::store(gather.partials(), piece, column, sum);
   });
 }
 
 // Launches kernel(gather, arguments...) with a team for each row, after the pieces of the hubs.
-template <class P, Term term, class Kernel, class... Arguments>
+// A kernel that sums along x needs teams of a power of two.
+template <bool kSumsAlongX = false, class P, Term term, class Kernel, class... Arguments>
 void enqueue_gather(const char* name, Kernel kernel, const Launch& launch,
                     const Gather<P, term>& gather, const Arguments&... arguments) {
   const int64_t packs = gather.source.cols / P::kSize;
-  const int64_t pieces = gather.source.data ? gather.matrix.hubs.pieces : 0;
+  const int64_t pieces = gather.source.data ? gather.matrix.hubs.count : 0;
   if (packs == 0) return;
   if (gather.matrix.order || (pieces > 0 && !gather.matrix.hubs.partials)) {
     throw std::invalid_argument(std::string(name) + ": the matrix is not laid out for CUDA");
   }
-  enqueue(name, hub_kernel<P, term>, teams(pieces, packs, 1), launch, gather);
-  enqueue(name, kernel, teams(gather.matrix.rows, packs, 1), launch, gather, arguments...);
+  enqueue(name, hub_kernel<P, term>, snug_teams(pieces, packs), launch, gather);
+  const int64_t rows = gather.matrix.rows;
+  enqueue(name, kernel, kSumsAlongX ? teams(rows, packs, 1) : snug_teams(rows, packs), launch,
+          gather, arguments...);
 }
 
 // target = a A source + b u + c v, where u and v may be absent.
@@ -143,10 +145,11 @@ struct Ending {
 template <class Out, class G>
 static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
     sweep_kernel(G gather, Ending<typename Out::Scalar> ending) {
-  const int64_t row = team_index();
-  if (row >= gather.matrix.rows) return;
+  if (team_index() >= gather.matrix.rows) return;
+  const Task task = gather.task();
+  const int64_t row = task.row;
   for_columns<Out>(gather.source.cols, [&](int64_t column) {
-    auto sum = gather(row, column).times(ending.a);
+    auto sum = gather(task, column).times(ending.a);
     if (threadIdx.y > 0) return;
     if (ending.u.data) sum.add(ending.b, Out::load(ending.u, row, column));
     if (ending.v.data) sum.add(ending.c, Out::load(ending.v, row, column));

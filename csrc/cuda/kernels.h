@@ -1,4 +1,4 @@
-// The CUDA back end. Every kernel is queued on the launch's stream; none allocates or waits.
+// The CUDA back end. Every kernel is queued on the launch's stream; none waits.
 #pragma once
 
 #include <string>

@@ -47,6 +47,19 @@ inline void check(cudaError_t error, const char* action) {
   }
 }
 
+inline int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "device query");
+  return value;
+}
+
+// More than 48 KiB takes asking, on each device.
+template <class Kernel>
+void allow_shared_memory(Kernel* kernel, size_t bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes)),
+        "shared memory limit");
+}
+
 struct Shape {
   int64_t blocks;
   dim3 threads = kThreads;

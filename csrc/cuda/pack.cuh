@@ -104,6 +104,8 @@ struct alignas(sizeof(T) * N < kPackBytes ? sizeof(T) * N : kPackBytes) Pack {
   }
 };
 
+using Quad = Pack<float, 4>;
+
 // Stands for an array of one value per column among the operands of with_pack.
 inline Matrix array(const void* data) { return {const_cast<void*>(data), 0, 0, 0}; }
 

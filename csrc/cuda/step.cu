@@ -11,10 +11,11 @@ __global__ void __launch_bounds__(kThreads, kGatherBlocks)
   using Scalar = typename P::Scalar;
   using Wide = typename P::Wide;
   const Factor& factor = args.factor;
-  const int64_t row = team_index();
-  if (row >= args.out.rows) return;
+  if (team_index() >= args.out.rows) return;
+  const Task task = gather.task();
+  const int64_t row = task.row;
   for_columns<P>(args.out.cols, [&](int64_t column) {
-    Wide sum = gather(row, column).times(weight);
+    Wide sum = gather(task, column).times(weight);
     if (threadIdx.y > 0) return;
     if (args.addend.data) sum.add(1, P::load(args.addend, row, column));
     const int64_t start = graph_of(args.segments, row) * args.summary.graph_stride + column;

@@ -18,6 +18,13 @@ inline Shape teams(int64_t count, int64_t packs, int lanes = kSmallestTeam) {
   return {ceil_div(count, kThreads / size), dim3(lanes, size / lanes, kThreads / size)};
 }
 
+// The same with no idle lanes, for a kernel that sums nothing along x. These teams may span warps.
+inline Shape snug_teams(int64_t count, int64_t packs) {
+  if (packs < kSmallestTeam) return teams(count, packs, 1);
+  const int lanes = int(ceil_div(packs, ceil_div(packs, kWarpSize)));
+  return {ceil_div(count, kThreads / lanes), dim3(lanes, 1, kThreads / lanes)};
+}
+
 __device__ __forceinline__ int64_t team_index() {
   return int64_t(blockIdx.x) * blockDim.z + threadIdx.z;
 }

@@ -12,7 +12,7 @@ from fastdiff.distributed._halo import Halo
 from fastdiff.distributed._team import Team
 from fastdiff.graph import Graph
 from fastdiff.graph._caching import cacheable, cached
-from fastdiff.graph._operator import Operator, sum_by_index
+from fastdiff.graph._operator import Operator, inverse_root, sum_by_index
 from fastdiff.graph._pattern import Pattern
 from fastdiff.graph._segments import Segments
 from fastdiff.ops._kernels import flux
@@ -88,7 +88,7 @@ class SplitGraph(Graph):
         degree = degree.where(degree > 0, torch.inf)
         if norm == "row":
             return weights.div_(degree[rows])
-        scale = degree.rsqrt()
+        scale = inverse_root(degree)
         return weights.mul_(scale[rows].mul_(scale[columns]))
 
 

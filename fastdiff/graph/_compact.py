@@ -15,7 +15,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._caching import cacheable, cached
 from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
-from fastdiff.graph._operator import Operator, Sparse
+from fastdiff.graph._operator import Operator, Sparse, inverse_root
 from fastdiff.graph._pattern import Layout, Pattern, entries_of_rows, same_entries, sort_entries
 
 _MIN_EDGES = 1 << 17  # below this, the further calls cost more than the memory is worth
@@ -165,7 +165,7 @@ class CompactOperator(Operator):
         degrees = degrees.where(degrees > 0, torch.inf)
         if norm is None:
             degrees = torch.ones_like(degrees)
-        self._factors = degrees.rsqrt() if norm == "sym" else 1 / degrees
+        self._factors = inverse_root(degrees) if norm == "sym" else 1 / degrees
 
     @cached
     def values(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The plan by which the CUDA kernels cut the longest rows of a sparse matrix into pieces."""
+"""The plan by which the CUDA kernels share out a sparse matrix that has very long rows."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,14 @@ _MEANS_PER_HUB = 4
 
 
 class Hubs(NamedTuple):
-    """Each piece runs from its start to that of the next, or to the end of its row."""
+    """Lists of tasks, as int32 [count, 4]: the two words of a start, a length and a row."""
 
-    rows: Tensor  # int32, ascending
-    starts: Tensor  # int64
-    longest_whole: int
+    pieces: Tensor  # runs of entries
+    rows: Tensor  # the same, but a hub has its run of pieces, with the length negated
+
+
+def _tasks(starts: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
+    return torch.stack([starts, lengths & 0xFFFFFFFF | rows << 32], 1).view(torch.int32)
 
 
 def plan_hubs(offsets: Tensor, entries: int) -> Hubs | None:
@@ -28,6 +31,11 @@ def plan_hubs(offsets: Tensor, entries: int) -> Hubs | None:
     # A piece is summed serially, and so are a row's pieces: a square root balances the two.
     sizes = lengths[hubs].sqrt().long().clamp_(min=longest_whole // 2)
     counts = (lengths[hubs] + sizes - 1) // sizes
-    hub = torch.repeat_interleave(counts)
-    place = torch.arange(len(hub), device=hub.device) - (counts.cumsum(0) - counts)[hub]
-    return Hubs(hubs[hub].int(), offsets[hubs[hub]] + place * sizes[hub], longest_whole)
+    hub, firsts = torch.repeat_interleave(counts), counts.cumsum(0) - counts
+    row, size = hubs[hub], sizes[hub]
+    starts = offsets[row] + (torch.arange(len(hub), device=hub.device) - firsts[hub]) * size
+    pieces = _tasks(starts, size.minimum(offsets[row + 1] - starts), row)
+    # A block lasts as long as its longest row, so rows of one length go together.
+    order = lengths.argsort(descending=True, stable=True)
+    starts, lengths = offsets[:-1].index_copy(0, hubs, firsts), lengths.index_copy(0, hubs, -counts)
+    return Hubs(pieces, _tasks(starts[order], lengths[order], order))

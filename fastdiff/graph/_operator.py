@@ -20,7 +20,7 @@ class Sparse(NamedTuple):
         hubs = self.layout.hubs
         if hubs is None:
             return self
-        return self._replace(partials=self.values.new_empty((len(hubs.rows), width)))
+        return self._replace(partials=self.values.new_empty((len(hubs.pieces), width)))
 
 
 def sum_by_index(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -31,6 +31,11 @@ def sum_by_index(values: Tensor, index: Tensor, size: int) -> Tensor:
     return zeros.index_add(0, index, values)
 
 
+def inverse_root(degrees: Tensor) -> Tensor:
+    """A GPU's rsqrt is approximate, and a solver amplifies errors in the adjacency."""
+    return degrees.sqrt().reciprocal() if degrees.is_cuda else degrees.rsqrt()
+
+
 def normalize(pattern: Pattern, weights: Tensor, targets: Tensor, norm: str | None) -> Tensor:
     """The entries of D^-1/2 A D^-1/2, D^-1 A or A, where D sums the weights into `targets`."""
     if norm is None:
@@ -39,7 +44,7 @@ def normalize(pattern: Pattern, weights: Tensor, targets: Tensor, norm: str | No
     degree = degree.where(degree > 0, torch.inf)  # which gives zeros, with finite gradients
     if norm == "row":
         return weights / degree.index_select(0, pattern.rows)
-    scale = degree.rsqrt()
+    scale = inverse_root(degree)
     return weights * (scale.index_select(0, pattern.rows) * scale.index_select(0, pattern.columns))
 
 

@@ -8,7 +8,8 @@ add_compile_options(-Wall -Wextra -Wno-unknown-pragmas -fno-strict-aliasing -U_F
 include(../../cmake/module.cmake)
 
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
-file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
+target_include_directories(_C BEFORE PRIVATE shim)  # whose cuda/ptx.cuh hides ours
 include_directories(shim ${csrc})
 set_source_files_properties(${csrc}/module.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${shim} PROPERTIES COMPILE_OPTIONS -O2)

@@ -16,7 +16,7 @@ from tests.emulator.builder import build
 STREAM_AND_DEVICE = (0x5EED, 1)  # the only ones that shim/cuda_runtime.h accepts
 
 # Values of the `backend` fixture. With "-large", every single graph counts as large enough for
-# cuBLAS.
+# cuBLAS, and the layers are composed in Python, as on a GPU that does not suit whole ones.
 GPU_BACKENDS = ["emulator", "emulator-large", "cuda", "cuda-large"]
 
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cuda/pack.cuh"
+#include "cuda/ptx.cuh"
 
 namespace fastdiff::cuda {
 namespace {
@@ -72,6 +73,13 @@ __global__ void misaligned_load(Job job) {
   job.out[threadIdx.x] = Pack<float, 4>::from(job.in, first)[source - first];
 }
 
+__global__ void unawaited_copy(Job job) {
+  if (threadIdx.x % 4 == 0) start_copy(shared<float>() + threadIdx.x, job.in + threadIdx.x);
+  if (!job.faulty) await_copies();
+  __syncthreads();
+  job.out[threadIdx.x] = shared<float>()[threadIdx.x ^ 31];
+}
+
 __global__ void reverse(Job job) { job.out[threadIdx.x] = job.in[threadIdx.x ^ 31]; }
 
 const std::map<std::string, void (*)(Job)> kKernels = {
@@ -84,6 +92,7 @@ const std::map<std::string, void (*)(Job)> kKernels = {
     {"partial_warp_shuffle", partial_warp_shuffle},
     {"shuffle_beyond_mask", shuffle_beyond_mask},
     {"misaligned_load", misaligned_load},
+    {"unawaited_copy", unawaited_copy},
     {"too_many_threads", reverse},
     {"too_much_shared", reverse},
     {"default_stream", reverse},

@@ -62,6 +62,17 @@ def test_a_used_graph_moves_to_any_gpu(backend, call):
 
 
 @on_backends("cuda")
+@pytest.mark.parametrize("norm", ["sym", "row"])
+def test_a_normalized_matrix_has_the_same_bits_as_on_the_cpu(backend, norm):
+    edges = torch.ones(300, 300).tril().nonzero().T  # which has every degree up to 300
+    ours, theirs = (
+        ops.spmm(torch.eye(300, device=device), Graph(edges.to(device)), norm).cpu()
+        for device in (backend, "cpu")
+    )
+    assert torch.equal(ours, theirs)
+
+
+@on_backends("cuda")
 def test_more_than_2_to_the_31_entries(backend):
     if torch.cuda.mem_get_info()[1] < 30 << 30:
         pytest.skip("needs 30 GiB of GPU memory")

@@ -35,13 +35,18 @@ def test_pieces_cover_each_hub_once(lengths):
     lengths = torch.tensor(lengths + [1] * 10**5)
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
     hubs = plan_hubs(offsets, int(offsets[-1]))
-    assert hubs.rows.unique().tolist() == (lengths > 128).nonzero().flatten().tolist()
-    for row in hubs.rows.unique():
-        bounds = torch.cat([hubs.starts[hubs.rows == row], offsets[row + 1, None]])
-        assert bounds[0] == offsets[row]
-        serial = max(64, float(lengths[row]) ** 0.5 + 2)
-        assert bounds.diff().min() > 0
-        assert max(bounds.diff().max(), len(bounds) - 1) <= serial
+    starts, _, counts, rows = hubs.rows.long().T
+    assert torch.equal(rows, lengths.argsort(descending=True, stable=True))
+    whole = lengths[rows] <= 128
+    assert torch.equal(starts[whole], offsets[rows[whole]])
+    assert torch.equal(counts[whole], lengths[rows[whole]])
+    for first, _, count, row in hubs.rows[~whole]:
+        piece_starts, _, sizes, owners = hubs.pieces[first : first - count].T
+        assert (owners == row).all()
+        assert torch.equal(piece_starts, offsets[row] + sizes.cumsum(0) - sizes)
+        assert sizes.sum() == lengths[row]
+        assert sizes.min() > 0
+        assert max(sizes.max(), len(sizes)) <= max(64, float(lengths[row]) ** 0.5 + 2)
 
 
 def test_an_evenly_dense_graph_has_no_hubs():
@@ -50,10 +55,10 @@ def test_an_evenly_dense_graph_has_no_hubs():
 
 @on_kernels
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
-@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 35, 136])
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 35, 40, 136])
 def test_hubs_at_every_team_size(backend, dtype, width):
     graph = HUBS.graph(backend)
-    assert graph._plain.entries().layout.hubs.rows.unique().tolist() == [0, 3, 4]
+    assert graph._plain.entries().layout.hubs.pieces[:, 3].unique().tolist() == [0, 3, 4]
     assert_matches(
         lambda x, w: ops.spmm(x, HUBS.graph(backend, w)),
         lambda x, w: dense.adjacency(HUBS, w, "sym") @ x,

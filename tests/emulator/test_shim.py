@@ -16,6 +16,7 @@ MISTAKES = {
     "partial_warp_shuffle": "a lane that never joins it",
     "shuffle_beyond_mask": "a lane outside the mask",
     "misaligned_load": "misaligned address",
+    "unawaited_copy": "wrong result -nan",
     "too_many_threads": "block is empty or too large",
     "too_much_shared": "too much shared memory",
     "default_stream": "wrong stream",

@@ -1,4 +1,4 @@
-"""What the CPU's kernels for a whole ADiT layer take. csrc/cpu/args.h describes the arrays."""
+"""What the kernels for a whole ADiT layer take. csrc/cpu/args.h describes the arrays."""
 
 from typing import NamedTuple
 
@@ -32,6 +32,12 @@ class Weights(NamedTuple):
     def order(self) -> int:
         """0 for the inverse."""
         return self.to_out.shape[1] - 1
+
+    def empty_gradients(self) -> "Weights":
+        """In the layouts that autograd takes back to the linear maps without a copy."""
+        heads, rows, width = self.to_query.shape
+        projections = (self.bias.new_empty(rows, heads, width).transpose(0, 1) for _ in range(2))
+        return Weights(*projections, *map(torch.empty_like, self[2:]))
 
 
 class LayerParts(NamedTuple):
@@ -73,12 +79,8 @@ class LayerGradients(NamedTuple):
 
     @classmethod
     def of(cls, grad: Tensor, weights: Weights) -> "LayerGradients":
-        """In the layouts that autograd takes back to the linear maps without a copy."""
-        heads, rows, width = weights.to_query.shape
-        projections = (weights.bias.new_empty(rows, heads, width).transpose(0, 1) for _ in range(2))
-        grads = Weights(*projections, *map(torch.empty_like, weights[2:]))
         row_terms = _native.empty(weights.bias, (6, grad.shape[0]))
-        return cls(grad, _native.empty_like(grad), grads, row_terms)
+        return cls(grad, _native.empty_like(grad), weights.empty_gradients(), row_terms)
 
 
 class SeriesParts(NamedTuple):

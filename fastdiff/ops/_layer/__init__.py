@@ -18,6 +18,7 @@ from fastdiff.ops._checks import check_nodes
 from fastdiff.ops._kernels.blocks import LARGEST_NATIVE_INVERSE
 from fastdiff.ops._layer.base import Layer, project
 from fastdiff.ops._layer.blocks import BlockLayer
+from fastdiff.ops._layer.cuda import CudaInverse, CudaSeries, runs_on_tensor_cores
 from fastdiff.ops._layer.inverse import InverseLayer
 from fastdiff.ops._layer.series import SeriesLayer
 from fastdiff.ops._layer.whole import WholeInverse, WholeSeries, runs_whole
@@ -65,10 +66,12 @@ def _fused(system: System, x: Tensor, order: int) -> Layer | None:
     if not segments.num_nodes:
         return None
     if not prefers_blocks(segments, channels):
+        if not order and not sparse_inverse(system, x.dtype):
+            return None
+        if runs_on_tensor_cores(system, x):
+            return CudaSeries(system) if order else CudaInverse(system)
         if order:
             return WholeSeries(system) if runs_whole(system, x, True) else SeriesLayer(system)
-        if not sparse_inverse(system, x.dtype):
-            return None
         return WholeInverse(system) if runs_whole(system, x, False) else InverseLayer(system)
     if _native.is_cuda(x):  # which prefers a few wide products to one per term
         return None

@@ -18,6 +18,12 @@ constexpr int kWarpSize = 32, kMaxThreads = 1024;
 
 enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
 
+struct Copy {
+  void* target;
+  const void* source;
+  size_t bytes;
+};
+
 struct Thread {
   std::unique_ptr<Fiber> fiber;
   dim3 index;
@@ -26,6 +32,7 @@ struct Thread {
   unsigned mask;
   int source_lane;
   uint64_t sent, received;
+  std::vector<Copy> copies;  // not yet awaited
 };
 
 Thread threads[kMaxThreads];
@@ -100,6 +107,7 @@ std::string run_block(const std::function<void()>& thread, std::mt19937& random)
     if (!threads[i].fiber) threads[i].fiber = std::make_unique<Fiber>(run_thread);
     threads[i].index = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
     threads[i].state = State::kReady;
+    threads[i].copies.clear();
   }
   do {
     const auto lanes = some_order(kWarpSize, random);
@@ -143,6 +151,26 @@ uint64_t shuffle_xor(unsigned mask, uint64_t bits, int lane_mask) {
   }
   thread.fiber->pause();
   return thread.received;
+}
+
+void with_whole_warp(void* operands, void (*combine)(void* const*)) {
+  static void* all[kWarpSize];
+  const int lane = current % kWarpSize;
+  all[lane] = operands;
+  if ((shuffling | 1u << lane) == 0xffffffff) combine(all);
+  shuffle_xor(0xffffffff, 0, 0);
+}
+
+void start_copy(void* target, const void* source, size_t bytes) {
+  if ((uintptr_t(target) | uintptr_t(source)) % bytes) fail("copies with a misaligned address");
+  std::memset(target, 0xff, bytes);
+  threads[current].copies.push_back({target, source, bytes});
+}
+
+void await_copies() {
+  for (const Copy& copy : threads[current].copies)
+    std::memcpy(copy.target, copy.source, copy.bytes);
+  threads[current].copies.clear();
 }
 
 struct SourceLocation {

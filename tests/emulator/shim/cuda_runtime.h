@@ -16,6 +16,7 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ __attribute__((weak))  // an error on anything but an extern declaration
@@ -34,9 +35,15 @@ enum cudaError_t {
   cudaErrorInvalidDevice,
   cudaErrorLaunchFailure,
 };
-enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaDeviceAttr {
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrSingleToDoublePrecisionPerfRatio,
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
-struct cudaFuncAttributes {};
+struct cudaFuncAttributes {
+  int ptxVersion = 80;
+};
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {
@@ -57,6 +64,13 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
 cudaError_t allow_shared_bytes(const void* kernel, int bytes);
 void barrier(int line);
 uint64_t shuffle_xor(unsigned mask, uint64_t bits, int lane_mask);
+
+// Once a whole warp has called it, calls combine(each lane's operands), one time for all.
+void with_whole_warp(void* operands, void (*combine)(void* const*));
+
+// The target is poisoned at once, and gets its value when the thread awaits its copies.
+void start_copy(void* target, const void* source, size_t bytes);
+void await_copies();
 
 }  // namespace emulator
 
@@ -83,6 +97,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return emulator::launch(*config, reinterpret_cast<const void*>(kernel),
                           [&] { std::apply(kernel, copies); });
 }
+
+inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
+inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::barrier(line); }
 

@@ -119,8 +119,9 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
-  *value = emulator::kOptInSharedBytes;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  const bool is_size = attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin;
+  *value = is_size ? emulator::kOptInSharedBytes : 2;
   return cudaSuccess;
 }
 

@@ -17,7 +17,7 @@ from fastdiff.ops._kernels.layer import Solution, Weights
 from fastdiff.ops._kernels.spmm import Program
 from fastdiff.ops._layer.base import Layer
 from fastdiff.ops._solvers.system import System
-from fastdiff.ops._solvers.woodbury import check_norms, check_small, sparse_inverse
+from fastdiff.ops._solvers.woodbury import check_norms, judge_small, sparse_inverse
 
 _MAX_CHANNELS, _ROW_LISTS, _VECTOR_FLOATS = 128, 6, 4
 
@@ -25,12 +25,12 @@ _MAX_CHANNELS, _ROW_LISTS, _VECTOR_FLOATS = 128, 6, 4
 def runs_on_tensor_cores(system: System, x: Tensor) -> bool:
     segments, width = system.segments, x.shape[1]
     return (
-        _native.suits_whole_layers(x)
-        and x.dtype == torch.float32
+        x.dtype == torch.float32
         and segments.count == 1
         and not segments.is_split
         and width <= _MAX_CHANNELS
         and width % _VECTOR_FLOATS == 0
+        and _native.suits_whole_layers(x)  # which asks the driver
     )
 
 
@@ -139,8 +139,7 @@ class CudaInverse(Layer):
             _native.target(x), inverse, system.beta, system.diagonal, out, findings
         )
         sharpness, conditions, *norms = zip(*findings.tolist(), strict=True)
-        system = system.with_sharpness(max(sharpness), x.dtype)
-        check_small(system, all(system.is_regular(c, x.dtype) for c in conditions), x.dtype)
+        system = judge_small(system, sharpness, conditions, x.dtype)
         for residual, z, given in zip(*norms, strict=True):
             check_norms(system, residual, z, given, x.dtype)
         return out, (parts.attention, solution)

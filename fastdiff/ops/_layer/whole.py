@@ -17,7 +17,7 @@ from fastdiff.ops._kernels.layer import LayerGradients, LayerParts, SeriesParts,
 from fastdiff.ops._kernels.runner import Plan, Runner, local_order
 from fastdiff.ops._layer.base import Layer
 from fastdiff.ops._solvers.system import System, sharpest
-from fastdiff.ops._solvers.woodbury import check_norms, check_small, sparse_inverse
+from fastdiff.ops._solvers.woodbury import check_norms, judge_small, sparse_inverse
 
 # Beyond it, the small matrices are worth torch's threads, and the Python no longer counts.
 _MAX_CHANNELS = 128
@@ -100,9 +100,7 @@ class WholeInverse(Layer):
             on, parts, solution, *plans, sharpest(x.dtype), scratch, findings
         )
         sharpness, conditions = findings.tolist()
-        system = self.system.with_sharpness(max(sharpness), x.dtype)
-        check_small(system, all(system.is_regular(c, x.dtype) for c in conditions), x.dtype)
-        return system
+        return judge_small(self.system, sharpness, conditions, x.dtype)
 
     def forward(self, needs: Sequence[bool], x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
         parts = LayerParts.of(x, Weights.of(*weights))

@@ -71,6 +71,15 @@ def check_small(system: System, is_regular: bool, dtype: torch.dtype) -> None:
         raise (Stalled if system.is_sharp else torch.linalg.LinAlgError)(system.singular(dtype))
 
 
+def judge_small(
+    system: System, sharpness: Sequence[float], conditions: Sequence[float], dtype: torch.dtype
+) -> System:
+    """The system with attention's sharpness, if what a kernel found for each head passes."""
+    system = system.with_sharpness(max(sharpness), dtype)
+    check_small(system, all(system.is_regular(c, dtype) for c in conditions), dtype)
+    return system
+
+
 def mixture(system: System, x: Tensor) -> Tensor:
     """[G, F]: fixed weights that mix all columns into one, whose residual is cheap to check."""
     weights = torch.arange(x.shape[1], dtype=x.dtype, device=x.device).square().cos()

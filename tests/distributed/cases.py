@@ -1,5 +1,6 @@
 """Models on small data, with a step that any team, or one process, can take."""
 
+import warnings
 from functools import cache, partial
 
 import safetensors.torch
@@ -13,6 +14,7 @@ from fastdiff.distributed._replicas import Replicas
 from fastdiff.distributed._shards import Shards, assemble, is_splittable
 from fastdiff.models import _assembly
 from fastdiff.models._registry import MODELS, SPLITTABLE
+from fastdiff.nn import ADiTConv
 from fastdiff.ops import _factoring
 from fastdiff.training import TASKS
 from tests.emulator.backend import emulated
@@ -177,12 +179,27 @@ def on_emulated_gpu(team, cases):
         return {case: step(team, *case) for case in cases}
 
 
+@torch.no_grad()
+def with_a_cancelled_query(team):
+    """The output's column sums. One node's query is zero, which only its owner sees."""
+    ((batch, _),) = task_of(team, "directed", torch.float32).batches()
+    x = batch.x.repeat(1, 3)
+    x[x[:, 0] == team.stack(x[:, 0].max()).max()] = torch.eye(3 * FEATURES)[0]
+    torch.manual_seed(0)
+    conv = ADiTConv(3 * FEATURES)
+    conv.lin_query.bias.copy_(-conv.lin_query.weight[:, 0])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        sums = team.total(conv(x, batch.graph).sum(0))
+    return {"sums": sums, "says so": any("unfused" in str(w.message) for w in caught)}
+
+
 def survey(team):
     """Every case's step, and what else the tests ask about."""
     found = {case: step(team, *case) for case in CASES[team.size]}
     for name in ("island", "untrained"):
         ((batch, y),) = task_of(team, name, torch.float32).batches()
         found[name] = {"borrowed": batch.graph._halo.borrowed, "training nodes": len(y)}
+    found["cancelled"] = with_a_cancelled_query(team)
     task = task_of(team, "directed", torch.float32)
     for name in MODELS.keys() - SPLITTABLE:
         try:

@@ -7,7 +7,15 @@ import torch
 
 from fastdiff.distributed import ALONE
 from fastdiff.models._registry import MODELS, SPLITTABLE
-from tests.distributed.cases import CASES, MAIN, on_emulated_gpu, on_unlike_processors, step, survey
+from tests.distributed.cases import (
+    CASES,
+    MAIN,
+    on_emulated_gpu,
+    on_unlike_processors,
+    step,
+    survey,
+    with_a_cancelled_query,
+)
 from tests.distributed.processes import in_team, launch, values
 from tests.emulator.builder import build
 
@@ -60,6 +68,13 @@ def test_processes_on_unlike_processors_run_the_same_sweeps():
     processes = values(launch(2, in_team, on_unlike_processors, cases))
     for case in cases:
         assert_equal_to_one_process(processes, case)
+
+
+def test_all_processes_leave_the_fused_layer_if_one_must(processes):
+    expected = with_a_cancelled_query(ALONE)["sums"]
+    for found in (process["cancelled"] for process in processes):
+        assert found["says so"]
+        torch.testing.assert_close(found["sums"], expected)
 
 
 def test_every_graph_is_dealt_once_and_every_process_has_one_in_each_step(processes):

@@ -70,6 +70,11 @@ class LayerParts(NamedTuple):
     def attention(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.row_terms, self.mixing, self.key_sums
 
+    @property
+    def lengths(self) -> Tensor:
+        """Of the queries and the keys, [H, 2, N]."""
+        return self.row_terms[:, 6:8]
+
 
 class LayerGradients(NamedTuple):
     out: Tensor

@@ -4,7 +4,7 @@ x is [N, d]. `to_query` and `to_key` are [H, d + 1, d], with the bias last. `to_
 [H, K + 1, d, d] for a series of order K >= 1, or [H, 1, d, d] for the inverse, and `bias` is [d].
 """
 
-from contextlib import suppress
+import warnings
 
 from torch import Tensor
 
@@ -20,6 +20,7 @@ from fastdiff.ops._layer.base import Layer, project
 from fastdiff.ops._layer.blocks import BlockLayer
 from fastdiff.ops._layer.cuda import CudaInverse, CudaSeries, runs_on_tensor_cores
 from fastdiff.ops._layer.inverse import InverseLayer
+from fastdiff.ops._layer.lengths import Cancelled
 from fastdiff.ops._layer.series import SeriesLayer
 from fastdiff.ops._layer.whole import WholeInverse, WholeSeries, runs_whole
 from fastdiff.ops._library import like_x, registered
@@ -47,10 +48,15 @@ def adit_layer(
         ordered = graph if graph._grouped is None else graph._grouped.graph
         system = System(ordered._operator(norm, False, x.dtype), ordered._segments, beta, theta)
         if layer := _fused(system, x, order):
-            with suppress(Stalled, TooSharp):  # the op has more ways
+            try:
                 return in_batch_order(
                     lambda _, x: layer(x, to_query, to_key, to_out, bias), graph, x
                 )
+            except (Stalled, TooSharp):
+                pass  # the op has more ways, and says if it needs a slow one
+            except Cancelled:
+                message = "ADiTConv runs unfused, more slowly, as a query or key cancels to zero"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
     q, k = (project(x, p.to(x.dtype), linear) for p in (to_query, to_key))
     z = x.to(q.dtype)  # which autocast may have lowered
     if order:

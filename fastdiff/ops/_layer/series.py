@@ -26,6 +26,7 @@ from fastdiff.ops._layer.base import (
     times,
     weight_gradient,
 )
+from fastdiff.ops._layer.lengths import check_lengths
 
 
 class SeriesLayer(Layer):
@@ -49,6 +50,9 @@ class SeriesLayer(Layer):
         heads = []
         attentions = LowRankAttention.of_heads(x, to_query, to_key, system.segments)
         for h, (attention, weights) in enumerate(zip(attentions, to_out, strict=True)):
+            if not _native.is_cuda(x):  # where the answer would cost a wait for the device
+                lengths = torch.stack([attention.queries.norms, attention.keys.norms])[None]
+                check_lengths(system.segments, x, to_query[h, None], to_key[h, None], lengths)
             is_last = h == len(to_out) - 1
             terms, summaries = [x], [attention.summary(x)]
             for weight in weights[2:]:

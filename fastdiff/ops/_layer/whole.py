@@ -16,6 +16,7 @@ from fastdiff.ops._function import Gradients
 from fastdiff.ops._kernels.layer import LayerGradients, LayerParts, SeriesParts, Solution, Weights
 from fastdiff.ops._kernels.runner import Plan, Runner, local_order
 from fastdiff.ops._layer.base import Layer
+from fastdiff.ops._layer.lengths import check_lengths
 from fastdiff.ops._solvers.system import System, sharpest
 from fastdiff.ops._solvers.woodbury import check_norms, judge_small, sparse_inverse
 
@@ -55,6 +56,7 @@ class WholeSeries(Layer):
         out, scratch = _native.empty_like(x), _native.empty_like(x)
         series = self._series(parts, False, terms, summaries)
         _native.extension.series_layer(_native.target(x), series, out, scratch)
+        check_lengths(self.system.segments, x, weights[0], weights[1], parts.lengths)
         return out, (parts.attention, terms, summaries)
 
     def backward(

@@ -14,6 +14,7 @@ from fastdiff.pipeline._heads import Heads
 from fastdiff.pipeline._problem import Problem, View
 from fastdiff.training._batches import Batch, Examples, Graphs
 from fastdiff.training._estimate import check_memory
+from fastdiff.training._metrics import check_finite
 from fastdiff.training._task import Scores
 
 BLIND_MODEL = "mlp"  # sees nothing that comes from the edges
@@ -103,7 +104,7 @@ class TableTask:
     def evaluate(self, model: Any) -> Scores:
         return {
             name: self.heads.scores(
-                torch.cat([view.predict(model) for view in views]),
+                check_finite(torch.cat([view.predict(model) for view in views]), name, self.team),
                 torch.cat([view.own_y for view in views]),
             )
             for name, views in self._views.items()

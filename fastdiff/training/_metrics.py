@@ -35,7 +35,7 @@ def roc_auc(logits: Tensor, y: Tensor, team: Team = ALONE) -> float:
     if logits.size(1) == 2:
         # Ranks like the probability of class 1, which would round to 1 and tie.
         return _binary_auc(logits[:, 1] - logits[:, 0], y == 1, team)
-    scores = logits.log_softmax(1)
+    scores = _log_softmax(logits)
     return sum(_binary_auc(scores[:, label], y == label, team) for label in present) / len(present)
 
 
@@ -67,8 +67,25 @@ def has_both_classes(y: Tensor, team: Team = ALONE) -> bool:
     return bool(team.total(torch.stack([(y == 0).sum(0), (y == 1).sum(0)])).all(0).any())
 
 
+def check_finite(output: Tensor, split: str, team: Team = ALONE) -> Tensor:
+    """Returns `output`. A NaN would outrank every number, and so pass for a prediction."""
+    if count := team.count((~output.isfinite().all(1)).sum()):
+        raise FloatingPointError(
+            f"the {split} split has outputs that are not finite ({count:,}), so it has no score; "
+            "check its features and the model's settings"
+        )
+    return output
+
+
 def mean(values: Tensor, team: Team = ALONE) -> Tensor:
     return team.mean(values.mean(), len(values))
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    """Unlike torch's, it does not round confident predictions to 0, where they would tie."""
+    top, where = logits.max(1, keepdim=True)
+    shifted = logits - top
+    return shifted - shifted.exp().scatter_(1, where, 0).sum(1, keepdim=True).log1p()
 
 
 def _fraction(flags: Tensor, team: Team) -> float:

@@ -14,7 +14,7 @@ from fastdiff.data._dataset import AnySplit
 from fastdiff.distributed import ALONE, Team
 from fastdiff.training._batches import Batch, Examples, Graphs
 from fastdiff.training._estimate import check_memory
-from fastdiff.training._metrics import has_both_classes
+from fastdiff.training._metrics import check_finite, has_both_classes
 from fastdiff.training._objectives import OBJECTIVES, Objective
 from fastdiff.training._task import Scores, Task
 
@@ -82,7 +82,8 @@ class SupervisedTask:
     def evaluate(self, model: Module) -> Scores:
         scores = {}
         for name, examples in self._examples.items():
-            output, y = examples.predict(model), self._own_targets(name)
+            output = check_finite(examples.predict(model), name, self.team)
+            y = self._own_targets(name)
             scores[name] = {
                 key: score(output, y, self.team) for key, score in self._metrics.items()
             }

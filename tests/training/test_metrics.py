@@ -39,6 +39,13 @@ def test_binary_auc_counts_ties_half_and_survives_a_saturated_softmax(scale):
     assert roc_auc(scale * logits.float(), y) == pytest.approx(expected)
 
 
+def test_the_auc_of_many_classes_survives_a_saturated_softmax():
+    logits, y = sample(3, 0)
+    logits = (8 * (logits + torch.rand(logits.shape))).float()
+    expected = metrics.roc_auc_score(y, logits.double().softmax(1), multi_class="ovr")
+    assert roc_auc(logits, y) == pytest.approx(expected)
+
+
 def test_classes_that_never_occur_are_left_out():
     logits, y = torch.eye(4)[[0, 0, 1, 1]], torch.tensor([0, 0, 1, 1])
     assert macro_f1(logits, y) == roc_auc(logits, y) == 1

@@ -135,6 +135,17 @@ def test_each_test_graph_is_scored_on_its_own_nodes_then_averaged():
     assert rmse == {"train": 1, "valid": 2, "test_a": 3, "test_b": 7, "test": 5}
 
 
+def test_outputs_that_are_not_finite_get_no_score():
+    def split(*x):
+        data = Data(x=torch.tensor(x), edge_index=torch.tensor([[0], [1]]), y=torch.tensor([0, 1]))
+        return Split(data, torch.arange(2))
+
+    sound, overflowed = split([1.0, 0.0], [0.0, 1.0]), split([1.0, 0.0], [0.0, math.nan])
+    task = TASKS["node-binary"](Dataset(sound, sound, {"test_far": overflowed}), CPU)
+    with pytest.raises(FloatingPointError, match="test_far split has outputs that are not finite"):
+        task.evaluate(lambda x, graph: x)
+
+
 def test_the_binary_loss_treats_each_logit_as_a_classifier(communities):
     data, nodes = communities.train.data, communities.train.nodes
     data.y %= 2

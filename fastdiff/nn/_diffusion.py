@@ -148,6 +148,11 @@ def _checked(name: str, coefficient: Coefficient, steps: int) -> Coefficient:
     if shape != [steps]:
         raise ValueError(f"Diffusion: {name} must have one value per step, [{steps}], got {shape}")
     if isinstance(coefficient, Tensor):
+        if coefficient.grad_fn is not None:
+            raise ValueError(
+                f"Diffusion: {name} was computed from a parameter, and would not follow it in "
+                "training; pass a Parameter of its own, or a function"
+            )
         return coefficient
     return [check_number("Diffusion", f"{name}[{k}]", c) for k, c in enumerate(coefficient)]
 

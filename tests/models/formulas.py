@@ -131,7 +131,8 @@ def grand_velocity(model, w, start):
         rate, source = model.rate_logit.sigmoid(), model.fidelity * start
     else:
         known = w.eye[TRAINING_NODES].sum(0)[:, None]
-        rate, source = 1, 0.7 * known * (start - start[TRAINING_NODES].mean(0))
+        means = functional.normalize(w.together * known.T, p=1) @ start
+        rate, source = 1, 0.7 * known * (start - means)
     return generator, source
 
 

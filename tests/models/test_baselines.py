@@ -110,6 +110,13 @@ def test_a_graph_scores_the_same_alone_and_in_a_batch(name):
     torch.testing.assert_close(model(x, together.graph())[:20], model(x[:20], alone.graph()))
 
 
+def test_the_source_of_grand_plus_plus_ignores_other_graphs():
+    alone, model, x = graphs.directed(20, 50), build("grand++"), randn(50, 5)
+    together, nodes = graphs.batched(alone, graphs.ring(30)), torch.tensor([1, 4, 25, 30])
+    expected = model(x[:20], alone.graph(), training_nodes=nodes[:2])
+    torch.testing.assert_close(model(x, together.graph(), training_nodes=nodes)[:20], expected)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_every_dropout_acts_in_training_only(name):
     x, graph = randn(BATCH.num_nodes, 5), BATCH.graph()

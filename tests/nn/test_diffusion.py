@@ -139,6 +139,7 @@ def test_huge_scores_stay_finite():
     [
         ({"alpha": [0.1, 0.2]}, r"alpha must have one value per step, \[10\], got \[2\]"),
         ({"beta": float("nan")}, "beta must be finite"),
+        ({"beta": 1 - torch.zeros(10, requires_grad=True)}, "beta was computed from a parameter"),
         ({"dt": 0}, "dt must be positive"),
         ({"alpha": lambda start, x, spread: x[:, 0]}, r"one value per node, \[40, 1\]"),
         ({"diffusivity": lambda x, u, v: x[u]}, "one score per pair"),

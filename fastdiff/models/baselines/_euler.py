@@ -35,7 +35,7 @@ class EulerDiffusion(Baseline):
         *,
         steps: int = 4,
         tau: float = 0.5,
-        norm: str = "sym",
+        norm: str | None = "sym",
         dropout: float = 0.0,
     ) -> None:
         super().__init__()

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch_geometric.utils import scatter
 
 from fastdiff._tracing import untraced
 from fastdiff.graph import Graph
@@ -111,7 +112,7 @@ class GRAND(Baseline):
 
 
 class GRANDPlusPlus(GRAND):
-    """dZ/dt = (P - I) Z + source (Z(0) - its mean over them) at the training nodes.
+    """dZ/dt = (P - I) Z + source (Z(0) - its mean over the graph's training nodes), at those.
 
     On a graph without `training_nodes` there is no source. The other arguments are `GRAND`'s.
     """
@@ -157,5 +158,8 @@ class GRANDPlusPlus(GRAND):
         source = torch.zeros_like(z)
         if training_nodes is not None:
             known = z.index_select(0, training_nodes)
-            source = source.index_copy(0, training_nodes, self.source * (known - known.mean(0)))
+            batch = graph._tensors.batch
+            owners = torch.zeros_like(training_nodes) if batch is None else batch[training_nodes]
+            centred = known - scatter(known, owners, reduce="mean").index_select(0, owners)
+            source = source.index_copy(0, training_nodes, self.source * centred)
         return self._decode(z, graph, self.encoder.weight.new_ones(()), source)

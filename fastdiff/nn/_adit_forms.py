@@ -55,7 +55,14 @@ class Variant:
 
     def molecule_inverse(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:
         """((1 + theta) I - (1 - beta) C_h - beta A)^-1 x + m per head."""
-        z = self._solve(q, k, x, 1 - self.beta if self.diffusion else 0.0)
+        try:
+            z = self._solve(q, k, x, 1 - self.beta if self.diffusion else 0.0)
+        except torch.linalg.LinAlgError:  # which names the scaled system's theta and beta
+            raise torch.linalg.LinAlgError(
+                "ADiTConv: the system (1 + theta) I - (1 - beta) C - beta A with "
+                f"theta={self.theta:g} and beta={self.beta:g} is singular or too close to it; "
+                "raise theta, and keep beta in [0, 1]"
+            ) from None
         return _plus(z, None if m is None else m[:, None])
 
     def ham(self, q: Tensor, k: Tensor, x: Tensor, m: Tensor | None) -> Tensor:

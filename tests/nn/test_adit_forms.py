@@ -8,7 +8,7 @@ from fastdiff.models import ADiT
 from fastdiff.nn import ADiTConv
 from tests import dense
 from tests.accuracy import randn
-from tests.graphs import CASES, on_graphs
+from tests.graphs import CASES, on_graphs, ring
 
 
 def formula(conv, case, weight, x, edge_attr):
@@ -101,3 +101,9 @@ def test_settings_that_a_form_lacks_are_refused():
     conv = ADiTConv(4, solver="inverse", beta=2, theta=0.5, diffusion=False)
     with pytest.raises(torch.linalg.LinAlgError, match=r"well under 1 \+ theta"):
         conv(torch.ones(3, 4), torch.tensor([[0, 1, 2], [1, 2, 0]]))
+
+
+def test_a_singular_molecule_system_names_the_layers_own_settings():
+    conv = ADiTConv(6, solver="inverse", beta=0.75, theta=0, form="molecule")
+    with pytest.raises(torch.linalg.LinAlgError, match=r"theta=0 and beta=0\.75.*raise theta"):
+        conv(torch.randn(9, 6), ring(9).graph())

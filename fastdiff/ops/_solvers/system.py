@@ -123,7 +123,7 @@ class System:
         return (
             f"advective_solve: the system (1 + theta) I - C - beta A with theta={self.theta:g} and "
             f"beta={self.beta:g} {what}; choose theta > beta, for which it is solvable with "
-            'norm="row"'
+            'norm="row" and the default flow'
         )
 
 

@@ -106,7 +106,8 @@ def _resolve(
     keywords = {key: keyword for group in groups for key, keyword in group.items()}
     values = {key: keyword.default for key, keyword in keywords.items()}
     shared = _applicable(content.get("shared", {}), keywords)
-    for key, value in {**shared, **content.get(model, {}), **changes}.items():
+    own = content.get(model, content.get(MODELS[model].extends or model, {}))
+    for key, value in {**shared, **own, **changes}.items():
         require_known(f"{model} setting on {dataset}", key, keywords)
         values[key] = _convert(keywords[key], value)
     if values["hidden_channels"] < 1:

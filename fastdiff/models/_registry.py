@@ -15,12 +15,14 @@ class ModelEntry:
 
     Its keyword defaults are the model's settings, except those in `unused`. A `transductive` model
     reads which nodes are the training nodes, so it suits only node tasks on a graph it has seen.
+    Where a preset has no table for a model, it has that of the model that it `extends`.
     """
 
     build: Callable[..., Module]
     summary: str
     unused: tuple[str, ...] = ()
     transductive: bool = False
+    extends: str | None = None
 
 
 def _baseline(build: Callable[..., Module], summary: str, *unused: str) -> ModelEntry:
@@ -44,7 +46,9 @@ MODELS = {
         unused=("solver", "order", "gamma"),
     ),
     "adit-two-hop": ModelEntry(
-        partial(ADiT, gamma=0.3), "ADiT whose advection is HiD-Net's two-hop operator"
+        partial(ADiT, gamma=0.3),
+        "ADiT whose advection is HiD-Net's two-hop operator",
+        extends="adit-series",
     ),
     "hidnet": ModelEntry(
         HiDNet, "high-order graph diffusion network", unused=("learn_coefficients",)
@@ -53,6 +57,7 @@ MODELS = {
         partial(HiDNet, learn_coefficients=True),
         "HiD-Net with learned coefficients per step",
         unused=("learn_coefficients",),
+        extends="hidnet",
     ),
     "gcn": _baseline(baselines.GCN, "graph convolutional network"),
     "mlp": _baseline(baselines.MLP, "ignores the graph"),

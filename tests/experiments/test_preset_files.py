@@ -35,6 +35,13 @@ def test_a_model_without_a_table_takes_the_shared_settings_that_it_has(load):
     assert "gamma" not in settings.values
 
 
+def test_an_extension_without_a_table_has_that_of_the_model_it_extends(load):
+    parent = "format = 1\n[hidnet]\nalpha = 0.4\n"
+    assert load(parent, "hidnet-learned").arguments["alpha"] == 0.4
+    assert load(parent + "[hidnet-learned]\nlr = 0.1", "hidnet-learned").arguments["alpha"] == 0.1
+    assert load_preset("ham", "adit-two-hop").arguments["form"] == "ham"
+
+
 def test_none_is_the_steady_state_and_no_value_for_other_settings(load):
     assert load('format = 1\n[hidnet]\nsteps = "none"').arguments["steps"] is None
     with pytest.raises(ValueError, match="epochs must be a whole number"):

@@ -45,8 +45,8 @@ def _load_papers(root: Path, random_features: int) -> tuple[Data, Tensor]:
     if not random_features and not (raw / FEATURES).exists():
         raise FileNotFoundError(
             f"Arxiv's node features are missing: expected {raw / FEATURES}, which is "
-            f"arxiv/raw/{FEATURES} in {URL}. Put it there, or pass --random-features 128 to "
-            "train on the real graph with stand-in features"
+            f"arxiv/raw/{FEATURES} in {URL}. Put it there. To profile without it, "
+            "`fastdiff train` takes --random-features 128"
         )
 
     year = read_numbers(raw / "node_year.csv.gz", "int64")[:, 0]

@@ -68,7 +68,7 @@ DATASETS = {
     "dppin-edge": DatasetEntry(load_dppin_edge, "12 protein networks: edge weights", "edge"),
     "dppin-link": DatasetEntry(load_dppin_link, "12 protein networks: links", "edge"),
     "ham": DatasetEntry(
-        load_ham, "1,987 molecules: the bonds between groups", "edge", edge_features=True
+        load_ham, "1,180 molecules: the bonds between groups", "edge", edge_features=True
     ),
 }
 

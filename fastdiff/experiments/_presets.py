@@ -38,7 +38,7 @@ def read_preset(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a TOML file: {error}") from None
     if content.get("format") != FORMAT:
         raise ValueError(
-            f"{path} must start with `format = {FORMAT}`; its format is {content.get('format')}"
+            f"{path} must start with `format = {FORMAT}`; its format is {content.get('format')!r}"
         )
     for key, value in content.items():
         if key in ("format", "default_model"):

@@ -40,7 +40,7 @@ class SearchSpace:
             elif isinstance(entry, dict) and isinstance(settings.values[key], str | bool):
                 raise ValueError(f"{path}: {key} is no number, so it needs a list of choices")
             else:
-                self.distributions[key] = _distribution(key, entry, path)
+                self.distributions[key] = _distribution(key, entry, settings.values[key], path)
 
     def changes(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
         """A draw from `distributions` as settings, rounded to what a person would write."""
@@ -58,15 +58,18 @@ def _own_tables(path: Path) -> dict[str, Any]:
     return tables
 
 
-def _distribution(key: str, entry: Any, path: Path) -> Any:
+def _distribution(key: str, entry: Any, value: Any, path: Path) -> Any:
     kinds = require("optuna.distributions")
     try:
         if isinstance(entry, list):
             return kinds.CategoricalDistribution(entry)
         if not all(math.isfinite(entry[end]) for end in ("low", "high")):
             raise ValueError("its ends must be finite")
-        whole = all(type(entry[end]) is int for end in ("low", "high"))
-        return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**entry)
+        if isinstance(value, float):
+            return kinds.FloatDistribution(**entry)
+        if any(entry.get(part, 1) % 1 for part in ("low", "high", "step")):
+            raise ValueError("it takes whole numbers")
+        return kinds.IntDistribution(**entry)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path}: the search space of {key} must be a list of choices or a range such as "

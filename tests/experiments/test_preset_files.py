@@ -68,3 +68,12 @@ def test_a_mistake_in_a_preset_is_named(load, text, message):
 def test_an_unknown_preset_lists_the_names():
     with pytest.raises(ValueError, match="neither a file nor one of default, paper"):
         load_preset("cora", preset="papers")
+
+
+def test_a_range_has_the_type_of_its_setting_however_it_is_written(load, tmp_path):
+    kinds = pytest.importorskip("optuna.distributions")
+    ranges = "alpha = { low = 0, high = 1, step = 0.1 }\nsteps = { low = 1.0, high = 3.0 }"
+    settings = load(f"format = 1\n[search.hidnet]\n{ranges}")
+    space = SearchSpace(settings, tmp_path / "mine.toml", pinned={}).distributions
+    assert space["alpha"] == kinds.FloatDistribution(0, 1, step=0.1)
+    assert space["steps"] == kinds.IntDistribution(1, 3)

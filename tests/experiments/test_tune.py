@@ -123,6 +123,7 @@ def test_failed_trials_are_reported_and_never_chosen(capsys):
         ("alpha = 0.1", "a list of choices or a range"),
         ("alpha = { low = 1.0, high = 0.0 }", "a list of choices or a range"),
         ("alpha = { low = 0.0, high = inf }", "must be finite"),
+        ("steps = { low = 1, high = 3, step = 0.5 }", "it takes whole numbers"),
         ("flux = { low = 1, high = 2 }", "flux is no number"),
         ("data_seed = [0, 1]", "changes the data"),
     ],

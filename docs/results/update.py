@@ -4,7 +4,7 @@
 
 The stores named are merged in first, and cells that no table shows are dropped. A table stands
 between the lines `<!-- measured: NAME -->` and `<!-- end -->`. After NAME may come `points=`,
-`preset=`, `models=` and `protocols=`, as in `fastdiff reproduce`.
+`preset=`, `models=`, `datasets=` and `protocols=`, as in `fastdiff reproduce`.
 """
 
 import re
@@ -30,8 +30,8 @@ def parse(marker):
     name, *words = marker.split()
     options = dict(word.split("=") for word in words)
     listed = partial(str.split, sep=",")
-    readers = {"points": int, "preset": str, "models": listed, "protocols": listed}
-    return name, Selection(**{key: readers[key](text) for key, text in options.items()})
+    readers = {"points": int, "preset": str}
+    return name, Selection(**{key: readers.get(key, listed)(text) for key, text in options.items()})
 
 
 def merge(sources, tables):

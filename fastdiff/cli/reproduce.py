@@ -48,6 +48,7 @@ def reproduce(
     from fastdiff.experiments import Lab, Store
     from fastdiff.experiments._presets import require_known
     from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection
+    from fastdiff.experiments.reproduce._drawings import Drawings
     from fastdiff.experiments.reproduce._layout import cells_of
     from fastdiff.experiments.reproduce._report import write_reports
     from fastdiff.experiments.reproduce._run import Run
@@ -64,16 +65,22 @@ def reproduce(
     run = Run(store, lab, runs or reproduction.runs, epochs, retry, typer.echo)
 
     typer.echo(f"{reproduction.title} ({reproduction.source})")
+    if left_out := [m for m in selection.models if all(m != cell.model for cell in cells)]:
+        typer.echo(f"Left out, as this study does not apply: {', '.join(left_out)}")
     if estimate:
         run.plan(cells)
         return
     out.mkdir(parents=True, exist_ok=True)
+    drawings = Drawings(reproduction.draw, store, out / name) if reproduction.draw else None
     try:
         if train:
-            run.complete(cells, reproduction.draw, out / name)
+            run.complete(cells, drawings)
     finally:  # after an interruption too, with the cells there are
         text = write_reports(reproduction, panels, store, out / name)
+        drawn = drawings.publish(cells) if drawings else []
     typer.echo(f"\n{text}\nSaved to {out / name}.md, .csv and .png")
+    if drawn:
+        typer.echo(f"Drawings: {', '.join(map(str, drawn))}")
 
 
 def _split(values: list[str] | None) -> list[str]:

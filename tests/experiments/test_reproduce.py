@@ -1,16 +1,19 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from torch_geometric.data import Data
 
 from fastdiff.cli import main
 from fastdiff.data import Dataset, Split, load_dataset
 from fastdiff.experiments import _measure
-from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection, _layout
+from fastdiff.experiments.reproduce import REPRODUCTIONS, Selection, _layout, _similarity
+from fastdiff.experiments.reproduce._run import Run
 from fastdiff.training import _checkpoint, _trainer
 from tests.tiny_data import write_tiny_data
 
@@ -38,6 +41,7 @@ def tiny(tmp_path, monkeypatch):
 
     write_tiny_data(tmp_path, monkeypatch)
     monkeypatch.setattr(_measure, "load_dataset", load)
+    monkeypatch.setattr(_similarity, "load_labelled_graph", lambda *_: (ring, y))
 
 
 @pytest.fixture
@@ -238,9 +242,58 @@ def test_a_quick_run_leaves_a_finished_curve_as_it_is(tiny, no_picture):
 def test_a_quick_run_leaves_the_drawing_of_a_longer_one(tiny, no_picture):
     pytest.importorskip("rdkit")
     assert reproduce("adit-ham --models mlp --runs 1 --epochs 2") == 0
-    (OUT / "adit-ham-mlp.png").write_text("of two epochs")
+    longer = (OUT / "adit-ham-mlp.png").read_bytes()
     assert reproduce("adit-ham --models mlp --runs 1 --epochs 1") == 0
-    assert (OUT / "adit-ham-mlp.png").read_text() == "of two epochs"
+    assert (OUT / "adit-ham-mlp.png").read_bytes() == longer
+
+
+def test_the_drawing_is_of_the_preset_that_the_table_shows(tiny, no_picture, monkeypatch):
+    def draw(experiment, result, path):
+        path.write_text(str(experiment.settings.schedule.lr))
+
+    monkeypatch.setitem(REPRODUCTIONS, "adit-ham", replace(REPRODUCTIONS["adit-ham"], draw=draw))
+    command, picture = "adit-ham --models mlp --quick --preset mine.toml", OUT / "adit-ham-mlp.png"
+    for lr, more in [(0.1, ""), (0.2, ""), (0.1, "--no-train"), (0.3, "--no-train")]:
+        Path("mine.toml").write_text(f"format = 1\n[mlp]\nlr = {lr}")
+        assert reproduce(f"{command} {more}") == 0
+        assert not picture.exists() if lr == 0.3 else picture.read_text() == str(lr)
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    return drawn
+
+
+def test_a_legend_fits_its_picture(figures):
+    assert reproduce(f"{BLOCK} --runs 1 --epochs 1") == 0
+    (figure,) = figures
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    assert len(legend.texts) == 8
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+
+
+def test_the_picture_of_a_table_marks_a_short_cell(tiny, figures):
+    assert reproduce("adit-twitch --models mlp --runs 2 --epochs 1") == 0
+    assert all([text.get_text() for text in a.texts] == ["2 x 1 epochs"] for a in figures[0].axes)
+
+
+def test_the_estimate_counts_the_cost_of_depth(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(Run, "_epoch_seconds", lambda _, cell: cell.changes["steps"])
+    assert (
+        reproduce(
+            "hidnet-depth --datasets cora --models hidnet --quick --epochs 1 --points 10 --estimate"
+        )
+        == 0
+    )
+    assert f"10 more: {sum(range(2, 21, 2))} s" in capsys.readouterr().out
+
+
+def test_a_model_that_a_study_leaves_out_is_named(tiny, capsys):
+    assert reproduce("hidnet-alpha --datasets cora --models hidnet,gcn --estimate") == 0
+    assert "does not apply: gcn\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

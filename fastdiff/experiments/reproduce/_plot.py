@@ -11,23 +11,27 @@ from matplotlib.figure import Figure, SubFigure
 
 from fastdiff.experiments._cells import Store
 from fastdiff.experiments.reproduce._layout import Entry, Panel, Reproduction
-from fastdiff.experiments.reproduce._scores import METRICS, score_of
+from fastdiff.experiments.reproduce._scores import METRICS, Score, score_of
 
 _ACROSS = 3
 _COLOURS = colormaps["tab10"]
 _MARKERS = "osD^vP<>"
+_KEY_INCHES, _LETTER_INCHES, _ROW_INCHES = 0.7, 0.08, 0.22  # of a legend
 
 
 def plot(reproduction: Reproduction, panels: Sequence[Panel], store: Store, path: Path) -> None:
     figure = Figure(layout="constrained")
-    (_curves if panels[0].axis else _tables)(figure, panels, store)
+    if panels[0].axis:
+        _curves(figure, panels, store)
+    else:
+        _tables(figure, panels, store, reproduction.runs)
     figure.suptitle(f"{reproduction.title} ({reproduction.source})")
     figure.savefig(path, dpi=100)
 
 
 def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
     across, down = min(_ACROSS, len(panels)), ceil(len(panels) / _ACROSS)
-    figure.set_size_inches(max(7, 4 * across), 3 * down + 0.9)
+    figure.set_size_inches(max(7, 4 * across), 3 * down + 0.7)
     legend: dict[str, Artist] = {}
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, place)
@@ -44,7 +48,11 @@ def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
             axes.set(xticks=[], yticks=[])
     if legend:
         handles, labels = list(legend.values()), list(legend)
-        figure.legend(handles, labels, loc="outside lower center", ncols=8, frameon=False)
+        columns = int(
+            figure.get_figwidth() / (_KEY_INCHES + _LETTER_INCHES * max(map(len, labels)))
+        )
+        figure.set_figheight(figure.get_figheight() + _ROW_INCHES * ceil(len(labels) / columns))
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> None:
@@ -72,16 +80,16 @@ def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> No
         axes.plot(list(figures), list(figures.values()), "k|:", label="published")
 
 
-def _tables(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
-    heights = [1.3 + 0.22 * len(panel.rows) for panel in panels]
+def _tables(figure: Figure, panels: Sequence[Panel], store: Store, runs: int) -> None:
+    heights = [1.3 + 0.27 * len(panel.rows) for panel in panels]
     width = 2.5 + 1.6 * max(len(panel.columns) for panel in panels)
     figure.set_size_inches(max(8, width), sum(heights) + 0.5)
     parts = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for part, panel in zip(parts, panels, strict=True):
-        _table(part, panel, store)
+        _table(part, panel, store, runs)
 
 
-def _table(part: SubFigure, panel: Panel, store: Store) -> None:
+def _table(part: SubFigure, panel: Panel, store: Store, runs: int) -> None:
     metric = METRICS[panel.entries[0].metric]
     title = f"{panel.title} ({metric.label}), protocol {panel.protocol}:  ● measured   | published"
     part.suptitle(title, fontsize=10)
@@ -94,6 +102,7 @@ def _table(part: SubFigure, panel: Panel, store: Store) -> None:
                 axes.errorbar(
                     metric.scale * score.mean, y, xerr=spread, fmt="o", markersize=4, color="C0"
                 )
+                _mark_if_short(axes, entry, score, (metric.scale * score.mean, y), runs)
             else:
                 across = axes.get_yaxis_transform()
                 axes.text(
@@ -117,3 +126,14 @@ def _table(part: SubFigure, panel: Panel, store: Store) -> None:
             axes.set_xticks([])
     strips[0].set_yticks(range(len(panel.rows)), panel.rows)
     strips[0].set_ylim(len(panel.rows) - 0.5, -0.5)
+
+
+def _mark_if_short(
+    axes: Axes, entry: Entry, score: Score, place: tuple[float, float], runs: int
+) -> None:
+    full = entry.cells[0].length()
+    if full and (score.epochs < full or len(score.values) < runs * len(entry.cells)):
+        text = f"{len(score.values)} x {score.epochs} epochs"
+        axes.annotate(
+            text, place, (0, 4), textcoords="offset points", ha="center", size=6, color="C3"
+        )

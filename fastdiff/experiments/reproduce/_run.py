@@ -2,16 +2,17 @@
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from statistics import fmean
 
 from fastdiff.experiments._cells import Cell, Record, Store
 from fastdiff.experiments._experiment import Experiment
 from fastdiff.experiments._measure import TRAINING_FAILURES, Lab, measure
-from fastdiff.experiments.reproduce._layout import Drawing
+from fastdiff.experiments.reproduce._drawings import Drawings
 from fastdiff.experiments.reproduce._similarity import SimilarityCell, similarity_scores
 from fastdiff.training import Epoch, Result
 
@@ -38,17 +39,9 @@ class Run:
         )
         return pending
 
-    def complete(self, cells: Sequence[Cell], draw: Drawing | None, stem: Path) -> None:
-        """Measure what is lacking. `draw` shows each model's first seed in `stem`-MODEL.png."""
-
-        def picture(model: str) -> Path:
-            return stem.with_name(f"{stem.name}-{model}.png")
-
-        def on_result(cell: Cell, experiment: Experiment, result: Result) -> None:
-            longest = max(self.store.lengths(cell), default=0)
-            if draw and result.seed == 0 and experiment.settings.schedule.epochs >= longest:
-                draw(experiment, result, picture(experiment.settings.model))
-
+    def complete(self, cells: Sequence[Cell], drawings: Drawings | None = None) -> None:
+        """Measure and draw what is lacking."""
+        on_result = drawings.add if drawings else lambda *_: None
         pending = self.plan(cells)
         for number, cell in enumerate(pending, 1):
             self.say(f"[{number}/{len(pending)}] {_describe(cell)}")
@@ -58,23 +51,23 @@ class Run:
                 self.say(f"  warning: {message}")
             if error:
                 self.say(f"  failed: {error}")
-        for cell in cells if draw else []:
-            done = self.store.measurement(cell)
-            undrawn = done.records and not done.error and not picture(cell.model).exists()
-            if undrawn and self._has_data(cell):  # the store keeps no weights
+        for cell in cells:
+            if drawings and (epochs := drawings.lacking(cell)) and self._has_data(cell):
                 self.say(f"Training {_describe(cell)} once more, to draw its predictions")
-                experiment = self.lab.prepare(cell, done.records[0].epochs)
-                on_result(cell, experiment, experiment.train(0))
+                experiment = self.lab.prepare(cell, epochs)
+                drawings.add(cell, experiment, experiment.train(0))
 
     def _estimate(self, cells: Sequence[Cell]) -> float:
-        """Seconds if no seed stops early, from timing an epoch of each model on each data set."""
-        total, rates = 0.0, {}
+        """Seconds if no seed stops early. Both ends of a curve are timed, as depth costs time."""
+        curves = defaultdict(list)
         for cell in filter(lambda cell: cell.length(), cells):
             kind = cell.dataset, cell.model, cell.changes.get("protocol"), bool(cell.perturbation)
-            if kind not in rates:
-                rates[kind] = self._epoch_seconds(cell)
-            total += rates[kind] * cell.length(self.epochs) * self._missing(cell)
-        return total
+            curves[kind].append(cell)
+        return sum(
+            fmean(self._epoch_seconds(curve[end]) for end in {0, len(curve) - 1})
+            * sum(cell.length(self.epochs) * self._missing(cell) for cell in curve)
+            for curve in curves.values()
+        )
 
     def _measure(self, cell: Cell, on_result: Callable[[Experiment, Result], None]) -> str:
         """Returns the cause of a failure, if any."""

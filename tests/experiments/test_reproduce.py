@@ -271,13 +271,24 @@ def test_a_legend_fits_its_picture(figures):
     (figure,) = figures
     figure.draw_without_rendering()
     (legend,) = figure.legends
-    assert len(legend.texts) == 8
+    assert len(legend.texts) == 9  # the models, and the note on runs
     assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
 
 
 def test_the_picture_of_a_table_marks_a_short_cell(tiny, figures):
     assert reproduce("adit-twitch --models mlp --runs 2 --epochs 1") == 0
     assert all([text.get_text() for text in a.texts] == ["2 x 1 epochs"] for a in figures[0].axes)
+
+
+def test_the_picture_of_a_curve_leaves_points_with_few_runs_hollow(tiny, figures):
+    command = "hidnet-edge-deletion --datasets cora --models mlp --epochs 1"
+    assert reproduce(f"{command} --points 2") == 0
+    assert reproduce(f"{command} --points 3 --runs 1") == 0
+    hollow = [
+        [x for line in figure.axes[0].lines if line.get_mfc() == "white" for x in line.get_xdata()]
+        for figure in figures
+    ]
+    assert hollow == [[], [0.2]]
 
 
 def test_the_estimate_counts_the_cost_of_depth(tiny, monkeypatch, capsys):

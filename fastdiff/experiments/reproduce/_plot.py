@@ -1,6 +1,7 @@
 """A reproduction as a picture: curves, or for a table a strip of dots per column."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 from pathlib import Path
 
@@ -22,14 +23,14 @@ _KEY_INCHES, _LETTER_INCHES, _ROW_INCHES = 0.7, 0.08, 0.22  # of a legend
 def plot(reproduction: Reproduction, panels: Sequence[Panel], store: Store, path: Path) -> None:
     figure = Figure(layout="constrained")
     if panels[0].axis:
-        _curves(figure, panels, store)
+        _curves(figure, panels, store, reproduction.runs)
     else:
         _tables(figure, panels, store, reproduction.runs)
     figure.suptitle(f"{reproduction.title} ({reproduction.source})")
     figure.savefig(path, dpi=100)
 
 
-def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
+def _curves(figure: Figure, panels: Sequence[Panel], store: Store, runs: int) -> None:
     across, down = min(_ACROSS, len(panels)), ceil(len(panels) / _ACROSS)
     figure.set_size_inches(max(7, 4 * across), 3 * down + 0.7)
     legend: dict[str, Artist] = {}
@@ -40,7 +41,8 @@ def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
         axes.set(xlabel=panel.axis, ylabel=metric.label)
         axes.spines[["top", "right"]].set_visible(False)
         for index, row in enumerate(panel.rows):
-            _curve(axes, [entry for entry in panel.entries if entry.row == row], store, index)
+            entries = [entry for entry in panel.entries if entry.row == row]
+            _curve(axes, entries, store, index, runs)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
         if not axes.lines:
@@ -55,8 +57,9 @@ def _curves(figure: Figure, panels: Sequence[Panel], store: Store) -> None:
         figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> None:
+def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int, runs: int) -> None:
     scale, colour = METRICS[entries[0].metric].scale, _COLOURS(index % _COLOURS.N)
+    marker = _MARKERS[index % len(_MARKERS)]
     scores = {entry.column: score_of(entry, store) for entry in entries}
     if measured := {x: score for x, score in scores.items() if score.values}:
         first = entries[0]
@@ -66,11 +69,15 @@ def _curve(axes: Axes, entries: Sequence[Entry], store: Store, index: int) -> No
             [scale * score.mean for score in measured.values()],
             [scale * (score.std or 0) for score in measured.values()],
             color=colour,
-            marker=_MARKERS[index % len(_MARKERS)],
+            marker=marker,
             markersize=4,
             elinewidth=0.6,
             label=f"{first.row}, epochs cut to {first.epochs}" if is_cut else first.row,
         )
+        if few := {x: scale * s.mean for x, s in measured.items() if _lacks_runs(first, s, runs)}:
+            hollow = partial(axes.plot, markersize=4, markerfacecolor="white", zorder=3)
+            hollow(list(few), list(few.values()), marker, color=colour)
+            hollow([], [], "o", color="grey", label=f"under {runs} runs")
     if failed := [x for x, score in scores.items() if score.error]:
         along_top = axes.get_xaxis_transform()
         axes.plot(
@@ -132,8 +139,12 @@ def _mark_if_short(
     axes: Axes, entry: Entry, score: Score, place: tuple[float, float], runs: int
 ) -> None:
     full = entry.cells[0].length()
-    if full and (score.epochs < full or len(score.values) < runs * len(entry.cells)):
+    if full and (score.epochs < full or _lacks_runs(entry, score, runs)):
         text = f"{len(score.values)} x {score.epochs} epochs"
         axes.annotate(
             text, place, (0, 4), textcoords="offset points", ha="center", size=6, color="C3"
         )
+
+
+def _lacks_runs(entry: Entry, score: Score, runs: int) -> bool:
+    return len(score.values) < runs * len(entry.cells)

@@ -1,4 +1,4 @@
-"""Writes docs/cli.md from the commands' own help."""
+"""The site's reference of commands, from their own help."""
 
 import re
 from collections import defaultdict
@@ -9,16 +9,8 @@ import typer
 
 from fastdiff.cli import app
 
-PAGE = Path(__file__).parents[1] / "docs" / "cli.md"
+PLACE = "<!-- generated: commands -->"
 VALUES = {int: "N", float: "NUMBER", Path: "PATH"}
-INTRODUCTION = """\
-# Commands
-
-<!-- Written by scripts/cli_reference.py. Change the help in fastdiff/cli/, and run that. -->
-
-`python -m fastdiff` is the same program, and `fastdiff COMMAND --help` prints these tables.
-A refused input ends a command with one line, `error: ...`, and the status 1, or 2 for a bad option.
-"""
 
 
 def spelling(parameter, command) -> str:
@@ -56,10 +48,8 @@ def section(name: str, command) -> str:
     return f"\n## {name}\n\n`{usage}`. {command.help}\n{''.join(tables)}"
 
 
-def page() -> str:
+def on_page_markdown(markdown: str, **_) -> str:
+    if PLACE not in markdown:
+        return markdown
     commands = typer.main.get_command(app).commands
-    return INTRODUCTION + "".join(section(*item) for item in commands.items())
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    return markdown.replace(PLACE, "".join(section(*item) for item in commands.items()))

@@ -21,7 +21,9 @@ def save_prepared(path: Path, dataset: Dataset, source: dict[str, Any]) -> Graph
     is_one_graph = all(split.data is data for split in splits.values())
     if dataset.level != "node" or list(dataset.tests) != ["test"] or not is_one_graph:
         raise ValueError(f"{source['dataset']} is not one graph with targets at its nodes")
-    graph = Graph._sharing(data.edge_index, len(data.x), data.edge_weight, data.batch, dataset.flow)
+    graph = Graph.without_copy(
+        data.edge_index, len(data.x), data.edge_weight, data.batch, dataset.flow
+    )
     tensors = {name: data[name] for name in ("x", "y", "edge_attr") if name in data}
     tensors |= {name: split.index for name, split in splits.items()}
     fields = {name: getattr(dataset, name) for name in _FIELDS}
@@ -66,7 +68,7 @@ def load_prepared(path: Path) -> Dataset:
     else:
         _check_columns(path, y[torch.cat(splits)], task)
 
-    edge_index, _, weight, batch = graph._tensors
+    edge_index, _, weight, batch = graph.tensors
     x = _finite(path, "x", x.float()) if x.is_floating_point() else x
     if batch is not None:  # a gap would be a graph without nodes
         batch = batch.unique(return_inverse=True)[1]

@@ -44,7 +44,9 @@ class Partition:
     def of(cls, data: Data, flow: str, parts: int, owners: Tensor | None = None) -> Self:
         """By default few edges are cut. Within a part, neighbours get numbers close together."""
         graph = getattr(data, "graph", None)  # a prepared file has one, with its order
-        graph = graph or Graph._sharing(data.edge_index, len(data.x), data.edge_weight, flow=flow)
+        graph = graph or Graph.without_copy(
+            data.edge_index, len(data.x), data.edge_weight, flow=flow
+        )
         if owners is None:
             owners = partition_nodes(graph, parts)
         symmetric = graph.adjacency("row", False, torch.float64).real_spectrum

@@ -40,7 +40,7 @@ class Collection:
         if self._edge_order is not None:
             edge_index = edge_index[:, self._edge_order]
         weight = None if weight is None else self.by_edge(weight.detach())
-        self._whole = whole = Graph._sharing(
+        self._whole = whole = Graph.without_copy(
             self.renumbered(edge_index), len(batch), weight, flow=graph._flow
         )
         # Neither compact nor in a node order, either of which would mix the graphs' runs.
@@ -79,13 +79,13 @@ def _order(graph_of_item: Tensor) -> Tensor | None:
 class Selection(Graph):
     """Some graphs of a collection, in the order given. `nodes` and `edges` select their rows."""
 
-    _grouped = None
+    grouped = None
 
     def __init__(self, collection: Collection, graphs: np.ndarray) -> None:
         self._collection, self._graphs = collection, graphs
         self.nodes, self.edges = collection.nodes.runs(graphs), collection.edges.runs(graphs)
         self._whole, self._flow = collection._whole, collection._whole._flow
-        every, _, weight, _ = self._whole._tensors
+        every, _, weight, _ = self._whole.tensors
         sizes = collection.nodes.sizes[graphs]
         with cacheable():
             self.segments = Segments(sizes[sizes > 0].tolist() or [0], every.device)
@@ -97,7 +97,7 @@ class Selection(Graph):
 
     def adjacency(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         key = norm, bool(self_loops), _native.accumulator(dtype)
-        if key not in self._operators:
+        if key not in self.operators:
             whole = self._whole.adjacency(*key)
             pattern = self._looped if self_loops else self._plain
             with cacheable():
@@ -108,8 +108,8 @@ class Selection(Graph):
                     key, lambda: self._collection._maxima(whole.row_sums)
                 )
                 operator.radius = float(radii[self._graphs].max()) or 1.0
-            self._operators[key] = operator
-        return self._operators[key]
+            self.operators[key] = operator
+        return self.operators[key]
 
     @cached
     def _plain(self) -> "_SelectedPattern":

@@ -54,7 +54,7 @@ class Graph:
             edges, so this differs from flipping `edge_index`.
     """
 
-    _is_masked = False  # for traced code, which cannot read `_weights`
+    is_masked = False  # for traced code, which cannot read `_weights`
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Graph:
             self._adopt(edge_index, num_nodes, edge_weight, batch)
 
     @staticmethod
-    def _sharing(
+    def without_copy(
         edge_index: Tensor,
         num_nodes: int,
         edge_weight: Tensor | None = None,
@@ -112,15 +112,22 @@ class Graph:
         return self._tensors
 
     @property
+    def tensors(self) -> Tensors:
+        """The graph's own tensors, not copies: an op reads them and never writes to them."""
+        return self._tensors
+
+    @property
     def _edge_index(self) -> Tensor:
         return self._checked_tensors().edge_index
 
     @property
-    def _live_weights(self) -> bool:
+    def live_weights(self) -> bool:
+        """Whether the weights may change, so that nothing derived from them may be kept."""
         return self._weights.live
 
     @property
-    def _operators(self) -> dict[tuple[object, ...], Operator]:
+    def operators(self) -> dict[tuple[object, ...], Operator]:
+        """The matrices derived from these weights. An op may keep its own here."""
         return self._weights.operators
 
     @staticmethod
@@ -138,16 +145,16 @@ class Graph:
         """These edges, and their layouts so far, with other weights."""
         tensors, twin = self._checked_tensors(), object.__new__(Graph)
         vars(twin).update(vars(self), _tensors=tensors._replace(edge_weight=weights.given))
-        vars(twin).pop("_grouped", None)
+        vars(twin).pop("grouped", None)
         twin._weights = weights
         return twin
 
     @untraced
-    def _masked(self, mask: Tensor) -> "Graph":
+    def masked(self, mask: Tensor) -> "Graph":
         """With each edge's normalized weight scaled by `mask`, [E] from 0 to 1."""
         validation.check_vector("the edge mask", mask, self.num_edges, "edge", self._edge_index)
         masked = self._with(Weights(self._weights.given, mask, live=True))
-        masked._is_masked = True
+        masked.is_masked = True
         return masked
 
     def __getstate__(self) -> dict[str, Any]:
@@ -222,8 +229,8 @@ class Graph:
         _ = operator.sparse(), operator.sparse(transposed=True), operator.real_spectrum
         if _native.is_cuda(self._edge_index):  # built in a capture, these would hold no values yet
             _ = operator.row_sums, operator.radius
-        if self._grouped is not None:
-            self._grouped.graph.prepare(norm, self_loops, dtype)
+        if self.grouped is not None:
+            self.grouped.graph.prepare(norm, self_loops, dtype)
         else:
             _ = self.segments
         return self
@@ -242,9 +249,9 @@ class Graph:
 
         While they are in use the file may be replaced or deleted, but not written in place.
         """
-        return storage.read(Path(path).expanduser(), cls._sharing, lambda graph: graph._plain)
+        return storage.read(Path(path).expanduser(), cls.without_copy, lambda graph: graph._plain)
 
-    def _expect_training(self) -> None:
+    def expect_training(self) -> None:
         """A large graph is then ordered in the first forward pass, while there is room for it."""
         if self.num_edges >= _LARGE_EDGES and self._plain.locality:
             self._plain.locality.expect_steady_use()
@@ -266,10 +273,10 @@ class Graph:
     def edge_adjacency(self, norm: str | None, dtype: torch.dtype) -> Operator:
         """The N x E matrix that sums each node's edge features under the normalized weights."""
         key = "edges", norm, _native.accumulator(dtype)
-        if key in self._operators:
-            return self._operators[key]
+        if key in self.operators:
+            return self.operators[key]
         operator = Operator(self._incidence, self.adjacency(norm, False, dtype).values)
-        return operator if self._live_weights else self._operators.setdefault(key, operator)
+        return operator if self.live_weights else self.operators.setdefault(key, operator)
 
     def pattern(self, self_loops: bool) -> Pattern:
         """Where the adjacency has entries: the edges in their order, then any added loops."""
@@ -307,7 +314,7 @@ class Graph:
 
     @cached
     def segments(self) -> Segments:
-        """The graphs of a sorted batch; an unsorted one goes through `_grouped`."""
+        """The graphs of a sorted batch; an unsorted one goes through `grouped`."""
         batch = self._checked_tensors().batch
         if batch is None or not self.num_nodes:
             return Segments([self.num_nodes], self.device)
@@ -315,7 +322,8 @@ class Graph:
         return Segments(sizes.tolist(), self.device)
 
     @cached
-    def _grouped(self) -> Grouped | None:
+    def grouped(self) -> Grouped | None:
+        """An unsorted batch with each graph's nodes brought together, or None if they are."""
         edge_index, _, _, batch = self._checked_tensors()
         if batch is None or (batch.diff() >= 0).all():
             return None

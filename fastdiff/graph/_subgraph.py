@@ -27,4 +27,4 @@ def subgraph(graph: Graph, nodes: Tensor, find_edges: bool = False) -> tuple[Gra
     edges = entries.positions.index_select(0, found[inside]) if entries else None
     edge_index = torch.stack(ends if graph._flow == "source_to_target" else ends[::-1])
     weight, batch = (t if t is None else t[at] for t, at in ((weight, edges), (batch, nodes)))
-    return Graph._sharing(edge_index, len(nodes), weight, batch, graph._flow), edges
+    return Graph.without_copy(edge_index, len(nodes), weight, batch, graph._flow), edges

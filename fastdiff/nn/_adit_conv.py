@@ -180,7 +180,7 @@ class ADiTConv(GraphLayer):
             raise ValueError(f"{where}: a layer with diffusion=False has no attention")
         queries, keys = self._per_head(self.lin_query, x[nodes]), self._per_head(self.lin_key, x)
         return top_attention(
-            queries, keys, graph._tensors.batch, nodes, check_count(where, "k", k, 1)
+            queries, keys, graph.tensors.batch, nodes, check_count(where, "k", k, 1)
         )
 
     def _per_head(self, lin: Linear, x: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class GraphLayer(MessagePassing):
         graph = as_graph(source, x.shape[0], *companions)
         if not self.explain or self._edge_mask is None:
             return graph
-        return graph._masked(self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask)
+        return graph.masked(self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask)
 
 
 def features_and_graph(where: str, x: Any, graph: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from fastdiff.ops._spmm import multiply
 
 def in_batch_order(compute: Callable[..., Tensor], graph: Graph, *rows: Tensor | None) -> Tensor:
     """compute(graph, *rows) with each graph's nodes consecutive, returned in the caller's order."""
-    grouped = graph._grouped
+    grouped = graph.grouped
     if grouped is None:
         return compute(graph, *rows)
     ordered = (t if t is None else t.index_select(0, grouped.nodes) for t in rows)

@@ -57,11 +57,11 @@ def registered(name: str, shape: Callable[..., Sequence[int]]) -> Callable[[Func
                 if isinstance(graph, Graph):  # else the function refuses it
                     follow_builds(graph.device)
                 return function(*args, **named)
-            if graph._is_masked:  # an explainer's mask is not among the graph's tensors
+            if graph.is_masked:  # an explainer's mask is not among the graph's tensors
                 return eager(*args, **named)
             named.pop("graph", None)
             others = args[:position] + args[position + 1 :]
-            return op(*graph._tensors, graph.flow, *others, **named)
+            return op(*graph.tensors, graph.flow, *others, **named)
 
         return cast(Function, call)
 

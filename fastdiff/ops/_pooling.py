@@ -22,7 +22,7 @@ def pool(x: Tensor, graph: Graph, reduce: str) -> Tensor:
     Nodes that tie for a maximum, as symmetric atoms do, share its gradient equally.
     """
     check_nodes("pool", x, graph)
-    if (grouped := graph._grouped) is not None:
+    if (grouped := graph.grouped) is not None:
         x, graph = x.index_select(0, grouped.nodes), grouped.graph
     return _Pool(graph.segments, reduce)(x)
 

@@ -56,7 +56,7 @@ class Examples:
             return
         if not 0 < size < self._graphs.count:
             if self._graphs.world.size == 1:
-                self._whole.graph._expect_training()
+                self._whole.graph.expect_training()
             yield self._whole if self._dealer.size == 1 else self._share_of_all
             return
         shuffled = self._scored[torch.randperm(len(self._scored), device="cpu").numpy()]

@@ -81,7 +81,9 @@ class Graphs:
             graph = self._prepared
         elif self.cut is None:
             batch = self.batch if self.count > 1 else None
-            graph = Graph._sharing(self.edge_index, len(self.x), self.edge_weight, batch, self.flow)
+            graph = Graph.without_copy(
+                self.edge_index, len(self.x), self.edge_weight, batch, self.flow
+            )
         else:
             graph = SplitGraph(self.edge_index, self.edge_weight, self.flow, self.cut, self.world)
         x = _as_float(self.x)
@@ -91,7 +93,7 @@ class Graphs:
 
     @cached_property
     def collection(self) -> Collection:
-        graph = Graph._sharing(
+        graph = Graph.without_copy(
             self.edge_index, len(self.x), self.edge_weight, self.batch, self.flow
         )
         return Collection(graph, self.count)

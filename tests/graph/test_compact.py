@@ -72,7 +72,7 @@ def test_a_value_per_edge_still_finds_its_edge(twins):
     case, x = CASES["directed"], torch.randn(1500, 3)
 
     def call(mask, graph):
-        return ops.spmm(x, graph._masked(mask), self_loops=True)
+        return ops.spmm(x, graph.masked(mask), self_loops=True)
 
     assert_same_bits(call, [torch.rand(3000, requires_grad=True)], *twins(case))
 

@@ -21,7 +21,7 @@ def test_it_is_pygs_subgraph(case, kind, monkeypatch):
     weight = case.weights() if kind == "weighted" else None
     nodes = torch.randperm(case.num_nodes)[: case.num_nodes // 2 + 1]
     part, edges = subgraph(case.graph(weight=weight).prepare(), nodes, kind == "edges")
-    found = part._tensors
+    found = part.tensors
     expected, _ = utils.subgraph(nodes, case.edge_index, None, True, case.num_nodes)
     assert sorted(found.edge_index.T.tolist()) == sorted(expected.T.tolist())
     assert (part.num_nodes, part._flow) == (len(nodes), case.flow)

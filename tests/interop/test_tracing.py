@@ -161,7 +161,7 @@ def test_every_registered_op_passes_opcheck():
     for name, values in calls.items():
         values = [v.requires_grad_() if torch.is_tensor(v) else v for v in values]
         op = getattr(torch.ops.fastdiff, name)
-        torch.library.opcheck(op, (*graph._tensors, "source_to_target", *values))
+        torch.library.opcheck(op, (*graph.tensors, "source_to_target", *values))
 
 
 @pytest.mark.parametrize("clone", [lambda graph: graph, copy.deepcopy], ids=["same", "copy"])

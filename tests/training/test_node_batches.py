@@ -24,7 +24,7 @@ def test_batches_are_relabelled_subgraphs_that_cover_each_target_once(case, size
     batches = list(Examples(Graphs(data, case.flow, CPU, index), index).batches(0, size))
     assert sorted(torch.cat([batch.rows for batch in batches]).tolist()) == list(range(30))
     for batch in batches:
-        old, kept, found = batch.x[:, 0], batch.edge_attr[:, 0], batch.graph._tensors
+        old, kept, found = batch.x[:, 0], batch.edge_attr[:, 0], batch.graph.tensors
         assert 2 <= len(old) == batch.graph.num_nodes <= size
         assert torch.equal(old[batch.index], index[batch.rows])
         assert torch.equal(batch.trained_on, torch.isin(old, index))

@@ -49,14 +49,14 @@ class GDC(GCN):
         self.neighbours = self._count("neighbours", neighbours)
 
     def _adjacency(self, graph: Graph, dtype: torch.dtype) -> Operator:
-        if graph._live_weights:
+        if graph.live_weights:
             raise ValueError("GDC: its sparsified kernel has no gradient to the edge weights")
         dtype = _native.accumulator(dtype)
         key = ("heat", self.time, self.neighbours, dtype)
-        if key not in graph._operators:
+        if key not in graph.operators:
             with cacheable():
-                graph._operators[key] = _sparse_heat_kernel(graph, *key[1:])
-        return graph._operators[key]
+                graph.operators[key] = _sparse_heat_kernel(graph, *key[1:])
+        return graph.operators[key]
 
 
 def _sparse_heat_kernel(graph: Graph, time: float, neighbours: int, dtype: torch.dtype) -> Operator:
@@ -88,6 +88,6 @@ def _sparse_heat_kernel(graph: Graph, time: float, neighbours: int, dtype: torch
 
 
 def _nodes_of_each(graph: Graph) -> tuple[Tensor, ...]:
-    if (grouped := graph._grouped) is not None:
+    if (grouped := graph.grouped) is not None:
         return grouped.nodes.split(grouped.graph.segments.sizes)
     return torch.arange(graph.num_nodes, device=graph.device).split(graph.segments.sizes)

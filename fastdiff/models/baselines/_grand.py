@@ -161,7 +161,7 @@ class GRANDPlusPlus(GRAND):
         source = torch.zeros_like(z)
         if training_nodes is not None:
             known = z.index_select(0, training_nodes)
-            batch = graph._tensors.batch
+            batch = graph.tensors.batch
             owners = torch.zeros_like(training_nodes) if batch is None else batch[training_nodes]
             centred = known - scatter(known, owners, reduce="mean").index_select(0, owners)
             source = source.index_copy(0, training_nodes, self.source * centred)

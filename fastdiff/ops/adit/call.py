@@ -167,7 +167,7 @@ def summaries_of(
     form: Form, inputs: Inputs, graph: Graph, beta: float, theta: float, norm: str | None
 ) -> Tensor:
     """What attention takes from one graph's nodes, as `Inputs.summaries`."""
-    if graph.segments.count > 1 or graph._grouped is not None:
+    if graph.segments.count > 1 or graph.grouped is not None:
         raise ValueError("remember_attention: expected one graph, got a batch of several")
     if inputs.beta is not None:
         beta = float(inputs.beta)

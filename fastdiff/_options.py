@@ -188,6 +188,15 @@ class TrainingOptions(DatasetOptions):
             min=3,
         ),
     ] = None
+    metric: Annotated[
+        Text,
+        Flag(
+            "What selects the model on validation: loss, roc_auc, pr_auc, accuracy, macro_f1, "
+            "rmse, mae or r2.",
+            "loss; a named data set's own",
+            metavar="NAME",
+        ),
+    ] = None
     seed: Annotated[
         int, Flag("The first seed, which also splits tables.", min=0, max=2**32 - 1)
     ] = 0
@@ -210,6 +219,9 @@ class TrainingOptions(DatasetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(TrainingOptions):
+    folds: Annotated[
+        int | None, Flag("Cross-validate over this many folds.", "one split", _SPLITS, "K", min=2)
+    ] = None
     out: Annotated[Place, Flag("The run folder to write.", "a new one in runs/")] = None
     overwrite: Annotated[bool, Flag("Replace the run in --out.")] = False
     resume: Annotated[bool, Flag("Continue where the same command was interrupted.")] = False

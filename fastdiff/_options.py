@@ -147,7 +147,9 @@ class TableOptions(ReadingOptions):
 class DatasetOptions:
     """Which settings a named data set is loaded with, and from where."""
 
-    model: Annotated[Any, Flag("A model from `fastdiff list`.", _PRESETS, kind=str | None)] = None
+    model: Annotated[
+        Any, Flag("A model from `fastdiff list`.", f"{_PRESETS}; tables: a blend", kind=str | None)
+    ] = None
     preset: Annotated[
         str | Path, Flag("default, paper, or a file such as `fastdiff tune` writes.", kind=str)
     ] = "default"
@@ -213,14 +215,15 @@ class TrainingOptions(DatasetOptions):
         ),
     ] = None
     baselines: Annotated[
-        bool | None, Flag("Also train an MLP and a GCN, to compare.", "on for tables", _FILES)
+        bool | None,
+        Flag("Also train an MLP, a GCN and boosted trees, to compare.", "on for tables", _FILES),
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(TrainingOptions):
     folds: Annotated[
-        int | None, Flag("Cross-validate over this many folds.", "one split", _SPLITS, "K", min=2)
+        int | None, Flag("Also cross-validate over this many folds.", "none", _SPLITS, "K", min=3)
     ] = None
     out: Annotated[Place, Flag("The run folder to write.", "a new one in runs/")] = None
     overwrite: Annotated[bool, Flag("Replace the run in --out.")] = False

@@ -5,13 +5,15 @@ several tasks is the mean of theirs, as in OGB. Each process of `world` passes i
 perhaps none, and gets the score of all rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from fastdiff.distributed import ALONE, ProcessGroup
+
+_AFFIRMATIVE = ("1", "yes", "y", "true", "t")
 
 
 def accuracy(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> float:
@@ -39,6 +41,14 @@ def roc_auc(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> float:
     return sum(_binary_auc(scores[:, label], y == label, world) for label in present) / len(present)
 
 
+def pr_auc(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> float:
+    """The average precision of class 1; beyond two classes, the mean of those that occur."""
+    if logits.size(1) == 2:
+        return _average_precision(logits[:, 1] - logits[:, 0], y == 1, world)
+    scores = _log_softmax(logits)
+    return fmean(_average_precision(scores[:, k], y == k, world) for k in _classes(y, world))
+
+
 def rmse(output: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> float:
     unknown = y.isnan()
     errors = (output - y).square_().masked_fill_(unknown, 0)
@@ -61,6 +71,19 @@ def label_roc_auc(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> flo
     """Tasks with one class only are left out."""
     tasks = _tasks(logits, y, world)
     return fmean(_binary_auc(a, b == 1, world) for a, b in tasks if has_both_classes(b, world))
+
+
+def label_pr_auc(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> float:
+    """Tasks with one class only are left out."""
+    tasks = ((a, b) for a, b in _tasks(logits, y, world) if has_both_classes(b, world))
+    return fmean(_average_precision(a, b == 1, world) for a, b in tasks)
+
+
+def sought_class(classes: Sequence[str], y: Tensor, world: ProcessGroup = ALONE) -> int:
+    """Which of two classes precision and recall are about: 1, yes or true, else the rarer."""
+    if classes[1].lower() in _AFFIRMATIVE:
+        return 1
+    return int(fraction(y == 1, world) <= 0.5)
 
 
 def has_both_classes(y: Tensor, world: ProcessGroup = ALONE) -> bool:
@@ -117,3 +140,11 @@ def _binary_auc(score: Tensor, positive: Tensor, world: ProcessGroup) -> float:
     below = torch.searchsorted(negatives, positives)
     up_to = torch.searchsorted(negatives, positives, right=True)
     return world.count((below + up_to).sum()) / (2 * len(positives) * world.count(len(negatives)))
+
+
+def _average_precision(score: Tensor, positive: Tensor, world: ProcessGroup) -> float:
+    """The mean, over the positives, of the precision among the rows that score at least as high."""
+    positives = world.concatenate(score[positive]).sort().values
+    hits = len(positives) - torch.searchsorted(positives, positives)
+    found = world.total(len(score) - torch.searchsorted(score.sort().values, positives))
+    return float((hits.cpu().double() / found.cpu()).mean())

@@ -6,8 +6,10 @@ from fastdiff.training._metrics import (
     accuracy,
     label_accuracy,
     label_macro_f1,
+    label_pr_auc,
     label_roc_auc,
     macro_f1,
+    pr_auc,
     rmse,
     roc_auc,
 )
@@ -44,6 +46,20 @@ def test_the_auc_of_many_classes_survives_a_saturated_softmax():
     logits = (8 * (logits + torch.rand(logits.shape))).float()
     expected = metrics.roc_auc_score(y, logits.double().softmax(1), multi_class="ovr")
     assert roc_auc(logits, y) == pytest.approx(expected)
+
+
+def test_pr_auc_equals_scikit_learn_with_ties_many_classes_and_unknown_labels():
+    logits, y = sample(2, 0)
+    expected = metrics.average_precision_score(y, logits[:, 1] - logits[:, 0])
+    assert pr_auc(logits, y) == pytest.approx(expected)
+    logits, y = sample(4, 1)
+    logits += torch.rand(logits.shape, generator=torch.Generator().manual_seed(0))
+    flags = torch.eye(4)[y]
+    expected = metrics.average_precision_score(flags, logits.softmax(1))
+    assert pr_auc(logits, y) == pytest.approx(expected)
+    flags[:50] = torch.nan
+    expected = metrics.average_precision_score(flags[50:], logits[50:])
+    assert label_pr_auc(logits, flags) == pytest.approx(expected)
 
 
 def test_classes_that_never_occur_are_left_out():

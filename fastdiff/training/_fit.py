@@ -6,19 +6,30 @@ from typing import Any
 
 from fastdiff._options import FitOptions
 from fastdiff._printable import printable_errors
+from fastdiff.datasets import Dataset
 from fastdiff.distributed import current_group, describe_sharing, require_splittable, share_of
 from fastdiff.models import CUSTOM
-from fastdiff.tables import csv_bytes
+from fastdiff.tables import MOLECULE, csv_bytes
 from fastdiff.training._checkpoint import Checkpoint
-from fastdiff.training._curves import draw_curves
+from fastdiff.training._ensemble import Ensemble
 from fastdiff.training._experiment import INPUT, Experiment, choose_attention
 from fastdiff.training._fallback import propagation_scores
+from fastdiff.training._finish import finish
+from fastdiff.training._network import Network
 from fastdiff.training._objectives import LOSS
+from fastdiff.training._outcome import Outcome
 from fastdiff.training._reporter import Callback, Listener, Reporter, Scored, with_callbacks
-from fastdiff.training._request import Request, content_digest, stored_encoding
+from fastdiff.training._request import Request, content_digest
 from fastdiff.training._results import Result, summarize
 from fastdiff.training._run import Run
-from fastdiff.training._run_folder import CURVES, ENCODING, SPLIT, RunFolder, check_apart
+from fastdiff.training._run_folder import (
+    CURVES,
+    LABELS,
+    SPLIT,
+    RunFolder,
+    check_apart,
+    encoding_files,
+)
 from fastdiff.training._settings import Settings, load_preset
 from fastdiff.training._shared_folder import begin_together, choose_folder
 
@@ -81,7 +92,9 @@ def fit(
             others = [load_preset(data, name, schedule) for name in names]
             _describe(experiment, others, request.reporter)
             results = _train(experiment, others, seeds, checkpoint, request.reporter, listener)
-            _save_and_show(experiment, results, folder, request.reporter)
+            scores = _scores(experiment, results)
+            if world.is_first:
+                _save_and_show(request, dataset, experiment, results, scores, folder)
             curves = f"{folder.path}, with learning curves in {CURVES}"
             say(label, curves if request.has_tables else f"Saved to {folder.path}")
     if not world.is_first:  # only the command starts several processes, and it needs no run
@@ -149,29 +162,51 @@ def _train(
     return results
 
 
-def _save_and_show(
-    experiment: Experiment, results: dict[str, list[Result]], folder: RunFolder, reporter: Reporter
-) -> None:
-    """In this order, so that a closed pipe does not cost the run."""
-    name, dataset = experiment.settings.model, experiment.dataset
+def _scores(experiment: Experiment, results: dict[str, list[Result]]) -> dict[str, Any]:
+    dataset = experiment.dataset
     summaries = {model: summarize(seeds) for model, seeds in results.items()}
     if dataset.encoding and dataset.encoding.propagates_labels:
         scores = propagation_scores(dataset, experiment.task, experiment.device)
         summaries[_PROPAGATION] = summarize([Result(0, 0, {}, scores, [], 0.0)])
-    (run, heading), attachments = experiment.description(), {}
-    if compares := dataset.encoding or len(summaries) > 1:
-        heading["baselines"] = {model: own for model, own in summaries.items() if model != name}
-    if dataset.encoding:
-        run["summary"] = reporter.lines
-        attachments = {ENCODING: stored_encoding(dataset), SPLIT: csv_bytes(dataset.rows)}
-        curves = {m: [(r.history, r.best_epoch) for r in own] for m, own in results.items()}
-        attachments[CURVES] = draw_curves(curves)
-    folder.save(run, heading, results[name], attachments)
+    return summaries
 
-    shown = [key for key in summaries[name]["test"] if ":" not in key and key != LOSS]
-    rows = {model: own["test"] for model, own in summaries.items()} if compares else summaries[name]
+
+def _save_and_show(
+    request: Request[FitOptions],
+    dataset: Dataset,
+    experiment: Experiment,
+    results: dict[str, list[Result]],
+    summaries: dict[str, Any],
+    folder: RunFolder,
+) -> None:
+    """In this order, so that a closed pipe does not cost the run."""
+    settings, encoding, reporter = experiment.settings, dataset.encoding, request.reporter
+    name, (run, metrics) = settings.model, experiment.description()
+    metrics |= summaries.pop(name)
+    if compares := encoding or summaries:
+        metrics["baselines"] = summaries
+    weights = [result.weights for result in results[name]]
+    ensemble = Ensemble(Network.rebuild(run, weights, encoding, settings.entry), encoding)
+    curves = {m: [(r.history, r.best_epoch) for r in own] for m, own in results.items()}
+    context = experiment.device, request.options, reporter
+    outcome = Outcome(dataset, ensemble, *context, curves, run, metrics)
+    if encoding:
+        run["summary"] = reporter.lines
+        outcome.files |= encoding_files(encoding) | {SPLIT: csv_bytes(dataset.rows)}
+        outcome.keeps[SPLIT] = "SMILES" if encoding.level == MOLECULE else "ids"
+        outcome.keeps |= {LABELS: "ids and labels"} if encoding.memory else {}
+    finish(outcome)
+    folder.save(run, metrics, results[name], outcome.files)
+
+    shown = [key for key in metrics["test"] if ":" not in key and key != LOSS]
+    rows = {split: metrics[split] for split in results[name][0].scores}
+    if compares:
+        rows = {model: own["test"] for model, own in ({name: metrics} | summaries).items()}
     if shown:
         cells = {row: [scores[key] for key in shown] for row, scores in rows.items()}
         reporter(Scored(["test scores" if compares else "split", *shown], cells))
     if dataset.stand_in_features:
         reporter.say("", _STAND_IN_NOTICE)
+    if outcome.keeps:
+        kept = ", ".join(f"{file} ({what})" for file, what in outcome.keeps.items())
+        reporter.say("keeps", f"of the training data: {kept}")

@@ -129,6 +129,9 @@ class Reporter:
 
 
 def format_score(score: dict[str, Any]) -> str:
+    """That of the seeds together, if the run has it. Else their mean and deviation."""
+    if "ensemble" in score:
+        return f"{score['ensemble']:.4f}"
     spread = f" ± {score['std']:.4f}" if len(score["runs"]) > 1 else ""
     return f"{score['mean']:.4f}{spread}"
 

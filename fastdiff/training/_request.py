@@ -117,7 +117,7 @@ def content_digest(dataset: Dataset) -> str:
     """Tells data that has no name to go by from any other."""
     digest = hashlib.sha256(dataset.fingerprint.encode())
     if dataset.encoding:  # scaled inputs and class indices would not show other units or names
-        digest.update(stored_encoding(dataset))
+        digest.update(versioned_json(dataset.encoding.to_json(), indent=None))
         return digest.hexdigest()
     graphs = {id(split.data): split.data for split in dataset.splits.values()}.values()
     keys = "x", "edge_index", "edge_weight", "edge_attr", "batch"
@@ -127,10 +127,6 @@ def content_digest(dataset: Dataset) -> str:
         if tensor is not None:
             digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
     return digest.hexdigest()
-
-
-def stored_encoding(dataset: Dataset) -> bytes:
-    return versioned_json(dataset.encoding.to_json(), indent=None)
 
 
 def _is_dataset(first: Any, edges: Any) -> bool:

@@ -14,6 +14,7 @@ import torch
 
 from fastdiff._atomic import is_among, remove_partial, replacing, sync
 from fastdiff._locks import locked_folder
+from fastdiff.tables import Encoding
 from fastdiff.training._checkpoint import Checkpoint, differences
 from fastdiff.training._results import Result, summarize
 
@@ -22,7 +23,10 @@ MARKER = "run.json"
 WEIGHTS, METRICS, CHECKPOINT = "weights.safetensors", "metrics.json", "checkpoint.safetensors"
 HISTORY = "history.json"
 ENCODING, SPLIT, CURVES = "encoding.json", "split.csv", "curves.png"  # of a run on tables
-FILES = (WEIGHTS, ENCODING, SPLIT, CURVES, HISTORY, METRICS, MARKER)  # in this order
+LABELS, MOLECULES, DOMAIN = "labels.json", "molecules.csv", "domain.safetensors"
+CALIBRATION, REPORT = "calibration.json", "report.html"
+_PREDICTED_WITH = (WEIGHTS, ENCODING, LABELS, MOLECULES, DOMAIN, CALIBRATION)  # have checksums
+FILES = (*_PREDICTED_WITH, SPLIT, CURVES, REPORT, HISTORY, METRICS, MARKER)  # in this order
 
 
 class RunFolder:
@@ -128,17 +132,17 @@ class RunFolder:
     def save(
         self,
         run: dict[str, Any],
-        heading: dict[str, Any],
+        metrics: dict[str, Any],
         results: Sequence[Result],
         attachments: Mapping[str, bytes] | None = None,
     ) -> None:
-        """Write `run` as run.json, and the results, their scores under `heading`.
+        """Write `run` as run.json, and the results. `metrics` go over the scores of those.
 
         A failure while writing leaves an earlier run whole. The marker is the first file to go and
         the last to arrive, so a folder that has it never mixes two runs.
         """
-        contents = _result_files(heading, results) | dict(attachments or {})
-        needed = [name for name in (WEIGHTS, ENCODING) if name in contents]
+        contents = _result_files(metrics, results) | dict(attachments or {})
+        needed = [name for name in _PREDICTED_WITH if name in contents]
         run = run | {
             "seeds": [result.seed for result in results],
             "identity": self._checkpoint.identity if self._checkpoint else {},
@@ -172,14 +176,22 @@ def check_apart(out: Path | None, inputs: Sequence[object]) -> None:
             raise ValueError(f"the run would replace the input {path}; choose another --out")
 
 
-def _result_files(heading: dict[str, Any], results: Sequence[Result]) -> dict[str, bytes]:
+def encoding_files(encoding: Encoding) -> dict[str, bytes]:
+    """The training labels, if they are kept, are a file of their own."""
+    files = {ENCODING: versioned_json(encoding.to_json() | {"memory": {}}, indent=None)}
+    if encoding.memory:
+        files[LABELS] = versioned_json(encoding.memory, indent=None)
+    return files
+
+
+def _result_files(metrics: dict[str, Any], results: Sequence[Result]) -> dict[str, bytes]:
     weights = {
         f"{result.seed}/{name}": value.contiguous()
         for result in results
         for name, value in result.weights.items()
     }
     history = {result.seed: [asdict(epoch) for epoch in result.history] for result in results}
-    metrics = heading | {
+    seeds = {
         "seeds": [result.seed for result in results],
         "best_epochs": [result.best_epoch for result in results],
         "seconds": [result.seconds for result in results],
@@ -187,7 +199,7 @@ def _result_files(heading: dict[str, Any], results: Sequence[Result]) -> dict[st
     return {
         WEIGHTS: safetensors.torch.save(weights),
         HISTORY: versioned_json({"seeds": history}),
-        METRICS: versioned_json(metrics | summarize(results)),
+        METRICS: versioned_json(seeds | summarize(results) | metrics),
     }
 
 

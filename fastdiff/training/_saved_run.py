@@ -1,5 +1,6 @@
 """Reading a run folder back."""
 
+import builtins
 import hashlib
 import json
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from fastdiff.training._run_folder import CHECKPOINT, FORMAT, MARKER, WEIGHTS
+from fastdiff.tables import Encoding
+from fastdiff.training._run_folder import CHECKPOINT, ENCODING, FORMAT, LABELS, MARKER, WEIGHTS
 
 
 class SavedRun:
@@ -28,7 +30,7 @@ class SavedRun:
 
     def json(self, name: str) -> dict[str, Any]:
         with self.reading(name):
-            content = json.loads(self._bytes(name))
+            content = json.loads(self.bytes(name))
             is_newer = content["format"] > FORMAT
         if is_newer:
             raise ValueError(
@@ -37,11 +39,21 @@ class SavedRun:
             )
         return content
 
+    def encoding(self) -> Encoding | None:
+        """None for a run on data that has no columns."""
+        if "dataset" in self.run:
+            return None
+        content = self.json(ENCODING)
+        if LABELS in self.run.get("sha256", {}):
+            content["memory"] = self.json(LABELS)
+        with self.reading(ENCODING):
+            return Encoding.from_json(content)
+
     def weights(self) -> list[dict[str, Tensor]]:
         """Each seed's `state_dict`."""
         with self.reading(WEIGHTS):
             seeds: dict[str, dict[str, Tensor]] = {}
-            for key, value in safetensors.torch.load(self._bytes(WEIGHTS)).items():
+            for key, value in safetensors.torch.load(self.bytes(WEIGHTS)).items():
                 seed, name = key.split("/", 1)
                 seeds.setdefault(seed, {})[name] = value
             return [seeds[seed] for seed in sorted(seeds, key=int)]
@@ -64,7 +76,7 @@ class SavedRun:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise ValueError(f"{self.path} is damaged: cannot use {name} ({reason})") from error
 
-    def _bytes(self, name: str) -> bytes:
+    def bytes(self, name: str) -> builtins.bytes:
         content = (self.path / name).read_bytes()
         expected = self.run.get("sha256", {}).get(name)
         if expected not in (None, hashlib.sha256(content).hexdigest()):

@@ -82,6 +82,8 @@ def fit(
         identity = _identity(experiment, seeds, compares, data is dataset)
         if not as_in_0_1 and (request.has_tables or attention != INPUT):
             identity["attention"] = attention
+        if asked.metric:
+            identity["metric"] = asked.metric
         checkpoint = begin_together(world, folder, identity)
         label = "saved" * request.has_tables
         if folder.finished:
@@ -91,10 +93,12 @@ def fit(
             names = [name for name in BASELINES if compares and name != own.model]
             others = [load_preset(data, name, schedule) for name in names]
             _describe(experiment, others, request.reporter)
-            results = _train(experiment, others, seeds, checkpoint, request.reporter, listener)
+            results, networks = _train(
+                experiment, others, seeds, checkpoint, request.reporter, listener
+            )
             scores = _scores(experiment, results)
             if world.is_first:
-                _save_and_show(request, dataset, experiment, results, scores, folder)
+                _save_and_show(request, dataset, experiment, results, networks, scores, folder)
             curves = f"{folder.path}, with learning curves in {CURVES}"
             say(label, curves if request.has_tables else f"Saved to {folder.path}")
     if not world.is_first:  # only the command starts several processes, and it needs no run
@@ -150,16 +154,23 @@ def _train(
     checkpoint: Checkpoint,
     reporter: Reporter,
     listener: Listener,
-) -> dict[str, list[Result]]:
+) -> tuple[dict[str, list[Result]], dict[str, Network]]:
     name, dataset = experiment.settings.model, experiment.dataset
     own = checkpoint.of(name) if dataset.encoding else checkpoint
     trained = (experiment.train(seed, listener, own) for seed in seeds)
     results = {name: [experiment.for_prediction(result, reporter) for result in trained]}
+    networks = {name: _network(experiment, results[name])}
     for settings in baselines:
         other = Experiment(settings, dataset, experiment.device, experiment.task.world)
         saved = checkpoint.of(settings.model)
         results[settings.model] = [other.train(seed, reporter, saved) for seed in seeds]
-    return results
+        networks[settings.model] = _network(other, results[settings.model])
+    return results, networks
+
+
+def _network(experiment: Experiment, results: Sequence[Result]) -> Network:
+    weights, entry = [result.weights for result in results], experiment.settings.entry
+    return Network.rebuild(experiment.description()[0], weights, experiment.dataset.encoding, entry)
 
 
 def _scores(experiment: Experiment, results: dict[str, list[Result]]) -> dict[str, Any]:
@@ -176,20 +187,21 @@ def _save_and_show(
     dataset: Dataset,
     experiment: Experiment,
     results: dict[str, list[Result]],
+    networks: dict[str, Network],
     summaries: dict[str, Any],
     folder: RunFolder,
 ) -> None:
     """In this order, so that a closed pipe does not cost the run."""
-    settings, encoding, reporter = experiment.settings, dataset.encoding, request.reporter
-    name, (run, metrics) = settings.model, experiment.description()
+    encoding, reporter = dataset.encoding, request.reporter
+    name, (run, metrics) = experiment.settings.model, experiment.description()
     metrics |= summaries.pop(name)
     if compares := encoding or summaries:
         metrics["baselines"] = summaries
-    weights = [result.weights for result in results[name]]
-    ensemble = Ensemble(Network.rebuild(run, weights, encoding, settings.entry), encoding)
+    ensemble = Ensemble(networks.pop(name), encoding)
+    compared = {model: Ensemble(network, encoding) for model, network in networks.items()}
     curves = {m: [(r.history, r.best_epoch) for r in own] for m, own in results.items()}
     context = experiment.device, request.options, reporter
-    outcome = Outcome(dataset, ensemble, *context, curves, run, metrics)
+    outcome = Outcome(dataset, ensemble, compared, *context, curves, run, metrics)
     if encoding:
         run["summary"] = reporter.lines
         outcome.files |= encoding_files(encoding) | {SPLIT: csv_bytes(dataset.rows)}

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -82,11 +83,13 @@ class Request(Generic[O]):
         if isinstance(data := self._data, TableReader):
             data = data.read(self.options.seed, Report(self.reporter.say), as_in_0_1)
         if isinstance(data, Dataset):
+            data = self._with_metric(data)
             return data, data
         settings = self.settings(data)
         if shards is not None:
-            return read_shards(shards, settings.source, world), data
-        return load_together(partial(settings.load_dataset, self.options.data_dir), world), data
+            return self._with_metric(read_shards(shards, settings.source, world)), data
+        load = partial(settings.load_dataset, self.options.data_dir)
+        return self._with_metric(load_together(load, world)), data
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -95,6 +98,9 @@ class Request(Generic[O]):
         gpus = range(torch.cuda.device_count() if uses_gpus else 0)  # a seed reaches them all
         with as_current(self.device), torch.random.fork_rng(gpus), torch.enable_grad():
             yield
+
+    def _with_metric(self, dataset: Dataset) -> Dataset:
+        return replace(dataset, metric=self.options.metric) if self.options.metric else dataset
 
     def _check_for_tables(self) -> None:
         """Refuses settings that would be wrong whatever the tables hold."""

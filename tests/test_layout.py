@@ -9,12 +9,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each package may import those after it. Private modules at the top serve them all.
 ORDER = ["cli", "bench", "check", "papers", "training", "tables", "distributed", "models", "nn"]
-ORDER += ["ops", "kernels", "transforms", "datasets", "graph"]
+ORDER += ["ops", "kernels", "transforms", "datasets", "chem", "graph"]
 ALLOWED = {part: set(ORDER[place:]) for place, part in enumerate(ORDER)}
 for part in ORDER[1:]:
     ALLOWED[part] -= {"papers"} - {part}
 for part in ORDER[ORDER.index("models") : ORDER.index("datasets")]:
-    ALLOWED[part].remove("datasets")
+    ALLOWED[part] -= {"datasets", "chem"}
 
 
 def imported_modules(path):

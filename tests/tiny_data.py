@@ -6,7 +6,8 @@ import json
 
 import numpy as np
 
-from fastdiff.datasets import _dppin, _files, _ham, _smiles
+from fastdiff import chem
+from fastdiff.datasets import _dppin, _files, _ham
 
 MOLECULES, PROTEINS, ANNOTATIONS = 24, 16, 20
 SHARED_PROTEINS = 10  # are in every network
@@ -40,8 +41,8 @@ def _molecules(name, tasks, random):
     tables = {
         "raw/num-node-list": atoms,
         "raw/num-edge-list": atoms - 1,
-        "raw/node-feat": random.integers(_smiles.ATOM_WIDTHS, size=(atoms.sum(), 9)),
-        "raw/edge-feat": random.integers(_smiles.BOND_WIDTHS, size=((atoms - 1).sum(), 3)),
+        "raw/node-feat": random.integers(chem.ATOM_WIDTHS, size=(atoms.sum(), 9)),
+        "raw/edge-feat": random.integers(chem.BOND_WIDTHS, size=((atoms - 1).sum(), 3)),
         "raw/edge": [(atom, atom + 1) for count in atoms for atom in range(count - 1)],
         "raw/graph-label": (np.arange(MOLECULES)[:, None] + np.arange(tasks)) % 2,
         "split/scaffold/train": range(8, MOLECULES),

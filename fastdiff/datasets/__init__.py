@@ -5,6 +5,7 @@
 
 from fastdiff.datasets._dataset import Dataset, Split, without_edge_attr
 from fastdiff.datasets._ham import ELEMENTS, groups_from_cuts
+from fastdiff.datasets._molecule_inputs import HeadInputs, molecule_graphs
 from fastdiff.datasets._planetoid import FOLDERS, load_labelled_graph
 from fastdiff.datasets._prepared import save_prepared
 from fastdiff.datasets._registry import (
@@ -15,6 +16,5 @@ from fastdiff.datasets._registry import (
     is_prepared,
     load,
 )
-from fastdiff.datasets._smiles import canonical, read_smiles, scaffold, smiles_graph, standardized
 
 __all__ = ["Dataset", "Split", "load"]

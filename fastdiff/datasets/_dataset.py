@@ -24,6 +24,9 @@ class Split:
             nodes are by default in `data.y`.
         extras: Inputs [P, W] that go past the graph model, straight to the output.
         offset: What is added to the outputs [P, C] of a prediction.
+        fingerprints: Of molecules, their Morgan counts [P, 2048] as uint8.
+        descriptors: Of molecules, RDKit's descriptors and then a table's other features [P, D].
+        smiles: Of the molecules that a run trains and is scored on, their canonical SMILES.
     """
 
     data: Data
@@ -31,6 +34,9 @@ class Split:
     labels: Tensor | None = None
     extras: Tensor | None = None
     offset: Tensor | None = None
+    fingerprints: Tensor | None = None
+    descriptors: Tensor | None = None
+    smiles: Sequence[str] | None = None
 
     @property
     def y(self) -> Tensor:

@@ -13,10 +13,11 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import to_scipy_sparse_matrix
 
 from fastdiff._extras import require
+from fastdiff.chem import read_smiles
 from fastdiff.datasets._dataset import Dataset, Split
 from fastdiff.datasets._features import one_hot_columns
 from fastdiff.datasets._files import parse, unpack_missing
-from fastdiff.datasets._smiles import both_ways, read_smiles
+from fastdiff.datasets._molecule_inputs import both_ways
 
 COMMIT = "f672889664e1121968289c9ca26cb719c2d9cf7e"
 URL = f"https://github.com/rochesterxugroup/HAM_dataset/archive/{COMMIT}.zip"

@@ -1,15 +1,18 @@
 """BACE and SIDER with OGB's features and scaffold splits (Hu et al. 2020; Wu et al. 2018)."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from fastdiff.chem import ATOM_WIDTHS, BOND_WIDTHS, featurize
 from fastdiff.datasets._dataset import Dataset, Split
 from fastdiff.datasets._features import one_hot_columns
 from fastdiff.datasets._files import damaged, parse, read_numbers, read_splits, unpack_missing
-from fastdiff.datasets._smiles import ATOM_WIDTHS, BOND_WIDTHS, both_ways
+from fastdiff.datasets._molecule_inputs import HeadInputs, both_ways
 
 URL = "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download"
 _RAW = ("num-node-list", "num-edge-list", "node-feat", "edge-feat", "edge", "graph-label")
@@ -41,7 +44,8 @@ def read_molecules(folder: Path) -> Data:
     return Data(x, both_ways(ends), edge_attr, y, batch=batch)
 
 
-def load_molecules(name: str, root: Path) -> Dataset:
+def load_molecules(name: str, root: Path, descriptors: bool = False) -> Dataset:
+    """With `descriptors`, which need RDKit, a model also gets those and Morgan counts."""
     folder = root / f"ogbg_mol{name}"
     parts = [folder / "split/scaffold" / f"{part}.csv.gz" for part in _PARTS]
     if not all(path.exists() for path in (*_raw_files(folder).values(), *parts)):
@@ -49,12 +53,34 @@ def load_molecules(name: str, root: Path) -> Dataset:
     union = read_molecules(folder)
     molecule, y = union.pop("batch"), union.pop("y")
 
-    def split(listed: Tensor) -> Split:
-        chosen = listed.sort().values
+    def split(chosen: Tensor) -> Split:
         kept = torch.isin(molecule, chosen)
         data = union.subgraph(kept)
         data.batch = torch.searchsorted(chosen, molecule[kept])
         return Split(data, None, y[chosen])
 
-    train, valid, test = map(split, read_splits(parts, len(y)))
+    members = [listed.sort().values for listed in read_splits(parts, len(y))]
+    splits = [split(chosen) for chosen in members]
+    if descriptors:
+        splits = _described(splits, members, folder / "mapping/mol.csv.gz", len(y))
+    train, valid, test = splits
     return Dataset(train, valid, {"test": test}, task="graph-multilabel")
+
+
+def _described(splits: list[Split], members: list[Tensor], path: Path, count: int) -> list[Split]:
+    smiles = parse(path, lambda _: pd.read_csv(path)["smiles"].to_numpy(str))
+    if len(smiles) != count:
+        raise damaged(path, f"it must hold {count:,} SMILES")
+    parts = [featurize(smiles[chosen.numpy()].tolist(), describes=True) for chosen in members]
+    if not all(part.valid.all() for part in parts):
+        raise damaged(path, "RDKit cannot read one of its SMILES")
+    head = HeadInputs.fit(parts[0])
+    return [
+        replace(
+            split,
+            extras=head(own),
+            fingerprints=torch.from_numpy(own.fingerprints),
+            descriptors=torch.from_numpy(own.descriptors),
+        )
+        for split, own in zip(splits, parts, strict=True)
+    ]

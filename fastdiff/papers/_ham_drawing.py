@@ -14,7 +14,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff._extras import require
-from fastdiff.datasets import ELEMENTS, groups_from_cuts, read_smiles
+from fastdiff.chem import read_smiles
+from fastdiff.datasets import ELEMENTS, groups_from_cuts
 from fastdiff.training import Experiment, Result, predict
 
 _COLOURS = colormaps["tab20"]([*range(1, 20, 2), *range(0, 20, 2)])  # the light ones first

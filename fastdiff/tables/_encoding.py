@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fastdiff.datasets import Dataset, Split
+from fastdiff.datasets import Dataset, HeadInputs, Split
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._roles import Roles
@@ -22,7 +22,8 @@ _TASKS = {
     GRAPH: ("graph", "graph"),
     MOLECULE: ("graph", "molecule"),
 }
-_SWITCHES = ("hides_reverse", "adds_degrees", "needs_symmetry", "standardizes", "typical_nodes")
+_SWITCHES = ["hides_reverse", "adds_degrees", "needs_symmetry", "standardizes", "typical_nodes"]
+_SWITCHES += ["describes", "head_inputs"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Encoding:
     needs_symmetry: bool = False  # whether a PyG graph is undirected only as it was symmetric
     standardizes: bool = False  # whether molecules lose their salts, charges and isotopes
     typical_nodes: float = 0.0  # the mean of log(nodes), for a target per graph
+    describes: bool = False  # whether splits of molecules have `descriptors`
+    head_inputs: HeadInputs | None = None  # what a network gets of those and of fingerprints
 
     @property
     def propagates_labels(self) -> bool:
@@ -56,6 +59,8 @@ class Encoding:
     def to_json(self) -> dict[str, Any]:
         """A switch that is off is left out, so that resuming knows a run older than the switch."""
         own = {key: value for key, value in vars(self).items() if value or key not in _SWITCHES}
+        if self.head_inputs:
+            own["head_inputs"] = asdict(self.head_inputs)
         return own | {
             "targets": [asdict(target) for target in self.targets],
             "roles": {k: v for k, v in asdict(self.roles).items() if v or k != "kinds"},
@@ -71,6 +76,8 @@ class Encoding:
             "node_features": Encoder.from_json(content["node_features"]),
             "edge_features": Encoder.from_json(content["edge_features"]),
         }
+        if "head_inputs" in content:
+            parts["head_inputs"] = HeadInputs(**content["head_inputs"])
         return cls(**{key: value for key, value in content.items() if key != "format"} | parts)
 
 

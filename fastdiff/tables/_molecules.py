@@ -1,15 +1,14 @@
 """A table of SMILES, for training and for prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
-from torch_geometric.data import Batch, Data
 
-from fastdiff.datasets import Dataset, Split, canonical, scaffold, standardized
+from fastdiff.chem import Form, Molecules, featurize, featurize_chunks, scaffolds, spellings
+from fastdiff.datasets import Dataset, HeadInputs, Split, molecule_graphs
 from fastdiff.tables._columns import Choice, tell_features, tell_targets, why_unused
 from fastdiff.tables._drift import Profile, profile_features, tell_drift, tell_sizes
 from fastdiff.tables._encoding import MOLECULE, Encoding, as_dataset
@@ -24,14 +23,13 @@ from fastdiff.tables.reading._dates import read_times
 from fastdiff.tables.reading._graph_input import Sources
 from fastdiff.tables.reading._smiles_column import (
     read_molecule_tables,
-    read_molecules,
-    spelled_alike,
+    read_smiles_column,
+    reject_smiles,
 )
 from fastdiff.tables.reading._spelling import counted, listing
 from fastdiff.tables.reading._table import Table
 
 _HELD_OUT = 0.1
-_AT_ONCE = 1024  # molecules in memory during prediction
 
 
 def molecule_dataset(
@@ -47,8 +45,9 @@ def molecule_dataset(
         plan.column = table.require(str(options.time_column), "--time-column")
         plan.values, plan.is_date = read_times(table, plan.column)
     names = choice.targets(table, [column, plan.column, *plan.masks])
-    spell = canonical if as_in_0_1 else standardized
-    graphs = read_molecules(table, column, range(len(table)), spell)
+    texts = read_smiles_column(table, column)
+    spelled = np.array(spellings(texts, standardizes=not as_in_0_1), dtype=object)
+    reject_smiles(table, column, texts, np.flatnonzero(spelled == ""))
     targets, labels, bounds, consulted = _read_targets(table, names, options, choice)
     taken = [column, plan.column, *plan.masks, *names, *consulted]
     values, left_out = choice.features(table, taken, targets) if options.features else ({}, {})
@@ -67,7 +66,7 @@ def molecule_dataset(
         report.say("bounds", f"{counted(count, 'value')} known only as a bound, and trained as one")
     if not options.features and (unused := [name for name in table.columns if name not in taken]):
         report.say("left out", f"{listing(unused, 6)} (only the structure is used; see --features)")
-    alike = spelled_alike(smiles, spell)
+    alike = smiles.groupby(spelled[rows]).transform("first")  # OCCC as CCCO
     if repeats := int(alike.duplicated().sum()):
         report.say("checks", f"{counted(repeats, 'row')} with the molecule of another")
 
@@ -81,7 +80,8 @@ def molecule_dataset(
     plan.tell(report, parts, splitter.labelled)
     tell_single_classes(report, targets, y, parts)
 
-    members = [[graphs[row] for row in rows[parts == part]] for part in range(len(PARTS))]
+    named = [spelled[rows[parts == part]].tolist() for part in range(len(PARTS))]
+    members = [featurize(own, describes=True) for own in named]
     trained = _Census()
     trained.add(members[TRAIN])
     trained_rows = units.rows(parts == TRAIN, False)
@@ -99,13 +99,15 @@ def molecule_dataset(
         node_features=encoder,
         profile=profile,
         standardizes=not as_in_0_1,
+        describes=not as_in_0_1,
+        head_inputs=None if as_in_0_1 else HeadInputs.fit(members[TRAIN]),
     )
     x, views = encoder.encode(values, len(table))[rows], {}
     if bounds.any():
         y = np.hstack([y, np.where(bounds == 0, np.nan, bounds)])
     for part, name in enumerate(PARTS):
         view = _view(members[part], x[parts == part], encoding)
-        views[name] = [replace(view, labels=torch.from_numpy(y[parts == part]))]
+        views[name] = [replace(view, labels=torch.from_numpy(y[parts == part]), smiles=named[part])]
     content = [np.frombuffer("\n".join(smiles).encode(), np.uint8), y, parts, x]
     return as_dataset(encoding, views, split_table(units, parts, [column]), content)
 
@@ -121,14 +123,15 @@ def score_molecules(
     census, seen, novel = _Census(), encoding.profile["atom features"], 0
     values = encoding.node_features.read(table)
     x, sound = encoding.node_features.encode(values, len(table)), table.sound
-    spell = standardized if encoding.standardizes else canonical
-    for start in range(0, len(table), _AT_ONCE):
-        rows = start + np.flatnonzero(sound[start : start + _AT_ONCE])
-        graphs = read_molecules(table, column, rows.tolist(), spell)
-        if molecules := list(graphs.values()):
-            score(_view(molecules, x[list(graphs)], encoding), np.array(list(graphs)))
+    texts, rows = read_smiles_column(table, column), np.flatnonzero(sound)
+    form: Form = "standard" if encoding.standardizes else "canonical"
+    for molecules in featurize_chunks([texts[row] for row in rows], form, encoding.describes):
+        own, rows = np.split(rows, [len(molecules.valid)])
+        reject_smiles(table, column, texts, own[~molecules.valid])
+        if len(own := own[molecules.valid]):
+            score(_view(molecules, x[own], encoding), own)
             census.add(molecules)
-            novel += sum(bool(graph.x.sum() > graph.x[:, seen].sum()) for graph in molecules)
+            novel += molecules.count_beyond(seen)
     if census.atoms:
         tell_sizes(report, census.profile, encoding.profile["graph"])
         kind = "an element, charge or bonding that training never saw"
@@ -159,11 +162,10 @@ class _Census:
         self.features: set[int] = set()
         self._bond_ends = 0
 
-    def add(self, molecules: Sequence[Data]) -> None:
-        self.atoms += [len(graph.x) for graph in molecules]
-        self._bond_ends += sum(graph.num_edges for graph in molecules)
-        present: Tensor = torch.cat([graph.x for graph in molecules]).any(0)
-        self.features.update(present.nonzero().flatten().tolist())
+    def add(self, molecules: Molecules) -> None:
+        self.atoms += molecules.atom_counts.tolist()
+        self._bond_ends += 2 * len(molecules.bonds)
+        self.features.update(np.flatnonzero(np.bincount(molecules.atoms.ravel())).tolist())
 
     @property
     def profile(self) -> Profile:
@@ -189,7 +191,7 @@ def _read(
 
 def _split(plan: Plan, splitter: Splitter, smiles: pd.Series, report: Report) -> np.ndarray:
     if plan.way != "random":
-        groups = pd.factorize(smiles.map(scaffold), sort=True)[0]
+        groups = pd.factorize(np.array(scaffolds(smiles.tolist()), dtype=object), sort=True)[0]
         if plan.way or len(np.unique(groups[splitter.labelled])) >= len(PARTS):
             plan.way = "scaffold"
             return splitter.by_group(groups, "scaffolds", rarest_out=True)
@@ -198,12 +200,20 @@ def _split(plan: Plan, splitter: Splitter, smiles: pd.Series, report: Report) ->
     return splitter.with_copies_together(pd.factorize(smiles)[0])
 
 
-def _view(molecules: Sequence[Data], columns: np.ndarray, encoding: Encoding) -> Split:
+def _view(molecules: Molecules, columns: np.ndarray, encoding: Encoding) -> Split:
     """The mean over atoms forgets a molecule's size, so that goes to the output directly.
 
-    So do the table's other `columns`.
+    So do the table's other `columns`, fingerprints and descriptors.
     """
-    batch = Batch.from_data_list(list(molecules))
-    size = batch.ptr.diff().log() - encoding.typical_size
-    extras = torch.column_stack([size, size.expm1().clamp(max=10), torch.from_numpy(columns)])
-    return Split(batch, None, extras=extras)
+    size = torch.from_numpy(molecules.atom_counts).log() - encoding.typical_size
+    extras = [size, size.expm1().clamp(max=10), torch.from_numpy(columns)]
+    if encoding.head_inputs:
+        extras.append(encoding.head_inputs(molecules))
+    descriptors = torch.from_numpy(np.hstack([molecules.descriptors, columns]))
+    return Split(
+        molecule_graphs(molecules),
+        None,
+        extras=torch.column_stack(extras),
+        fingerprints=torch.from_numpy(molecules.fingerprints),
+        descriptors=descriptors if encoding.describes else None,
+    )

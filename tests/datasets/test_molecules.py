@@ -12,8 +12,9 @@ import pytest
 import torch
 
 from fastdiff import datasets
-from fastdiff.datasets import _ham
-from fastdiff.datasets._smiles import both_ways, scaffold, smiles_graph
+from fastdiff.chem import featurize, read_smiles, scaffold
+from fastdiff.datasets import _ham, molecule_graphs
+from fastdiff.datasets._molecule_inputs import both_ways
 from tests.tiny_data import tiny_files, write_tiny_data
 
 AWKWARD = ["C", "[Na+].[Cl-]", "F/C=C\\F", "N[C@@H](C)C(=O)O", "[CH3]", "*C#N", "FS(F)(F)(F)(F)F"]
@@ -42,14 +43,14 @@ def archive(files, folder, inner):
 
 @pytest.mark.parametrize("smiles", [*AWKWARD, "c1ccccc1O", "[NH3]->[Pt]"])
 def test_a_smiles_graph_equals_ogbs(smiles, ogb):
-    assert_equals_ogb(ogb, smiles_graph(smiles), ogb("utils").smiles2graph(smiles))
+    assert_equals_ogb(ogb, molecule_graphs(featurize([smiles])), ogb("utils").smiles2graph(smiles))
 
 
 @pytest.mark.parametrize("smiles", ["", " ", "C1CC", "C(C)(C)(C)(C)C", "CC O", "CCé", "nan"])
 def test_a_bad_smiles_is_named_and_rdkit_stays_quiet(smiles, capfd):
     pytest.importorskip("rdkit")
     with pytest.raises(ValueError, match="is not a valid SMILES"):
-        smiles_graph(smiles)
+        read_smiles(smiles)
     assert not capfd.readouterr().err
 
 
@@ -81,6 +82,14 @@ def test_test_molecules_equal_ogbs(name, sizes, ogb, real, data_dir):
     assert test.y.tolist() == [labels[index] for index in chosen]
     for place, index in enumerate(chosen):
         assert_equals_ogb(ogb, test.data.subgraph(test.data.batch == place), graphs[index])
+
+
+def test_descriptors_belong_to_their_molecules(real, data_dir):
+    pytest.importorskip("rdkit")
+    real("ogbg_molbace")
+    for split in datasets.load("bace", data_dir, descriptors=True).splits.values():
+        assert split.descriptors[:, 1].tolist() == split.data.batch.bincount().tolist()
+        assert len(split.extras) == len(split.fingerprints) == len(split.y)
 
 
 def test_bace_needs_neither_rdkit_nor_ogb(tmp_path, monkeypatch):

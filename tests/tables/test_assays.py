@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastdiff
-from fastdiff.datasets._smiles import standardized
+from fastdiff.chem import standardized
 from fastdiff.tables import Target
 from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options

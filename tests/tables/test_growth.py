@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fastdiff
-from fastdiff.datasets._smiles import scaffold
+from fastdiff.chem import scaffold
 from fastdiff.tables.reading import _numbers
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._read import read_table

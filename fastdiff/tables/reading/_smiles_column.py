@@ -1,12 +1,9 @@
 """The SMILES column of a table, and its molecules."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-import pandas as pd
-from torch_geometric.data import Data
-
-from fastdiff.datasets import read_smiles, smiles_graph
+from fastdiff.chem import read_smiles
 from fastdiff.tables.reading._combine import stack
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._graph_input import Sources, each_source
@@ -79,27 +76,21 @@ def _with_first_row(table: Table, column: str) -> tuple[Table, str]:
     return table, column
 
 
-def read_molecules(
-    table: Table, column: str, rows: Iterable[int], spell: Callable[[str], str]
-) -> dict[int, Data]:
-    """The graph of each of `rows`, as `spell` writes it. Rows without one become problems."""
-    rows, graphs = list(rows), {}
-    for row, smiles in zip(rows, as_text(table.frame[column].iloc[rows]), strict=True):
+def read_smiles_column(table: Table, column: str) -> list[str]:
+    """The texts, with a blank and a problem for each that is too long to parse."""
+    texts = as_text(table.frame[column]).tolist()
+    for row, smiles in enumerate(texts):
         if len(smiles) > _LONGEST_SMILES:
             limit = f"but at most {_LONGEST_SMILES:,} are read"
             table.problems[row] = f"{column} has {len(smiles):,} characters, {limit}"
-            continue
-        try:
-            graphs[row] = smiles_graph(spell(smiles))
-        except ValueError:
-            reason = f"{smiles[:80]!r} is not valid SMILES" if smiles else "is blank"
-            table.problems.setdefault(row, f"{column} {reason}")
-    return graphs
+            texts[row] = ""
+    return texts
 
 
-def spelled_alike(smiles: pd.Series, spell: Callable[[str], str]) -> pd.Series:
-    """Each molecule in the first of its spellings: OCCC as CCCO."""
-    return smiles.groupby(smiles.map(spell)).transform("first")
+def reject_smiles(table: Table, column: str, texts: Sequence[str], rows: Iterable[int]) -> None:
+    for row in map(int, rows):
+        reason = f"{texts[row][:80]!r} is not valid SMILES" if texts[row] else "is blank"
+        table.problems.setdefault(row, f"{column} {reason}")
 
 
 def _holds_smiles(table: Table, column: str) -> bool:

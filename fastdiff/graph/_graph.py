@@ -46,12 +46,23 @@ class Graph:
         edge_index: [2, E] integers, sources above targets. It is copied. In its place may stand
             PyG's `Data`, `Batch` or `EdgeIndex`; a torch sparse tensor or `SparseTensor`, whose
             entry (v, u) is the edge u -> v as in PyG; or a SciPy matrix, where that is (u, v).
-        num_nodes: Defaults to the length of `batch`, else to the largest index plus one.
-        edge_weight: [E], finite and not negative. It is copied, unless it requires a gradient:
-            then every op reads its current value.
-        batch: [N], the graph of each node, in any order. No edge may join two graphs.
-        flow: With "target_to_source", u gathers from v instead. Degrees still count incoming
-            edges, so this differs from flipping `edge_index`.
+        num_nodes: Defaults to the length of `batch`, else to the largest index plus one. It may be
+            at most 2^31 - 1, and at most what memory holds at 100 bytes a node, so a stray id is
+            refused and not allocated.
+        edge_weight: [E], finite and not negative, as floats of 16 bits or more, signed integers or
+            booleans. It is copied, unless it requires a gradient: then every op reads and checks
+            its current value.
+        batch: [N], the graph of each node, in any order and with any gaps. No edge may join two
+            graphs.
+        flow: With "target_to_source", u gathers from v instead, as in HiD-Net's released code.
+            Degrees still count incoming edges, so this differs from flipping `edge_index`.
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph
+        >>> edges = torch.tensor([[0, 1], [1, 2]])
+        >>> Graph(torch.cat([edges, edges.flip(0)], 1), num_nodes=4)  # undirected: both ways
+        Graph(num_nodes=4, num_edges=4)
     """
 
     is_masked = False  # for traced code, which cannot read `_weights`
@@ -170,33 +181,39 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
+        """N, the number of nodes in all graphs of the batch."""
         return self._tensors.nodes.shape[0]
 
     @property
     def num_edges(self) -> int:
+        """E, the number of listed edges."""
         return self._tensors.edge_index.shape[1]
 
     @property
     def device(self) -> torch.device:
+        """Where the graph's tensors are."""
         return self._tensors.edge_index.device
 
     @property
     def edge_index(self) -> Tensor:
-        """[2, E] in int64. Like the next two it is a copy, as the kernels trust the original."""
+        """A copy of the edges, [2, E] in int64. The kernels trust the original to stay valid."""
         return self._tensors.edge_index.to(torch.int64, copy=True)
 
     @property
     def edge_weight(self) -> Tensor | None:
+        """A copy of the weights, [E], if there are any."""
         weight = self._tensors.edge_weight
         return None if weight is None else weight.clone()
 
     @property
     def batch(self) -> Tensor | None:
+        """A copy of each node's graph, [N] in int64, if this is a batch."""
         batch = self._tensors.batch
         return None if batch is None else batch.to(torch.int64, copy=True)
 
     @property
     def flow(self) -> str:
+        """The direction of gathering, "source_to_target" or "target_to_source"."""
         return self._flow
 
     def __repr__(self) -> str:
@@ -217,10 +234,15 @@ class Graph:
         self_loops: bool = False,
         dtype: torch.dtype = torch.float32,
     ) -> "Graph":
-        """Builds now what ops with this normalization would build on first use, and returns self.
+        """Builds now what ops would build on first use, and returns the graph.
 
         Call it before timing or capturing a CUDA graph; results are the same without it. What
         `edge_attr` needs is built only by a first step with it.
+
+        Args:
+            norm: The normalization that the ops will ask for, as in `ops.spmm`.
+            self_loops: Whether they will add loops.
+            dtype: The type of their features.
         """
         validation.check_choice("Graph.prepare", "norm", norm, validation.NORMS)
         follow_builds(self.device)
@@ -236,18 +258,33 @@ class Graph:
         return self
 
     def save(self, path: str | PathLike[str], /, **tensors: Tensor) -> None:
-        """Prepares the graph, and writes it to one safetensors file with any `tensors` beside it.
+        """Prepares the graph, and writes it to one safetensors file.
 
-        `fastdiff train` takes the file if these are `x`, `y` and the nodes of `train`, `valid` and
-        `test`.
+        The file holds the edges, weights, `batch`, `flow` and the node order. For a large graph
+        without weights it also holds the sorted layouts, so that `load` sorts nothing.
+
+        Args:
+            path: The file to write.
+            **tensors: Any tensors to store beside the graph. `fastdiff train` takes the file if
+                these are `x`, `y` and the nodes of `train`, `valid` and `test`.
+
+        Examples:
+            >>> import torch
+            >>> Graph(torch.tensor([[0, 1], [1, 2]])).save("graph.safetensors", x=torch.ones(3, 8))
+            >>> graph, tensors = Graph.load("graph.safetensors")
+            >>> graph.num_nodes, tensors["x"].shape
+            (3, torch.Size([3, 8]))
         """
         write_graph(Path(path).expanduser(), self, tensors)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> tuple["Graph", dict[str, Tensor]]:
-        """The graph and tensors that `save` wrote, verified and memory-mapped, on the CPU.
+        """The graph and tensors that `save` wrote to `path`, memory-mapped on the CPU.
 
-        While they are in use the file may be replaced or deleted, but not written in place.
+        The file is first read once, to verify its checksum and the range of every index, and a
+        damaged one raises `ValueError`. Changing a loaded tensor does not change the file. While
+        the tensors are in use the file may be deleted or saved over. Do not write into it, as `cp`
+        does: mapped pages are not checked again.
         """
         return storage.read(Path(path).expanduser(), cls.without_copy, lambda graph: graph._plain)
 
@@ -257,7 +294,11 @@ class Graph:
             self._plain.locality.expect_steady_use()
 
     def adjacency(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
-        """The normalized adjacency, for features of type `dtype`."""
+        """For op authors: the adjacency as an `Operator`, which is a `pattern` with `values`.
+
+        `norm` and `self_loops` are as in `ops.spmm`, and `dtype` is the features' type. Gradients
+        reach the edge weights through the values. The result is kept unless they need one.
+        """
         follow_builds(self.device)
         weights, key = self._weights, (norm, bool(self_loops), _native.accumulator(dtype))
         if key in weights.operators:
@@ -271,7 +312,10 @@ class Graph:
             return weights.operators.setdefault(key, weights.normalized(*settings))
 
     def edge_adjacency(self, norm: str | None, dtype: torch.dtype) -> Operator:
-        """The N x E matrix that sums each node's edge features under the normalized weights."""
+        """For op authors: the N x E `Operator` that sums each node's edge features.
+
+        Its values are those of `adjacency` with the same `norm` and `dtype`.
+        """
         key = "edges", norm, _native.accumulator(dtype)
         if key in self.operators:
             return self.operators[key]
@@ -279,7 +323,10 @@ class Graph:
         return operator if self.live_weights else self.operators.setdefault(key, operator)
 
     def pattern(self, self_loops: bool) -> Pattern:
-        """Where the adjacency has entries: the edges in their order, then any added loops."""
+        """For op authors: the `rows` and `columns` of the adjacency's entries.
+
+        The edges come in their order, and then the loops that `self_loops` adds.
+        """
         return self._looped if self_loops else self._plain
 
     @property
@@ -314,7 +361,10 @@ class Graph:
 
     @cached
     def segments(self) -> Segments:
-        """The graphs of a sorted batch; an unsorted one goes through `grouped`."""
+        """For op authors: the `count` and `sizes` of the graphs in a batch.
+
+        Sort an unsorted batch first, with `fastdiff.ops.in_batch_order`.
+        """
         batch = self._checked_tensors().batch
         if batch is None or not self.num_nodes:
             return Segments([self.num_nodes], self.device)

@@ -27,12 +27,32 @@ def advective_series(
     *,
     edge_attr: Tensor | None = None,
 ) -> Tensor:
-    """Z_0 = x and Z_k = (C + beta A) Z_(k-1) for each head (ADiT-Series; Wu et al., ICML 2025).
+    """The powers of ADiT-Series (Wu et al., ICML 2025), for each head.
+
+        Z_0 = x,  Z_k = (C + beta A) Z_(k-1)
 
     C is the attention of `linear_attention`, and A the adjacency of `spmm` without added loops.
-    With `edge_attr` of shape [E, F], m_u = sum_v A_uv e_uv joins Z_(k-1) in every step.
 
-    q, k: [N, H, d] and x: [N, F] -> [N, H, order + 1, F]
+    Args:
+        q: Queries, [N, H, d].
+        k: Keys, [N, H, d].
+        x: Node features, [N, F].
+        graph: A graph, or a batch of graphs, of N nodes.
+        beta: The weight of advection, along the edges, against attention.
+        order: The highest power.
+        norm: "row", "sym" or None, as in `spmm`.
+        edge_attr: Edge features e, [E, F]. `m_u = sum_v A_uv e_uv` joins Z_(k-1) in every step.
+
+    Returns:
+        [N, H, order + 1, F]. The backward pass reads it, so do not change it in place.
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph, ops
+        >>> q, k, x = torch.randn(3, 2, 4), torch.randn(3, 2, 4), torch.randn(3, 8)
+        >>> graph = Graph(torch.tensor([[0, 1], [1, 2]]))
+        >>> ops.advective_series(q, k, x, graph, beta=0.5, order=4).shape
+        torch.Size([3, 2, 5, 8])
     """
     op = "advective_series"
     check_attention(op, q, k, x, graph)

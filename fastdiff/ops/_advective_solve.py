@@ -20,17 +20,37 @@ def advective_solve(
     *,
     edge_attr: Tensor | None = None,
 ) -> Tensor:
-    """((1 + theta) I - C - beta A)^-1 x for each head (ADiT-Inverse; Wu et al., ICML 2025).
+    """The linear system of ADiT-Inverse (Wu et al., ICML 2025), solved for each head.
+
+        ((1 + theta) I - C - beta A)^-1 x
 
     C is the attention of `linear_attention`, and A the adjacency of `spmm` without added loops.
-    With `edge_attr` of shape [E, F], m_u = sum_v A_uv e_uv is added to x. Time and memory are
-    linear in the graph's size while beta is well under 1 + theta.
+    Time and memory are linear in the graph's size while beta is well under 1 + theta.
 
-    q, k: [N, H, d] and x: [N, F] -> [N, H, F]
+    Args:
+        q: Queries, [N, H, d].
+        k: Keys, [N, H, d].
+        x: Node features, [N, F].
+        graph: A graph, or a batch of graphs, of N nodes.
+        beta: The weight of advection, along the edges, against attention.
+        theta: The shift. Keep it above beta.
+        norm: "row", "sym" or None, as in `spmm`.
+        edge_attr: Edge features e, [E, F]. `m_u = sum_v A_uv e_uv` is added to x.
+
+    Returns:
+        [N, H, F]. The backward pass reads it, so do not change it in place.
 
     Raises:
         torch.linalg.LinAlgError: The system is numerically singular, as it is for theta = beta
             and norm="row" when every node of a graph has a neighbour.
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph, ops
+        >>> q, k, x = torch.randn(3, 2, 4), torch.randn(3, 2, 4), torch.randn(3, 8)
+        >>> graph = Graph(torch.tensor([[0, 1], [1, 2]]))
+        >>> ops.advective_solve(q, k, x, graph, beta=0.5, theta=1.0).shape
+        torch.Size([3, 2, 8])
     """
     op = "advective_solve"
     check_attention(op, q, k, x, graph)

@@ -40,26 +40,45 @@ def dmp(
     steps: int | None = 10,
     flux: str = "paper",
 ) -> Tensor:
-    """Euler steps of HiD-Net's diffusion equation (Li et al., AAAI 2024). [N, F] -> [N, F]
+    """Euler steps of HiD-Net's diffusion equation (Li et al., AAAI 2024).
 
         X <- X + dt (alpha (x - X) + beta (Â - I) X + beta gamma Â G)
 
-    starting from X = x, where Â is the symmetrically normalized adjacency with self-loops. alpha
-    weighs fidelity to x, beta diffusion, and gamma the neighbours' own gradients G:
+    The steps start from X = x, and Â is the symmetrically normalized adjacency with self-loops.
+    For gamma in [0, 1], they are stable if dt (alpha + 2 beta) <= 2. Settings that can diverge
+    run, with one warning. The paper's flux with gamma = 0 and alpha + beta = dt = 1 is APPNP.
 
-    - flux="paper": G = (Â - I) X, the paper's Eq. 16. With gamma = 0 and alpha + beta = dt = 1 this
-      is APPNP.
-    - flux="g3" or "g4", the authors' code: G is S g with rows scaled to L1 norm 1. S is Â without
-      added loops, and g_u is the sum of x_v - x_u weighted by S (g3), or by 1 / degree (g4). As in
-      that code, the divisor counts as a constant in the gradient.
-
-    Settings that can diverge run, with one warning.
-
-    steps=None gives the steady state of the paper's form (Prop. 7), whatever dt:
+    `steps=None` gives the steady state of the paper's form (Prop. 7), to the rounding of the type:
 
         X = alpha ((alpha + beta) I - beta (1 - gamma) Â - beta gamma Â^2)^-1 x
 
-    It needs alpha > 0. Memory, that of the gradient included, does not depend on the settings.
+    It needs alpha > 0, and exists for any beta >= 0 and gamma in [-1, 1]. Its memory is a few
+    copies of x, and its backward pass is one more solve. The number of sparse products grows as
+    sqrt(beta / alpha) on an undirected graph and as beta / alpha on a directed one: for alpha 0.1,
+    beta 0.9 and gamma 0.3 in float32 it is 43 and 214. More than 20,000 raise a `ValueError`.
+
+    Args:
+        x: Node features, [N, F].
+        graph: A graph of N nodes.
+        alpha: The weight of fidelity to x.
+        beta: The weight of diffusion.
+        gamma: The weight of the neighbours' own gradients G.
+        dt: The step size.
+        steps: The number of steps, or None for the steady state.
+        flux: "paper" is G = (Â - I) X, the paper's Eq. 16. "g3" and "g4" follow the authors' code:
+            G is S g with rows scaled to L1 norm 1, where S is Â without added loops, and g_u is the
+            sum of x_v - x_u weighted by S (g3) or by 1 / degree (g4). As in that code, the divisor
+            counts as a constant in the gradient, so these two fail `gradcheck` by design.
+
+    Returns:
+        [N, F].
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph, ops
+        >>> pair, x = Graph(torch.tensor([[0, 1], [1, 0]])), torch.tensor([[1.0], [0.0]])
+        >>> ops.dmp(x, pair, alpha=0.1, beta=0.9, gamma=0.3, steps=None).flatten()
+        tensor([0.5500, 0.4500])
     """
     check_nodes("dmp", x, graph)
     settings = check_settings("dmp", alpha, beta, gamma, dt, steps, flux)

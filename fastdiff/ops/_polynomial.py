@@ -30,10 +30,27 @@ def polynomial(
     norm: str | None = "sym",
     self_loops: bool = True,
 ) -> Tensor:
-    """sum_k c_k A^k x, with A normalized as in `spmm`. [N, F] -> [N, F]
+    """A polynomial of the adjacency, `sum_k c_k A^k x`.
 
-    `coefficients` lists c_0 to c_K, as numbers or as a [K + 1] tensor, which may require a
-    gradient. Memory does not grow with K, unless the edge weights require a gradient.
+    Memory does not grow with the degree K, unless the edge weights require a gradient. One [N, F]
+    tensor is then kept for each product.
+
+    Args:
+        x: Node features, [N, F].
+        graph: A graph of N nodes.
+        coefficients: c_0 to c_K, as numbers or as a [K + 1] tensor, which may require a gradient.
+        norm: "sym", "row" or None, as in `spmm`.
+        self_loops: First give a loop of weight 1 to each node that lacks one.
+
+    Returns:
+        [N, F].
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph, ops
+        >>> path, x = Graph(torch.tensor([[0, 1], [1, 2]])), torch.tensor([[1.0], [0.0], [0.0]])
+        >>> ops.polynomial(x, path, [1, 0.5, 0.25], norm="row", self_loops=False).flatten()
+        tensor([1.0000, 0.5000, 0.2500])
     """
     if is_tracing() and not isinstance(coefficients, Tensor):
         coefficients = torch.tensor(coefficients, dtype=torch.float64, device="cpu")

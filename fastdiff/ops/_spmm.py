@@ -17,11 +17,24 @@ from fastdiff.ops.reference.spmm import product_with
 
 @registered("spmm", like_x)
 def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = False) -> Tensor:
-    """Each node's weighted sum of the nodes that it gathers from. [N, F] -> [N, F]
+    """The sparse product A x: each node's weighted sum of the nodes that it gathers from.
 
-    The matrix is D^-1/2 A D^-1/2 for norm="sym", D^-1 A for "row" and A for None, with D the
-    weighted in-degrees. `self_loops` first gives a loop of weight 1 to each node that lacks one. A
-    node that gathers from nobody gets zeros.
+    Args:
+        x: Node features, [N, F].
+        graph: A graph of N nodes.
+        norm: The matrix is `D^-1/2 A D^-1/2` for "sym", `D^-1 A` for "row" and `A` for None, where
+            D holds the weighted in-degrees.
+        self_loops: First give a loop of weight 1 to each node that lacks one.
+
+    Returns:
+        [N, F]. A node that gathers from nobody gets zeros.
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff import Graph, ops
+        >>> graph = Graph(torch.tensor([[0, 1], [2, 2]]))  # 0 -> 2 and 1 -> 2
+        >>> ops.spmm(torch.tensor([[2.0], [4.0], [8.0]]), graph, norm="row").flatten()
+        tensor([0., 0., 3.])
     """
     check_nodes("spmm", x, graph)
     check_norm("spmm", norm)

@@ -14,9 +14,29 @@ _SHORTEST_TIME = 1e-6
 
 
 class ADC(Baseline):
-    """Two affine maps, each of its input after `steps` + 1 terms of the heat kernel.
+    """Adaptive diffusion convolution (Zhao et al., 2021): two layers with learned times t.
 
-    Every input channel of a layer has its own diffusion time, which starts at `time`.
+        Z <- sum_(k <= K) e^-t t^k / k! Â^k Z W + b
+
+    Every input channel of a layer has its own t. As in the paper, the trainer steps the times on
+    the validation loss (Adam, rate 0.01), so the validation score is optimistic.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        time: The first value of every t.
+        steps: The highest power, K.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> ADC(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -10,7 +10,27 @@ from fastdiff.ops import Features, spmm
 
 
 class APPNP(Baseline):
-    """Z <- (1 - alpha) Â Z + alpha H, from Z = H = MLP(X) (Gasteiger et al., 2019)."""
+    """An MLP, then personalized PageRank (Gasteiger et al., 2019).
+
+        Z <- (1 - alpha) Â Z + alpha H,  from Z = H = MLP(X)
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        alpha: The probability of teleporting.
+        steps: The number of sparse products, K.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> APPNP(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(
         self,
@@ -32,10 +52,27 @@ class APPNP(Baseline):
 
 
 class AMP(Baseline):
-    """AirGNN's adaptive message passing (Liu et al., 2021), with its authors' step size.
+    """An MLP, then AirGNN's adaptive message passing (Liu et al., 2021).
 
-    Z <- H + b (Â Z - H), where a node's b = max(0, 1 - threshold / |Â Z - H|) and the threshold is
-    shrinkage / (2 (1 - shrinkage)). `shrinkage` is the paper's lambda.
+        Z <- H + b (Â Z - H),  from Z = H = MLP(X)
+        b = max(0, 1 - shrinkage / (2 (1 - shrinkage) |Â Z - H|)) for each node
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        shrinkage: The paper's lambda, under 1.
+        steps: The number of sparse products, K.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> AMP(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(
@@ -65,7 +102,26 @@ class AMP(Baseline):
 
 
 class DAGNN(Baseline):
-    """sum_k sigmoid(w . Z_k + b) Z_k per node, with Z_k = Â^k MLP(X) (Liu et al., 2020)."""
+    """An MLP, then a gated sum over hops (Liu et al., 2020).
+
+        sum_k sigmoid(w . Z_k + b) Z_k for each node,  with Z_k = Â^k MLP(X)
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        steps: The number of sparse products, K.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> DAGNN(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(
         self,

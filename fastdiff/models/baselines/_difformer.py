@@ -11,9 +11,30 @@ from fastdiff.ops import Features, linear_attention
 
 
 class DIFFormer(Baseline):
-    """Layers Z <- (U + Z) / 2, with U = (mean_h C_h Z W_h + GCN(Z)) / 2 and ADiT's attention C.
+    """A GCN beside ADiT's linear attention C (Wu et al., 2023).
 
-    The encoder and each layer are followed by optional BatchNorm, ReLU and dropout.
+        Z <- ReLU((U + Z) / 2),  U = (mean_h C_h Z W_h + GCN(Z)) / 2
+
+    This is the form that ADiT's paper compares against. The original normalizes queries and keys as
+    whole matrices, and has layer norm and no ReLU.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        num_layers: The number of layers.
+        heads: The number of attention heads.
+        dropout: The rate of dropout in the hidden layers.
+        batch_norm: Normalize before each ReLU.
+        edge_dim: The width of `edge_attr`, [E, edge_dim], which then enters the messages.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> DIFFormer(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

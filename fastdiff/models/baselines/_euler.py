@@ -16,12 +16,31 @@ from fastdiff.ops import Features
 
 
 class EulerDiffusion(Baseline):
-    """`coupling` chooses C.
+    """The `diff-` baselines: ADiT's encoder, Euler steps of diffusion, and an affine decoder.
 
-    - "linear": the adjacency with self-loops, normalized by `norm`.
-    - "multilayer": the same, and an affine map and ReLU of its own follow each step.
-    - "time": GAT's attention over edges and self, from the current Z.
-    - "nonlocal": ADiT's attention over all nodes, from the current Z. The edges play no part.
+        Z <- (1 - tau) Z + tau C Z
+
+    ADiT's paper gives no sizes for them, so the defaults are ours.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        coupling: Chooses C. "linear" is the adjacency with self-loops. "multilayer" is the same,
+            with an affine map and ReLU after each step. "time" is GAT's attention over edges and
+            self, and "nonlocal" is ADiT's over all nodes, both from the current Z.
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        steps: The number of steps.
+        tau: The step size.
+        norm: The adjacency's normalization: "sym", "row" or None.
+        dropout: The rate of dropout in the hidden layers.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> EulerDiffusion("time", 8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -13,10 +13,32 @@ from fastdiff.ops import Features, multiply
 
 
 class GCN(Baseline):
-    """`num_layers` convolutions with optional BatchNorm, ReLU and dropout between them.
+    """The graph convolutional network of Kipf and Welling (2017).
 
-    With `classifier` they all keep the hidden width and an affine map follows, as in ADiT's
-    baseline. `edge_dim` implies it, since those messages are never negative.
+        Z <- ReLU(Â Z W + b)
+
+    With edge features e the messages are OGB's, `Â_uv ReLU(W z_v + W_e e_uv)`. These are never
+    negative, so `edge_dim` implies `classifier`.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        num_layers: The number of layers.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+        batch_norm: Normalize before each ReLU.
+        classifier: Keep the hidden width in every convolution and end with an affine map, as ADiT's
+            baseline does.
+        edge_dim: The width of `edge_attr`, [E, edge_dim], which then enters the messages.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GCN(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -13,10 +13,32 @@ _PANEL = 256  # rows of the kernel that exist at a time
 
 
 class GDC(GCN):
-    """`GCN` on the heat kernel exp(time (Â - I)), cut to each node's largest `neighbours` entries.
+    """`GCN` on a sparsified heat kernel, exp(time (Â - I)) (Gasteiger et al., 2019).
 
-    Each row is then scaled to sum 1. The matrix takes O(n E) time, where the largest graph of a
-    batch has n nodes, and O(N) memory. It is kept with the `Graph`.
+    The kernel is a series cut at rounding. Each row keeps its largest entries, with ties broken
+    arbitrarily, and is scaled to sum 1. This takes O(n E) time, where the largest graph of a batch
+    has n nodes, and O(N) memory. The matrix is kept with the `Graph`.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        time: The time of diffusion.
+        neighbours: The number of entries that a row keeps.
+        num_layers: The number of layers.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+        batch_norm: Normalize before each ReLU.
+        classifier: Keep the hidden width in every convolution and end with an affine map, as ADiT's
+            baseline does.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GDC(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     outgrows_its_weights = True  # its graph is denser than the given one

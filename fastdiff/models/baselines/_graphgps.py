@@ -17,9 +17,29 @@ _FEATURE_FLOOR = 1e-3  # keeps every denominator positive
 
 
 class GraphGPS(Baseline):
-    """Layers U = BN(Z + GCN(Z)) + BN(Z + Performer(Z)), Z <- BN(U + FFN(U)), between affine maps.
+    """A GCN beside Performer attention (Rampasek et al., 2022).
 
-    There is no positional encoding, as in ADiT's baseline.
+        U = BN(Z + GCN(Z)) + BN(Z + Performer(Z)),  Z <- BN(U + FFN(U))
+
+    There is no positional encoding, as in ADiT's baseline. Performer has ReLU random features,
+    drawn once. Unlike PyG's, its result does not depend on the other graphs of a batch.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        num_layers: The number of layers.
+        heads: The number of attention heads.
+        dropout: The rate of dropout in the hidden layers.
+        edge_dim: The width of `edge_attr`, [E, edge_dim], which then enters the messages.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GraphGPS(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -13,10 +13,30 @@ from fastdiff.ops import Features, in_batch_order
 
 
 class GraphTrans(Baseline):
-    """`num_layers` of GCN, an affine map, and `encoder_layers` of softmax attention.
+    """A GCN, then a softmax Transformer over each graph's nodes (Wu et al., 2021).
 
-    Time is quadratic in a graph's size. Attention weights have no dropout, which lets PyTorch's
-    fused attention run in linear memory.
+    As in ADiT's baseline, there is no positional encoding and no readout token. Time is quadratic
+    in a graph's size. Attention weights have no dropout, which lets PyTorch's fused attention run
+    in linear memory.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        num_layers: The number of convolutions.
+        encoder_layers: The number of Transformer layers.
+        heads: The number of attention heads.
+        dropout: The rate of dropout in the hidden layers.
+        batch_norm: Normalize before each ReLU.
+        edge_dim: The width of `edge_attr`, [E, edge_dim], which then enters the messages.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GraphTrans(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     outgrows_its_weights = True  # attention is quadratic

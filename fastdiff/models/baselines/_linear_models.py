@@ -15,7 +15,23 @@ from fastdiff.ops import Features
 
 
 class SGC(Baseline):
-    """Â^steps X W + b (Wu et al., 2019). There is no hidden layer."""
+    """A linear model of smoothed features, `Â^K X W + b` (Wu et al., 2019).
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: Unused, since there is no hidden layer.
+        out_channels: The width of the output.
+        steps: The number of sparse products, K.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> SGC(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(
         self,
@@ -36,7 +52,26 @@ class SGC(Baseline):
 
 
 class DGC(SGC):
-    """`SGC` with `steps` short Euler steps up to `time` (Wang et al., 2021)."""
+    """`SGC` in many short Euler steps (Wang et al., 2021).
+
+        ((1 - T / K) I + (T / K) Â)^K X W + b
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: Unused, since there is no hidden layer.
+        out_channels: The width of the output.
+        time: The time of diffusion, T. Above `steps` the model is unstable, and warns.
+        steps: The number of sparse products, K.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> DGC(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(
         self,

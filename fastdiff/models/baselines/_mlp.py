@@ -11,7 +11,27 @@ from fastdiff.ops import Features, check_rate, drop_features
 
 
 class MLP(Module):
-    """`num_layers` affine maps with optional BatchNorm, ReLU and dropout between them."""
+    """Affine maps with ReLU between them. It ignores the graph.
+
+    Batch norm comes before the ReLU, as in the other models. ADiT's baseline has it after.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers.
+        out_channels: The width of the output.
+        num_layers: The number of layers.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+        batch_norm: Normalize before each ReLU.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> MLP(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
+    """
 
     def __init__(
         self,

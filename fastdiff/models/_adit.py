@@ -10,13 +10,14 @@ from fastdiff.graph import as_graph, check_count
 from fastdiff.nn import (
     Activation,
     ADiTConv,
+    AdvectionBlocks,
     GraphLike,
     Linear,
     check_input,
     edge_features,
     features_and_graph,
 )
-from fastdiff.ops import Features, check_rate, check_width, embed
+from fastdiff.ops import Features, check_edge_attr, check_rate, check_width, embed, gather_edges
 
 
 class ADiT(torch.nn.Module):
@@ -24,6 +25,9 @@ class ADiT(torch.nn.Module):
 
     The encoder and each layer are followed by batch norm (if `batch_norm`), ReLU and dropout. With
     `residual`, a layer's input is first added to its output. The other arguments are `ADiTConv`'s.
+
+    `blocks` of `AdvectionBlocks` may come between the encoder and the layers, and `num_layers` may
+    then be 0, which leaves attention out.
 
     In the "molecule" and "ham" forms the encoder is an embedding of multi-hot atoms, so nothing
     follows it, and x may be booleans, which is faster. "ham" normalizes each node (layer norm) in
@@ -52,12 +56,17 @@ class ADiT(torch.nn.Module):
         form: str = "standard",
         diffusion: bool = True,
         gamma: float = 0.0,
+        blocks: int = 0,
+        block_kind: str = "residual",
+        block_norm: str = "row",
+        directions: str = "forward",
     ) -> None:
         super().__init__()
         check_count("ADiT", "in_channels", in_channels, 1)
         check_count("ADiT", "hidden_channels", hidden_channels, 1)
         check_count("ADiT", "out_channels", out_channels, 1)
-        check_count("ADiT", "num_layers", num_layers, 1)
+        check_count("ADiT", "blocks", blocks, 0)
+        check_count("ADiT", "num_layers", num_layers, 0 if blocks else 1)
         check_rate("ADiT", "dropout", dropout)
         self.residual = residual
         if form == "ham" and batch_norm:
@@ -65,6 +74,13 @@ class ADiT(torch.nn.Module):
         standard = form == "standard"
         self.reads_booleans = not standard
         self.encoder = (Linear if standard else _Embedding)(in_channels, hidden_channels)
+        self.blocks = self.lin_edge = None
+        if blocks:
+            settings = block_kind, directions, block_norm, dropout
+            self.blocks = AdvectionBlocks(hidden_channels, blocks, *settings)
+        if blocks and edge_dim is not None:
+            self.lin_edge = Linear(edge_dim, hidden_channels, bias=False)
+        self.edge_dim = edge_dim
         options: dict[str, Any] = {"edge_dim": edge_dim, "form": form, "diffusion": diffusion}
         options |= {"beta": beta, "theta": theta, "norm": norm}
         self.convs = torch.nn.ModuleList(
@@ -82,7 +98,8 @@ class ADiT(torch.nn.Module):
         self.decoder = Linear(hidden_channels, out_channels)
 
     def reset_parameters(self) -> None:
-        for layer in (self.encoder, *self.convs, *self.activations, self.decoder):
+        first = (layer for layer in (self.encoder, self.blocks, self.lin_edge) if layer is not None)
+        for layer in (*first, *self.convs, *self.activations, self.decoder):
             layer.reset_parameters()
 
     def forward(
@@ -98,9 +115,17 @@ class ADiT(torch.nn.Module):
         if not (self.reads_booleans and _is_multi_hot(x)):
             check_input("ADiT", x, self.encoder)
         graph = as_graph(source, x.shape[0], edge_weight, batch)
-        if self.convs[0].lin_edge is not None:
+        if self.edge_dim is not None:
             edge_attr = edge_features(source, edge_attr)
         z, activations = self.encoder(x), list(self.activations)
+        if self.lin_edge is not None:
+            check_edge_attr("ADiT", edge_attr, self.lin_edge.in_features, z, graph)
+            assert edge_attr is not None
+            z = z + self.lin_edge(gather_edges(edge_attr, graph, "row"))
+        elif edge_attr is not None and self.edge_dim is None:
+            raise ValueError("ADiT: got edge_attr, but the model was built without edge_dim")
+        if self.blocks is not None:
+            z = self.blocks(z, graph)
         if len(activations) > len(self.convs):
             z = activations.pop(0)(z)
         for conv, activation in zip(self.convs, activations, strict=True):

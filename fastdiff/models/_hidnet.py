@@ -6,10 +6,11 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from fastdiff import _native
-from fastdiff.graph import check_count
+from fastdiff.graph import as_graph, check_count
 from fastdiff.nn import (
     DMP,
     Activation,
+    AdvectionBlocks,
     GraphLike,
     LearnedDMP,
     Linear,
@@ -49,6 +50,10 @@ class HiDNet(torch.nn.Module):
         input_dropout: float = 0.0,
         bias: bool = False,
         learn_coefficients: bool = False,
+        blocks: int = 0,
+        block_kind: str = "residual",
+        block_norm: str = "row",
+        directions: str = "forward",
     ) -> None:
         super().__init__()
         check_count("HiDNet", "in_channels", in_channels, 1)
@@ -56,6 +61,10 @@ class HiDNet(torch.nn.Module):
         check_count("HiDNet", "out_channels", out_channels, 1)
         self.input_dropout = check_rate("HiDNet", "input_dropout", input_dropout)
         self.lin1 = Linear(in_channels, hidden_channels, bias)
+        self.blocks = None
+        if check_count("HiDNet", "blocks", blocks, 0):
+            settings = block_kind, directions, block_norm, dropout
+            self.blocks = AdvectionBlocks(hidden_channels, blocks, *settings)
         self.activation = Activation(
             hidden_channels, False, check_rate("HiDNet", "dropout", dropout)
         )
@@ -69,6 +78,8 @@ class HiDNet(torch.nn.Module):
             if layer.bias is not None:
                 torch.nn.init.zeros_(layer.bias)
         self.dmp.reset_parameters()
+        if self.blocks is not None:
+            self.blocks.reset_parameters()
 
     def forward(
         self,
@@ -79,13 +90,15 @@ class HiDNet(torch.nn.Module):
     ) -> Tensor:
         x, source = features_and_graph("HiDNet", x, edge_index)
         check_input("HiDNet", x, self.lin1)
-        hidden = self.activation(self.lin1(drop_features(x, self.input_dropout, self.training)))
+        graph = as_graph(source, x.shape[0], edge_weight, batch)
+        hidden = self.lin1(drop_features(x, self.input_dropout, self.training))
+        hidden = self.activation(hidden if self.blocks is None else self.blocks(hidden, graph))
         lin2, dmp = self.lin2, self.dmp
         classes = lin2.out_features if is_plain(lin2, Linear) and is_plain(dmp, DMP) else 0
         padding = -classes % _columns_per_vector(hidden) if classes > 2 else 0
         # In inference this also frees the wider layer.
         hidden = _with_zero_columns(lin2, hidden, padding) if padding else lin2(hidden)
-        hidden = dmp(hidden, source, edge_weight, batch)
+        hidden = dmp(hidden, graph)
         return hidden[:, :classes].contiguous() if padding else hidden
 
 

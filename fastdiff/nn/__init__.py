@@ -5,6 +5,7 @@
 
 from fastdiff.nn._activation import Activation
 from fastdiff.nn._adit_conv import ADiTConv
+from fastdiff.nn._advection import AdvectionBlocks
 from fastdiff.nn._diffusion import Diffusion, GATDiffusivity
 from fastdiff.nn._dmp import DMP, LearnedDMP
 from fastdiff.nn._graph_layer import GraphLike, edge_features, features_and_graph
@@ -15,6 +16,7 @@ from fastdiff.nn._remembering import forget_attention, remember_attention, remem
 __all__ = [
     "DMP",
     "ADiTConv",
+    "AdvectionBlocks",
     "Diffusion",
     "GATDiffusivity",
     "forget_attention",

@@ -21,6 +21,11 @@ from fastdiff.training._results import Epoch, Scores
 FORMAT = 1
 MIN_SECONDS = 1.0  # between two checkpoints
 MAX_SHARE = 0.02  # of the time goes into writing them
+# An identity of 0.1.0 lacks these, and its run behaved as with these values.
+_LATER_SETTINGS = {
+    **{"precision": "float32", "descriptors": False},
+    **{"blocks": 0, "block_kind": "residual", "block_norm": "row", "directions": "forward"},
+}
 
 Tensors = dict[str, Tensor]
 
@@ -119,7 +124,7 @@ class Checkpoint:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     """The entries of one identity that another lacks, in words. Empty if they are equal."""
-    old, new = ({"precision": "float32"} | dict(one) for one in (old, new))  # 0.1.0 stored none
+    old, new = (_LATER_SETTINGS | dict(one) for one in (old, new))
     return ", ".join(
         "other data" if key == "data" else f"{key}={old.get(key)} (now {new.get(key)})"
         for key in {**old, **new}

@@ -15,6 +15,8 @@ MODELS = {
     "series": partial(ADiT, heads=2, order=2, num_layers=2, residual=True, batch_norm=True),
     "inverse": partial(ADiT, solver="inverse", residual=True),
     "hidnet": partial(HiDNet, flux="g3", steps=3, dropout=0.0),
+    "residual-blocks": partial(ADiT, blocks=2, directions="both"),
+    "maximum-blocks": partial(HiDNet, blocks=2, block_kind="maximum", dropout=0.0),
 }
 on_models = pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
 

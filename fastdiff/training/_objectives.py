@@ -1,8 +1,9 @@
 """What is learned of a node, a pair or a graph: a loss, and the metrics that go with it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 import torch
@@ -16,6 +17,7 @@ from fastdiff.training import _metrics as metrics
 from fastdiff.training._presets import require_known
 
 LOSS = "loss"
+LOWER_IS_BETTER = (LOSS, "rmse", "mae")
 
 Metric = Callable[[Tensor, Tensor, ProcessGroup], float]
 
@@ -28,14 +30,20 @@ class Objective:
     complete_loss: Callable[[Tensor, Tensor], Tensor] | None = None  # faster, if all are known
     targets: Sequence[Target] = ()  # of tables: each has its own slice of the outputs and scores
 
-    def scores(self, output: Tensor, y: Tensor, world: ProcessGroup) -> dict[str, float]:
-        """Each metric's mean over the targets that have it, and with several targets each one's."""
+    def scores(
+        self, output: Tensor, y: Tensor, world: ProcessGroup, only: str | None = None
+    ) -> dict[str, float]:
+        """Each metric's mean over the targets that have it, and with several targets each one's.
+
+        A caller that needs `only` one is spared the work of the others.
+        """
         found: dict[str, dict[str, float]] = {}
         for target, part, labels in _columns(self.targets, output, y):
             if world.count((known := ~labels.isnan()).sum()):
-                for name, value in _column_scores(target, part[known], labels[known], world):
+                for name, value in _column_scores(target, part[known], labels[known], world, only):
                     found.setdefault(name, {})[target.name] = value
-        scores = {name: metric(output, y, world) for name, metric in self.metrics.items()}
+        asked = [name for name in self.metrics if only in (None, name)]
+        scores = {name: self.metrics[name](output, y, world) for name in asked}
         scores |= {name: fmean(values.values()) for name, values in found.items()}
         if len(self.targets) > 1:
             scores |= {f"{m}:{key}": v for m, own in found.items() for key, v in own.items()}
@@ -43,12 +51,30 @@ class Objective:
 
 
 def objective_of(dataset: Dataset) -> Objective:
-    """Tables select the epoch by the loss, which keeps their probabilities meaningful."""
     if dataset.encoding:
-        targets = dataset.encoding.targets
-        return Objective(partial(_columns_loss, targets), {}, LOSS, targets=targets)
-    require_known("objective", name := dataset.task.partition("-")[2], OBJECTIVES)
-    return OBJECTIVES[name]
+        objective = columns_objective(dataset.encoding.targets)
+    else:
+        objective = named_objective(dataset.task.partition("-")[2], dataset.metric)
+    if dataset.metric:
+        own = (_OF_CLASSES if target.classes else _OF_VALUES for target in objective.targets)
+        known = dict.fromkeys([LOSS, *objective.metrics, *chain(*own)])
+        require_known("metric", dataset.metric, known)
+    return objective
+
+
+def columns_objective(targets: Sequence[Target]) -> Objective:
+    """Tables select the epoch by the loss, which keeps their probabilities meaningful."""
+    return Objective(partial(_columns_loss, targets), {}, LOSS, targets=targets)
+
+
+def named_objective(name: str, metric: str | None = None) -> Objective:
+    """No paper reports PR-AUC, so it is there only as the `metric` that selects."""
+    require_known("objective", name, OBJECTIVES)
+    objective = OBJECTIVES[name]
+    if metric != "pr_auc" or name == "regression":
+        return objective
+    pr_auc = metrics.label_pr_auc if name == "multilabel" else metrics.pr_auc
+    return replace(objective, metrics=objective.metrics | {metric: pr_auc})
 
 
 def column_losses(targets: Sequence[Target], output: Tensor, y: Tensor) -> Tensor:
@@ -87,12 +113,15 @@ def _columns(
 
 
 def _column_scores(
-    target: Target, output: Tensor, labels: Tensor, world: ProcessGroup
+    target: Target, output: Tensor, labels: Tensor, world: ProcessGroup, only: str | None
 ) -> Iterator[tuple[str, float]]:
     if target.classes:
+        if target.width == 2 and not metrics.sought_class(target.classes, labels, world):
+            output, labels = output.flip(1), 1 - labels
         if metrics.has_both_classes(labels.long(), world):  # else a constant answer would score 1
-            for name in ("roc_auc", "accuracy", "macro_f1"):
-                yield name, _CLASS_METRICS[name](output, labels.long(), world)
+            for name, metric in _OF_CLASSES.items():
+                if only in (None, name):
+                    yield name, metric(output, labels.long(), world)
         return
     values = output.to(labels.dtype) * target.scale + target.shift
     rmse = metrics.rmse(values, labels[:, None], world)
@@ -127,6 +156,8 @@ _CLASS_METRICS: dict[str, Metric] = {
     "macro_f1": metrics.macro_f1,
     "roc_auc": metrics.roc_auc,
 }
+_OF_CLASSES = {"roc_auc": metrics.roc_auc, "pr_auc": metrics.pr_auc} | _CLASS_METRICS
+_OF_VALUES = ("rmse", "mae", "r2")
 _LABEL_METRICS: dict[str, Metric] = {
     "accuracy": metrics.label_accuracy,
     "macro_f1": metrics.label_macro_f1,

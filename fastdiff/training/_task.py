@@ -19,7 +19,7 @@ from fastdiff.training._batches import Examples
 from fastdiff.training._estimate import check_memory
 from fastdiff.training._graphs import Batch, Graphs
 from fastdiff.training._metrics import accuracy, check_finite, fraction, has_both_classes
-from fastdiff.training._objectives import LOSS, objective_of
+from fastdiff.training._objectives import LOSS, LOWER_IS_BETTER, objective_of
 from fastdiff.training._results import Scores
 from fastdiff.training._schedule import Schedule
 
@@ -42,7 +42,7 @@ class Task:
     ) -> None:
         self.world, self.objective, self._remembers = world, objective_of(dataset), remembers
         self.metric = dataset.metric or self.objective.metric  # which selects the epoch
-        self.higher_is_better = self.metric not in ("rmse", LOSS)
+        self.higher_is_better = self.metric not in LOWER_IS_BETTER
         self._counts_hits = self.objective.metrics.get(self.metric) is accuracy
         self._tests, first = list(dataset.tests), dataset.train
         self._validates_elsewhere = dataset.valid.data is not first.data
@@ -119,7 +119,10 @@ class Task:
         y = self._validation_labels[1]
         if self._counts_hits:
             return fraction(predictions == y, self.world)
-        return self.objective.metrics[self.metric](predictions, y, self.world)
+        scores = self.objective.scores(predictions, y, self.world, self.metric)
+        if self.metric not in scores:
+            raise ValueError(f"the validation labels are all alike, so they give no {self.metric}")
+        return scores[self.metric]
 
     def evaluate(self, model: Module) -> Scores:
         """Every metric on `train`, `valid` and the test sets, whose mean is `test`."""

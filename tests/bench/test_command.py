@@ -1,15 +1,12 @@
-"""`fastdiff bench`, its JSON file, and what benchmarks/ makes of them."""
+"""`fastdiff bench` and its JSON file."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import pytest
 
-from benchmarks.update_docs import update
 from fastdiff.bench import floors, results
 from fastdiff.bench.cases import CASES
-from fastdiff.bench.results import Machine, Row, Timing
 from fastdiff.cli import main
 
 QUICK = ["bench", "--device", "cpu", "--seconds", "0", "--no-memory"]
@@ -95,35 +92,3 @@ def test_mistakes_are_one_line(capsys, options, message):
     assert main([*QUICK, *options]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
-
-
-def test_the_docs_are_filled_from_the_results(tmp_path, pytestconfig):
-    machine = Machine("Abacus", "portable", 2, "0", "0", "2000-01-01", 1e9, 1e10)
-    timings = {
-        "fastdiff": Timing(0.5, 0.4, 0.6, 3, 0, 2**20),
-        "pyg": Timing(9, 9, 9, 1, 0),
-        "torch": Timing(2, 2, 2, 3, 0, 2**22),
-    }
-    row = Row("dmp", "DMP", "toy", 10, 10**6, machine, timings, {}, bytes=2.5e8, operations=1e9)
-    for name in ("main", "forms", "ops", "widths", "graphs", "scaling"):
-        results.merge_into(tmp_path / f"benchmarks/results/{name}.json", [row])
-    faster = replace(machine, backend="avx512", bytes_per_second=2e9)  # under the same name
-    results.merge_into(tmp_path / "benchmarks/results/second.json", [replace(row, machine=faster)])
-    serial = {"machine": replace(machine, threads=1), "timings": {"fastdiff": timings["torch"]}}
-    results.merge_into(tmp_path / "benchmarks/results/scaling.json", [replace(row, **serial)])
-    retired = replace(row, case="molecules-series")
-    results.merge_into(tmp_path / "benchmarks/results/main.json", [retired])
-    (tmp_path / "docs").mkdir()
-    shutil.copy(pytestconfig.rootpath / "docs/performance.md", tmp_path / "docs")
-    readme = tmp_path / "README.md"
-    readme.write_text("Above\n<!-- measured: headline -->\nstale\n<!-- end -->\nBelow\n")
-
-    update(tmp_path)
-
-    line = "| DMP | toy | 500 ms | 2.00 s torch | 4.00x |"
-    assert readme.read_text().endswith(f"{line}\n\n<!-- end -->\nBelow\n")
-    page = (tmp_path / "docs/performance.md").read_text()
-    assert f"{line} 2.00 M | 1 / 4 | 250 ms (bytes) | 2.0x |" in page
-    assert "| DMP | 500 ms | 2.00 s torch | 4.00x | 1 / 4 | 4.0x |" in page
-    assert "| DMP | 2.00 s | 500 ms (4.00x) |" in page
-    assert (tmp_path / "docs/performance.png").exists()

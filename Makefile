@@ -28,7 +28,7 @@ lint: setup
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED_SOURCES)
 
 docs: setup
-	$(BIN)/python -m mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 bench: setup
 	$(BIN)/python -m pytest benchmarks

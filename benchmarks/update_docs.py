@@ -14,7 +14,8 @@ from fastdiff.bench.plot import plot_speedups
 from fastdiff.bench.timing import OURS
 
 FILES = ("main", "forms", "second", "ops", "widths", "graphs", "scaling")
-HEADLINE = ("spmm-128", "dmp", "series", "inverse", "training-step", "hidnet-training")
+PAGES = ("README.md", "docs/performance.md", "benchmarks/results/README.md")
+HEADLINE = ("dmp", "series", "inverse", "hidnet-training")
 COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
 FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
 
@@ -105,10 +106,10 @@ def tables(measured):
     return {
         "machines": machines(every),
         "headline": columns(headline, ("Case", "Graph", *COMPARISON)),
-        "main": columns(main, FULL),
+        "main": columns(main, ("Case", "Graph", *COMPARISON, "Peak MiB")),
         "forms": columns(measured["forms"], ("Case", *COMPARISON, "Peak MiB")),
         "second": columns(second, ("Case", *COMPARISON, "Peak MiB", "Over floor")),
-        "ops": columns(ops, FULL),
+        "ops": columns(main + ops, FULL),
         "widths": columns(measured["widths"], ("Case", *COMPARISON, "Over floor")),
         "graphs": columns(measured["graphs"], ("Case", "Graph", *COMPARISON, "Edges/s")),
         "sizes": sizes(scaling),
@@ -135,8 +136,8 @@ def update(root):
 
     measured = {name: read(name) for name in FILES}
     filled = tables(measured)
-    for page in (root / "README.md", root / "docs" / "performance.md"):
-        fill(page, filled)
+    for page in PAGES:
+        fill(root / page, filled)
     plot_speedups(measured["main"], root / "docs" / "performance.png")
 
 

@@ -16,6 +16,11 @@ class PrepareGraph(BaseTransform):
 
     As a data set's `transform`, it builds one `Graph` per item however often that is read. A layer
     compares the `Graph` with the item's tensors first, so changing those later is safe.
+
+    Examples:
+        >>> import torch
+        >>> PrepareGraph()(Data(torch.randn(3, 8), torch.tensor([[0, 1], [1, 2]]))).graph
+        Graph(num_nodes=3, num_edges=2)
     """
 
     def __init__(self) -> None:

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = {
-    str(page.relative_to(ROOT)): page.read_text("utf-8") for page in [ROOT / "README.md", *MANUAL]
+    str(page.relative_to(ROOT)): page.read_text("utf-8")
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 }
 
 

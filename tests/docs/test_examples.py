@@ -1,19 +1,24 @@
 """Every example in the README, the manual and the docstrings runs."""
 
 import doctest
+import os
 import re
+import runpy
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from tests.distributed.processes import launch, values
 from tests.docs import miniature
 from tests.docs.pages import PAGES, ROOT, blocks, commands
 
-EXTENDING = "docs/extending.md"
+EXTENDING = "CONTRIBUTING.md"  # its examples change the registries
+WRITES_TABLES = ["python", "examples/customers.py"]
 REAL_TABLES = ("twitch/", "MoleculeNet/")  # tests/tables/test_journeys.py runs these commands
 
 
@@ -68,13 +73,26 @@ def check_tool(program, *arguments):
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)])
 def test_commands(page):
     """In their order, since one may read what an earlier one wrote."""
-    miniature.write_tables()
+    if WRITES_TABLES not in commands(PAGES[page]):
+        miniature.write_tables()
     for program, *arguments in commands(PAGES[page]):
         if program == "torchrun":
             (flag, size, *module), arguments = arguments[:4], arguments[4:]
             assert (flag, module) == ("--nproc-per-node", ["-m", "fastdiff"])
             assert values(launch(int(size), miniature.run, arguments)) == [0] * int(size)
+        elif [program, *arguments] == WRITES_TABLES:
+            runpy.run_path(str(ROOT / arguments[0]))["main"](size=60)
         elif program != "fastdiff":
             check_tool(program, *arguments)
         elif not any(word.startswith(REAL_TABLES) for word in arguments):
             assert miniature.run(arguments) == 0, arguments
+
+
+def test_the_notebook_predicts_and_draws(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"), prepend=os.pathsep)
+    notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", as_version=4)
+    NotebookClient(notebook).execute()
+    *_, predicted, drawn = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
+    (accuracy,) = re.findall(r"Accuracy on the new customers: ([\d.]+)", str(predicted))
+    assert float(accuracy) > 0.8  # usage alone gives 0.69
+    assert "image/png" in drawn[0].data

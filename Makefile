@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find csrc cmake -type f 2>/dev/null) CMakeLists.txt setup.py
 FORMATTED_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+# One process per core. Idle OpenMP threads would spin on the cores of the others.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -p no:benchmark \
+  --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test lint docs bench wheel gpu-check
+.PHONY: setup demo test test-all lint docs bench wheel gpu-check
 
 setup: $(VENV)/.installed
 
@@ -19,7 +22,10 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup
-	$(BIN)/python -m pytest
+	$(PYTEST) --quick
+
+test-all: setup
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

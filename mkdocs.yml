@@ -60,6 +60,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
             filters: ["!^_"]
+            line_length: 88
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -7,22 +7,25 @@ import torch
 
 from fastdiff import _native
 from tests.emulator.backend import GPU_BACKENDS, emulated
+from tests.quick import backend_of, quick
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--backend", action="append", help="run only the tests of back ends whose name starts so"
     )
+    parser.addoption(
+        "--quick", action="store_true", help="leave out slow tests, and thin grids of parameters"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     wanted = tuple(config.getoption("backend") or [""])
-
-    def runs(item):
-        name = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
-        return name.startswith(wanted)
-
-    items[:] = filter(runs, items)
+    kept = [item for item in items if backend_of(item).startswith(wanted)]
+    if config.getoption("quick"):
+        kept = quick(kept)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 @pytest.fixture(autouse=True)

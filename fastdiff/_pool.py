@@ -21,7 +21,7 @@ _SLACK = 1.125
 
 
 def _advise(buffer: mmap.mmap, advice: str, size: int) -> None:
-    """On the huge pages that `size` bytes fill to three quarters. Page by page, advice is dear."""
+    """Calls madvise on the huge pages that `size` bytes fill to 3/4. Small pages cost too much."""
     with suppress(AttributeError, OSError):  # not every system knows it
         if pages := (size + _HUGE_PAGE // 4) // _HUGE_PAGE:
             buffer.madvise(getattr(mmap, advice), 0, pages * _HUGE_PAGE)

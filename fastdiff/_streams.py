@@ -16,7 +16,7 @@ _latest = 0
 
 
 def current_stream(device: int) -> int:
-    """Its handle. What is launched there from now on comes after every build so far."""
+    """The stream's handle. Whatever is launched on it now runs after every cache built so far."""
     # `torch.cuda.current_stream` says the same, but takes longer than a launch.
     own, latest = (device, torch._C._cuda_getCurrentRawStream(device)), _latest
     if (seen := _seen.get(own, -1)) < latest:
@@ -30,13 +30,13 @@ def current_stream(device: int) -> int:
 
 
 def follow_builds(device: torch.device) -> None:
-    """Comes before torch's own ops read or build a cache on `device`."""
+    """Call this before torch's own ops read or build a cache on `device`."""
     if device.type == "cuda":
         current_stream(device.index)
 
 
 def note_build() -> None:
-    """Something has just been built, on a current stream that has followed builds before."""
+    """Records that a cache was just built. `follow_builds` must have run on this stream."""
     global _latest
     for own in list(_seen):
         is_current = own[1] == torch._C._cuda_getCurrentRawStream(own[0])

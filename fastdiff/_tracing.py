@@ -26,7 +26,7 @@ def refuse_transforms() -> None:
 
 
 def refuse_batched(tensor: torch.Tensor) -> None:
-    """Such a gradient has no memory for a kernel to read."""
+    """A gradient under vmap has no memory of its own for a kernel to read."""
     if torch._C._functorch.is_legacy_batchedtensor(tensor):
         raise NotImplementedError(
             "fastdiff has no batched backward pass; leave out vectorize or is_grads_batched"

@@ -2,9 +2,9 @@
 
 import torch
 
-# The budget: a multiple of the dense formula's own error in the same type, plus a few roundings.
+# The budget: a multiple of the dense formula's own error in the same type, plus a few ulps.
 MULTIPLE = 3
-ROUNDINGS = 16
+ULPS = 16
 
 
 def randn(*shape):
@@ -36,12 +36,12 @@ def assert_matches(op, formula, inputs, device, dtype, like_float32=True):
     names = ["value", *(f"gradient {i}" for i in range(len(inputs)))]
     for name, truth, plain, ours in zip(names, exact, single, found, strict=True):
         # The formula's error in float32 shows how well the problem is conditioned, for any type.
-        plain_roundings = _largest(plain - truth) / torch.finfo(torch.float32).eps
+        plain_ulps = _largest(plain - truth) / torch.finfo(torch.float32).eps
         scale = _largest(truth)
         if scale < 1e-9:  # a gradient that is zero in theory is a difference of terms near 1
             scale = 1
-        allowance = MULTIPLE * plain_roundings if like_float32 else 0
-        budget = (allowance + ROUNDINGS * scale) * torch.finfo(dtype).eps
+        allowance = MULTIPLE * plain_ulps if like_float32 else 0
+        budget = (allowance + ULPS * scale) * torch.finfo(dtype).eps
         if dtype == torch.float64:  # the truth is then no more exact than we are
             budget *= 2
         error = _largest(ours - truth)

@@ -62,7 +62,7 @@ class ProcessGroup:
         return (whole_sum / all_terms.clamp(min=1)).to(own.dtype)
 
     def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The same three of all processes' rows, without squaring a large mean."""
+        """The mean, variance and count over all processes, without squaring a large mean."""
         own = torch.stack([mean, variance, torch.full_like(mean, rows)])
         means, variances, counts = self.stack(own).unbind(1)
         shares = counts / counts.sum(0)

@@ -31,7 +31,7 @@ class Replicas:
         self._loss: Callable[[Any], Tensor] = partial(loss, model)
         if world.size > 1:
             _share_statistics(model, world)
-            for weight in model.parameters():  # DDP minds even the stride of an axis of length 1
+            for weight in model.parameters():  # DDP compares strides, even of an axis of length 1
                 weight.register_hook(partial(torch.clone, memory_format=torch.contiguous_format))
             self._loss = DistributedDataParallel(
                 _Loss(model, self._loss),
@@ -40,7 +40,7 @@ class Replicas:
             )
 
     def start_epoch(self, seed: int, epoch: int) -> None:
-        """The masks follow from these two, so a checkpoint needs no state per process."""
+        """Seeds the dropout masks from these two numbers, so no checkpoint stores them."""
         self._seeds.seed(f"{seed} {epoch} {self._world.rank}")
 
     def loss(self, batch: Any) -> Tensor:

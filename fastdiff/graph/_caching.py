@@ -15,7 +15,7 @@ class cacheable:
     """Tensors made in this context carry no gradient, and stay usable after inference mode ends.
     Other CUDA streams wait for them.
 
-    A class on torch's plain switch, since a batch of small graphs enters it a dozen times.
+    It is a class around torch's cheapest switch, since a batch enters it a dozen times.
     """
 
     def __enter__(self) -> None:

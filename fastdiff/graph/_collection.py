@@ -43,7 +43,7 @@ class Collection:
         self._whole = whole = Graph.without_copy(
             self.renumbered(edge_index), len(batch), weight, flow=graph._flow
         )
-        # Neither compact nor in a node order, either of which would mix the graphs' runs.
+        # The layout is plain: a compact one, or a node order, would mix the graphs' runs.
         whole._plain = Pattern(whole._plain.rows, whole._plain.columns, whole._plain.shape)
         self._derived: dict[object, Any] = {}
 
@@ -55,7 +55,7 @@ class Collection:
         return (rows if self._edge_order is None else rows[self._edge_order]).contiguous()
 
     def renumbered(self, nodes: Tensor) -> Tensor:
-        """Where `by_node` puts these nodes."""
+        """The rows at which `by_node` puts these nodes."""
         return nodes if self._places is None else self._places[nodes]
 
     def _once(self, key: object, derive: Callable[[], T]) -> T:

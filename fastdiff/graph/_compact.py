@@ -105,7 +105,7 @@ class CompactPattern(Pattern):
         return (self.columns if transposed else self.rows).bincount(minlength=self.shape[0])
 
     def restore(self, layouts: list[Layout]) -> None:
-        """Takes what `layouts()` returned for the same edges and order."""
+        """Adopts layouts that `layouts()` once returned for the same edges and order."""
         self._layouts = dict(zip((False, True), layouts, strict=False))
         self._symmetric = len(layouts) == 1
 
@@ -180,7 +180,7 @@ class CompactOperator(Operator):
 
     def sparse(self, transposed: bool = False, local: bool = False) -> Sparse:
         transposed = transposed and not (self.norm != "row" and self.real_spectrum)
-        order = self.pattern.order  # first, in case another thread is finding it
+        order = self.pattern.order  # read first, since another thread may be finding the order
         layout, stored = self.pattern.layout(transposed), self._stored.get(transposed)
         if stored is None or stored.layout is not layout:
             stored = None  # freed before its successor is made

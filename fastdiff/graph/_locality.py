@@ -37,7 +37,7 @@ class NodeOrder(NamedTuple):
 
 
 class Locality:
-    """The order that the patterns of one graph share, once their work has earned it."""
+    """The order that the patterns of one graph share, found once it is likely to pay off."""
 
     def __init__(self, num_nodes: int, like: Tensor) -> None:
         self._possible = num_nodes >= _MIN_NODES and on_cpu_kernels(like)

@@ -82,7 +82,7 @@ class Pattern:
         return self.locality.order if self.locality else None
 
     def entries(self, transposed: bool = False) -> Sorted:
-        """The best layout there is so far."""
+        """The fastest layout that has been built so far."""
         if self.order is None:
             return self._by_column if transposed else self._by_row
         return self._ordered[transposed]
@@ -91,7 +91,7 @@ class Pattern:
         return self.entries(transposed).layout
 
     def layouts(self) -> list[Layout]:
-        """The matrix's and, unless that is the same, the transpose's."""
+        """The matrix's layout, and its transpose's unless that is the same."""
         return [self.layout()] if self.is_symmetric(None) else [self.layout(), self.layout(True)]
 
     def walk(self, transposed: bool) -> Walk | None:
@@ -152,7 +152,7 @@ class Pattern:
 
     @cached
     def _ordered(self) -> tuple[Sorted, Sorted]:
-        """By row and by column, in place of the layouts without an order."""
+        """The layouts by row and by column in the node order, which replace the others."""
         assert self.order is not None
         by_row, by_column = self._by_row, self._by_column
         ordered = _reorder(by_row, self.order)

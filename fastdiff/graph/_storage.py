@@ -76,7 +76,7 @@ def _parts(graph: Tensors, pattern: Pattern) -> dict[str, Tensor]:
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """Without a look at the tensors, so unverified."""
+    """The file's header. The tensors are not read, so nothing is verified."""
     with _open(path) as file:
         return _header(path, file)
 
@@ -102,7 +102,7 @@ def read(
 
 
 def _open(path: Path) -> Any:
-    path.open("rb").close()  # for the system's own words on a missing or forbidden file
+    path.open("rb").close()  # raises the usual OSError for a missing or forbidden file
     try:
         return safe_open(path, "pt")
     except SafetensorError as error:

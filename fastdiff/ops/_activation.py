@@ -20,7 +20,7 @@ class Peers(Protocol):
         """The sum over all processes."""
 
     def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The same three of all processes' rows."""
+        """The mean, variance and count of all processes' rows."""
 
 
 @dataclass

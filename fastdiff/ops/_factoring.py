@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev, polynomial
 
-_MAX_DEGREE = 64  # beyond it, hardly any of the tail is small enough
+_MAX_DEGREE = 64  # beyond this degree, hardly any of the tail is small enough
 _MAX_TAIL = 1 / 16  # of the whole series
 _MIN_TOP = 1e-20  # of the whole series; the roots grow with its inverse
-_MAX_ROUNDINGS = 0.5  # of the result, that all factors together may add
+_MAX_ULPS = 0.5  # the error that all factors together may add to the result
 
 
 class Split(NamedTuple):
@@ -60,5 +60,5 @@ def _accurate_factors(series: np.ndarray, result_size: float) -> list[list[float
         done = done * values[chosen] / sizes[best]
         ordered.append(factors[chosen] / sizes[best])
     ordered[-1] *= lead
-    fits = misfit <= np.finfo(float).eps * result_size and growth <= _MAX_ROUNDINGS * result_size
+    fits = misfit <= np.finfo(float).eps * result_size and growth <= _MAX_ULPS * result_size
     return [factor.tolist() for factor in ordered] if fits else None

@@ -81,7 +81,7 @@ class Op(ABC):
         return self.forward((False,) * len(inputs), *inputs)[0]
 
 
-# torch's pytrees would do for these two, at a tenth of a small layer's time.
+# torch's pytrees could replace the next two functions, but cost a tenth of a small layer's time.
 def _without_tensors(saved: Any, kept: list[Tensor]) -> Any:
     """Moves the tensors to `kept`, and leaves their class in their place."""
     if isinstance(saved, Tensor):

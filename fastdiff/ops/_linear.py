@@ -11,13 +11,13 @@ from fastdiff.ops._step_op import StepOp
 
 
 def stored_type(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """That of a linear map's result, which autocast may change."""
+    """The type of a linear map's result, which autocast may change."""
     casts = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if casts and dtype != torch.float64 else dtype
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear` of checked [N, F] rows. Off the CPU, or traced, it is that."""
+    """`torch.nn.functional.linear` of checked [N, F] rows. Traced or on a GPU, torch runs it."""
     on_cpu = not is_tracing() and x.is_cpu and not _native.is_cuda(x)
     dtype = stored_type(x.dtype, x.device)
     # Few processors multiply 16-bit numbers, and on the others torch is many times slower.

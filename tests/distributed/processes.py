@@ -66,7 +66,7 @@ def _run(environment, stem, function, arguments):
     torch.save(function(*arguments), stem)
 
 
-def in_team(function, *arguments):
+def in_process_group(function, *arguments):
     with joined("cpu", 600):
         return function(current_group(), *arguments)
 

@@ -16,7 +16,7 @@ from tests.distributed.cases import (
     step,
     survey,
 )
-from tests.distributed.processes import in_team, launch, values
+from tests.distributed.processes import in_process_group, launch, values
 from tests.emulator.builder import build
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
@@ -27,7 +27,7 @@ alone = cache(lambda case: step(ALONE, *case))
 @pytest.fixture(scope="module")
 def launched():
     """Each number of processes is started once."""
-    outcomes = cache(lambda size: launch(size, in_team, survey))
+    outcomes = cache(lambda size: launch(size, in_process_group, survey))
     return lambda size: values(outcomes(size))
 
 
@@ -58,14 +58,14 @@ def test_loss_gradients_and_scores_equal_those_of_one_process(launched, size, da
 def test_the_cuda_kernels_take_a_split_graph_in_the_emulator():
     build("_C")
     cases = [("directed", model, "float32") for model in (*MAIN, "hidnet-g3")]
-    processes = values(launch(2, in_team, on_emulated_gpu, cases))
+    processes = values(launch(2, in_process_group, on_emulated_gpu, cases))
     for case in cases:
         assert_equal_to_one_process(processes, case)
 
 
 def test_processes_on_unlike_processors_run_the_same_sweeps():
     cases = [("undirected", model, "float64") for model in ("inverse", "hidnet-steady")]
-    processes = values(launch(2, in_team, on_unlike_processors, cases))
+    processes = values(launch(2, in_process_group, on_unlike_processors, cases))
     for case in cases:
         assert_equal_to_one_process(processes, case)
 

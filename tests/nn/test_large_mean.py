@@ -5,7 +5,7 @@ import torch
 
 from fastdiff.nn import ADiTConv
 from tests import dense, graphs
-from tests.accuracy import ROUNDINGS, randn
+from tests.accuracy import ULPS, randn
 
 PATHS = {
     "fused": {},
@@ -35,4 +35,4 @@ def test_it_costs_the_inverse_no_digits(backend, monkeypatch, no_dense_solver, s
     graph = case.graph(backend, weight.to(backend))
     found = gradients(conv.to(backend, torch.float32)(x.to(backend), graph, **extra))
     for ours, truth in zip(found, expected, strict=True):
-        assert (ours - truth).norm() <= ROUNDINGS * torch.finfo().eps * truth.norm()
+        assert (ours - truth).norm() <= ULPS * torch.finfo().eps * truth.norm()

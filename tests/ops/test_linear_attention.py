@@ -3,7 +3,7 @@ import torch
 
 from fastdiff import ops
 from tests import dense, graphs
-from tests.accuracy import ROUNDINGS, assert_matches, randn
+from tests.accuracy import ULPS, assert_matches, randn
 from tests.graphs import on_graphs
 
 
@@ -53,4 +53,4 @@ def test_features_on_a_coarse_grid_do_not_round_alike(backend):
     expected = (dense.attention(case, q, k) @ x).transpose(0, 1)
     rows = (t.to(backend, torch.float32) for t in (q, k, x))
     found = ops.linear_attention(*rows, case.graph(backend)).cpu()
-    assert (found - expected).norm() <= ROUNDINGS * torch.finfo().eps * expected.norm()
+    assert (found - expected).norm() <= ULPS * torch.finfo().eps * expected.norm()

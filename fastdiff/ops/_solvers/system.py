@@ -18,13 +18,13 @@ T = TypeVar("T")
 _DENSE_BY_CHOICE = 1024
 _DENSE_AT_NEED = 8192
 
-# A matrix this many roundings from a singular one cannot be told from it.
-_SINGULAR_ROUNDINGS = 32
-# A solution whose backward error is more roundings than this is rejected.
-_ACCEPTED_ROUNDINGS = 64
+# A matrix this many ulps from a singular one cannot be told from it.
+_SINGULAR_ULPS = 32
+# A solution whose backward error is more ulps than this is rejected.
+_ACCEPTED_ULPS = 64
 # Float32 misses that for attention much sharper than this (see `with_attention`).
 _SHARPEST = 16
-_FLOAT32_ROUNDING = 2**29  # in those of float64
+_FLOAT32_ULP = 2**29  # in ulps of float64
 
 
 class Stalled(torch.linalg.LinAlgError):
@@ -76,7 +76,7 @@ class System:
 
     @property
     def accepted_roundings(self) -> float:
-        return min(_ACCEPTED_ROUNDINGS + self.sharpness**2, _FLOAT32_ROUNDING)
+        return min(_ACCEPTED_ULPS + self.sharpness**2, _FLOAT32_ULP)
 
     def with_attention(self, weights: Tensor) -> "System":
         """For attention with these inverse denominators w, [N, H].
@@ -105,13 +105,13 @@ class System:
         return self.segments.sum(z.to(widest(z.device)).square()).sqrt()
 
     def backward_error(self, residual: Tensor, z: Tensor, b: Tensor) -> Tensor:
-        """Per graph and column, in roundings. It is NaN where the input is."""
+        """Per graph and column, in ulps. It is NaN where the input is."""
         scale = (self.size * self.norms(z) + self.norms(b)) * torch.finfo(z.dtype).eps
         return self.norms(residual) / scale.where(scale != 0, 1)
 
     def is_regular(self, condition: Tensor | float, dtype: torch.dtype) -> Any:
-        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ROUNDINGS
-        return condition * (_SINGULAR_ROUNDINGS * noise) < 1
+        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ULPS
+        return condition * (_SINGULAR_ULPS * noise) < 1
 
     def check_regular(self, condition: Tensor, finite: Tensor, dtype: torch.dtype) -> None:
         """Raises unless every graph with `finite` input has a usable condition number."""

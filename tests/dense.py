@@ -96,7 +96,8 @@ def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
     beta, form = parameters.get("beta", conv.beta), conv.form
     c, a = attention(case, q, k) * conv.diffusion, adjacency(case, weight, conv.norm)
     a = (1 - conv.gamma) * a + conv.gamma * a @ a if conv.gamma else a
-    step = (1 - beta if form == "molecule" else 1) * c + beta * a
+    share = 1 - beta if form == "molecule" else 1
+    step = share * c + beta * a
     m = 0 if edge_attr is None else edge_messages(case, weight, conv.norm, edge_attr)
     shifted = (1 + conv.theta) * torch.eye(len(x), dtype=x.dtype) - step
 
@@ -106,7 +107,17 @@ def adit_conv(case, weight, x, conv, parameters, edge_attr=None):
             terms.append(following(terms[-1]))
         return terms
 
+    def step_from(states):
+        """[H, N, F] -> [H, N, N]"""
+        pairs = [_projected(parameters, conv.heads, z, None) for z in states]
+        own = [attention(case, q, k)[h] for h, (q, k, _) in enumerate(pairs)]
+        return share * torch.stack(own) * conv.diffusion + beta * a
+
     match form, conv.solver:
+        case "standard", "nonlinear":
+            z = torch.cat(iterate(lambda z: step_from(z) @ (z + m)), 2)
+        case "molecule", "nonlinear":
+            z = sum(iterate(lambda z: step_from(z) @ z + beta * m))
         case "standard", "series":
             z = torch.cat(iterate(lambda z: step @ (z + m)), 2)
         case "standard", "inverse":

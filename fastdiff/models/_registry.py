@@ -52,6 +52,12 @@ MODELS = {
         "ADiT whose advection is HiD-Net's two-hop operator",
         extends="adit-series",
     ),
+    "adit-nonlinear": ModelEntry(
+        partial(ADiT, solver="nonlinear", order=2),
+        "ADiT whose attention is recomputed at every step",
+        unused=("solver", "theta", "gamma"),
+        extends="adit-series",
+    ),
     "hidnet": ModelEntry(
         HiDNet, "high-order graph diffusion network", unused=("learn_coefficients",)
     ),
@@ -85,7 +91,8 @@ MODELS = {
 # These mix nodes only by sparse products, attention summaries and batch norm, all of which work on
 # a graph that is split between processes. Any other model is refused there.
 SPLITTABLE = (
-    *("adit-series", "adit-inverse", "adit-two-hop", "hidnet", "hidnet-learned"),
+    *("adit-series", "adit-inverse", "adit-two-hop", "adit-nonlinear"),
+    *("hidnet", "hidnet-learned"),
     *("gcn", "mlp", "sgc", "appnp", "dgc", "adc", "amp", "dagnn", "graphgps", "difformer"),
     *("diff-linear", "diff-multilayer", "diff-nonlocal"),
 )

@@ -52,6 +52,7 @@ class ADiTConv(GraphLayer):
 
         solver="series":    Z_h = [x, P x, ..., P^order x],  P = C_h + beta A
         solver="inverse":   Z_h = ((1 + theta) I - C_h - beta A)^-1 x
+        solver="nonlinear": the series, but each step makes C_h anew from the term before it
         out = lin_out([Z_1, ..., Z_heads]) / heads
 
     [N, channels] -> [N, channels]
@@ -59,12 +60,13 @@ class ADiTConv(GraphLayer):
     Args:
         channels: The width of the input, of the output and of each head.
         heads: The number of attention heads. More than 8 must be given by keyword.
-        solver: "series" or "inverse".
+        solver: "series", "inverse" or "nonlinear". The last equals the first at order 1.
         order: The highest power of the series.
-        beta: The weight of advection, along the edges, against attention. A `Parameter` is
-            learned.
+        beta: The weight of advection, along the edges, against attention. At 0, only the "ham"
+            form still reads A. A `Parameter` is learned, and makes a GPU wait once a call.
         theta: The shift of the inverse. Keep it above beta: at theta = beta the system is singular.
-        norm: "row" (the mean over incoming edges), "sym" or None.
+        norm: "row" (the mean over incoming edges), "sym" or None. The authors' "molecule" and "ham"
+            series have "sym", which the form does not set.
         edge_dim: The width of `edge_attr`. With it, m_u = sum_v A_uv lin_edge(e_uv) is added to
             the operand of every P, or to the x that is solved for.
         form: "standard", or one of the authors' two variants. "molecule" mixes convexly, with
@@ -74,6 +76,12 @@ class ADiTConv(GraphLayer):
         diffusion: False leaves C out, as in the paper's ablation. Queries and keys are then unused.
         gamma: The share of advection that takes two hops: (1 - gamma) A + gamma A^2, HiD-Net's
             operator, replaces A, except in m.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> ADiTConv(8, heads=2, order=2)(x, edge_index).shape
+        torch.Size([5, 8])
     """
 
     summaries: Tensor | None  # see `remember_attention`
@@ -96,10 +104,10 @@ class ADiTConv(GraphLayer):
         gamma: float = 0.0,
     ) -> None:
         super().__init__()
-        check_choice("ADiTConv", "solver", solver, ("series", "inverse"))
+        check_choice("ADiTConv", "solver", solver, ("series", "inverse", "nonlinear"))
         check_choice("ADiTConv", "form", form, FORMS)
-        if (form, solver) == ("ham", "inverse"):
-            raise ValueError("ADiTConv: form='ham' has no inverse; use solver='series'")
+        if form == "ham" and solver != "series":
+            raise ValueError(f"ADiTConv: form='ham' has no {solver} solver; use solver='series'")
         check_norm("ADiTConv", norm)
         self.channels = check_count("ADiTConv", "channels", channels, 1)
         self.heads = check_count("ADiTConv", "heads", heads, 1)
@@ -124,7 +132,7 @@ class ADiTConv(GraphLayer):
                 layer.reset_parameters()
 
     def extra_repr(self) -> str:
-        setting = f"order={self.order}" if self.solver == "series" else f"theta={self.theta}"
+        setting = f"theta={self.theta}" if self.solver == "inverse" else f"order={self.order}"
         return (
             f"{self.channels}, heads={self.heads}, solver={self.solver!r}, {setting}, "
             f"beta={'learned' if isinstance(self.beta, Tensor) else self.beta}, norm={self.norm!r}"
@@ -212,6 +220,11 @@ class ADiTConv(GraphLayer):
         if to_query and to_key:
             given["query_weight"], given["query_bias"] = to_query
             given["key_weight"], given["key_bias"] = to_key
+        elif self.diffusion and self.solver == "nonlinear":
+            raise ValueError(
+                "ADiTConv: solver='nonlinear' applies lin_query and lin_key inside its kernels, "
+                "so they cannot be hooked or replaced"
+            )
         elif self.diffusion:
             given["q"], given["k"] = (lin(x).to(x.dtype) for lin in (self.lin_query, self.lin_key))
         if to_out:

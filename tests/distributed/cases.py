@@ -33,6 +33,8 @@ VARIANTS = {
     "hidnet-g4": ("hidnet", {"dropout": 0.0, "steps": 3, "flux": "g4"}),
     "hidnet-steady": ("hidnet", {"dropout": 0.0, "steps": None, "alpha": 0.5, "beta": 0.5}),
     "hidnet-learned": ("hidnet-learned", {"dropout": 0.0, "steps": 2}),
+    "nonlinear": ("adit-nonlinear", {"heads": 2}),
+    "blocks": ("adit-series", {"blocks": 2, "directions": "both", "block_norm": "sym"}),
     "dgc": ("dgc", {"steps": 8}),
 }
 OTHERS = {name: (name, {}) for name in SPLITTABLE if not name.startswith(("adit", "hid", "dgc"))}

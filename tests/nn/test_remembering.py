@@ -18,6 +18,7 @@ on_forms = pytest.mark.parametrize(
         {"order": 2, "edge_dim": 3, "gamma": 0.3},
         {"order": 2, "edge_dim": 3, "form": "molecule"},
         {"order": 2, "form": "ham"},
+        {"order": 3, "edge_dim": 3, "solver": "nonlinear"},
         {"solver": "inverse", "edge_dim": 3},
         {"solver": "inverse", "edge_dim": 3, "form": "molecule"},
         {"solver": "inverse", "beta": -1.5, "theta": 0.4},

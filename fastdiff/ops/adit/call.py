@@ -34,7 +34,7 @@ def adit(
         beta = float(inputs.beta.detach())
     elif form.name == "molecule" and beta == 1:
         form = form._replace(attends=False)
-    if (form.solver, form.order) == ("series", 0):
+    if form.solver != "inverse" and not form.order:
         inputs = inputs.without("source", "edge_attr", "edge_map")
     if inputs.edge_attr is not None:  # whose type may differ under autocast
         inputs = inputs._replace(edge_attr=inputs.edge_attr.to(inputs.x.dtype))

@@ -67,7 +67,7 @@ def plan(form: Form, inputs: Inputs, system: System) -> Path:
 
 
 def _sweeps(form: Form, system: System, x: Tensor) -> Program | None:
-    if form.solver == "series":
+    if form.solver != "inverse":
         return ()
     return inverse_sweeps(system.adjacency, x.dtype, system.diagonal, system.beta, system.gamma)
 

@@ -16,28 +16,29 @@ def write_layer(t: Tape, form: Form, implicit: bool) -> None:
     base = t.centred(x) if implicit and summaries is None else x
     maps = {s: (t.optional(f"{s}_weight"), t.optional(f"{s}_bias")) for s in ("query", "key")}
 
-    def projected(side: str, head: int) -> Projected:
+    def projected(side: str, head: int, z: View) -> Projected:
         weight, bias = maps[side]
         if weight is None or bias is None:
             return Projected(t.input(side[0], head, form.heads))
         own = slice(head * x.width, (head + 1) * x.width)
-        if implicit:
+        if implicit and z is x:
             return Projected(base, weight[own], bias[:, own])
-        return Projected(t.affine(t.tall(x.width), x, weight[own], bias[:, own]))
+        return Projected(t.affine(t.tall(x.width), z, weight[own], bias[:, own]))
 
-    def attention(head: int, first: View, constant: bool) -> Attention:
+    def attention(head: int, z: View, first: View, step: int, constant: bool = False) -> Attention:
+        """Of the state z, for this step and any later ones."""
         if summaries is None:
-            keys = projected("key", head)
-            return Attention(t, projected("query", head), keys, first, constant=constant)
+            keys = projected("key", head, z)
+            return Attention(t, projected("query", head, z), keys, first, constant=constant)
         rows = summaries.height // form.heads
-        own = summaries[head * rows : (head + 1) * rows]
-        return Attention(t, projected("query", head), None, first, own)
+        own = summaries[head * rows + step * (x.width + 1) : (head + 1) * rows]
+        return Attention(t, projected("query", head, z), None, first, own)
 
     def heads(first: View, constant: bool = False) -> list[Attention]:
-        return [attention(h, first, constant) for h in range(form.heads * form.attends)]
+        return [attention(h, x, first, 0, constant) for h in range(form.heads * form.attends)]
 
     readout = Readout(t, x.width, t.optional("out_weight"), t.optional("out_bias"), form.scale)
-    layer = series.Layer(t, form, x, source, terms, readout, heads)
+    layer = series.Layer(t, form, x, source, terms, readout, heads, attention)
     if form.solver == "inverse":
         inverse(layer, t.input("mixture"), summaries is not None)
     else:

@@ -20,6 +20,15 @@ class Layer(NamedTuple):
     terms: Terms
     readout: Readout
     heads: Callable[..., list[Attention]]  # given their first values; none without attention
+    attention: Callable[[int, View, View, int], Attention]  # by head, state, first values and step
+
+    def following(
+        self, heads: list[Attention], states: list[View], operands: list[View], step: int
+    ) -> list[Attention]:
+        """The heads of a later step. The nonlinear solver makes each anew from its own state."""
+        if self.form.solver != "nonlinear" or step == self.form.order:
+            return heads
+        return [self.attention(h, states[h], operands[h], step) for h in range(len(heads))]
 
     @property
     def share(self) -> Weight:
@@ -67,7 +76,8 @@ def standard(layer: Layer) -> None:
     t, readout, order = layer.t, layer.readout, layer.form.order
     operands = [layer.plus_source(layer.x)]
     heads = layer.heads(operands[0]) if order else []
-    if order and readout.out is not None and not t.has(Domain.SMALL):
+    is_linear = order == 1 or (order and layer.form.solver == "series")
+    if is_linear and readout.out is not None and not t.has(Domain.SMALL):
         return _folded(layer, heads, operands, readout.out)
     readout.add(layer.x, layer.terms_of(0, 1, 0, order + 1))
     for k in range(1, order + 1):
@@ -76,6 +86,7 @@ def standard(layer: Layer) -> None:
         for h, z in enumerate(results):
             readout.add(z, layer.terms_of(h, len(results), k, order + 1))
         operands = [layer.plus_source(z) for z in results]
+        heads = layer.following(heads, results, operands, k)
 
 
 def _folded(layer: Layer, heads: list[Attention], operands: list[View], out: View) -> None:
@@ -115,10 +126,11 @@ def molecule(layer: Layer) -> None:
     t, operands = layer.t, [layer.x]
     heads = layer.heads(layer.x) if layer.form.order else []
     sums = [t.add(layer.readout.place(h), layer.x) for h in range(len(heads) or 1)]
-    for _ in range(layer.form.order - 1):
+    for k in range(1, layer.form.order):
         operands = _step(layer, heads, operands, [t.tall(z.width) for z in sums], source=BETA)
         for total, z in zip(sums, operands, strict=True):
             t.add(total, z)
+        heads = layer.following(heads, operands, operands, k)
     if layer.form.order:  # the last term is needed only in the sum
         _step(layer, heads, operands, sums, source=BETA)
     for h, total in enumerate(sums):

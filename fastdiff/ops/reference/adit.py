@@ -1,7 +1,8 @@
 """ADiT's layer in all its forms."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,7 +29,7 @@ class Form(NamedTuple):
         """How many matrices as wide as x the output map reads."""
         if self.name == "ham":
             return self.heads * self.attends + self.order + 1
-        is_spread = (self.name, self.solver) == ("standard", "series")
+        is_spread = self.name == "standard" and self.solver != "inverse"
         return self.heads * (self.order + 1 if is_spread else 1)
 
     @property
@@ -84,36 +85,51 @@ class _Parts:
                 return rows
             return functional.linear(rows, weight.to(x), None if bias is None else bias.to(x))
 
+        self.inputs = inputs
         self.mapped, self.m = mapped, x.new_zeros(()) if inputs.source is None else inputs.source
         if edges is not None and inputs.edge_attr is not None:
             gathered = sparse(edges.with_values(self.values), inputs.edge_attr, False)
             self.m = mapped(gathered, inputs.edge_map, None)
         self.m = self.m[:, None] if self.m.dim() else self.m
-        self.q = self.k = None
+        self.q: Any = None
+        self.k: Any = None
         if form.attends:
             self.q = mapped(inputs.q, inputs.query_weight, inputs.query_bias)
             self.q = self.q.unflatten(1, (form.heads, -1))
         if form.attends and inputs.summaries is None:
-            self.k = mapped(inputs.k, inputs.key_weight, inputs.key_bias).view_as(self.q)  # type: ignore[arg-type]
+            self.k = mapped(inputs.k, inputs.key_weight, inputs.key_bias).view_as(self.q)
 
     def advect(self, z: Tensor) -> Tensor:
         return advect(self.system, self.sparse, self.values, z)
 
     def attention(self, summaries: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        """z -> C z"""
-        q, k, segments = self.q, self.k, self.system.segments
+        """z -> C z, by the queries and keys at the time of the call."""
+        q, segments = self.q, self.system.segments
         if q is None:
             return lambda z: z.new_zeros(())
-        if k is None:
-            assert summaries is not None
+        if summaries is not None:
             steps = iter(summaries.to(q).unflatten(0, (q.shape[1], -1, q.shape[2] + 1)).unbind(1))
-            return lambda _: recall(q, next(steps))
-        left, right = factors(q, k, segments)
-        return lambda z: attend(left, right, z.expand(-1, q.shape[1], -1), segments)
+            return lambda _: recall(self.q, next(steps))
+        factored = cache(partial(factors, segments=segments))
+        return lambda z: attend(*factored(self.q, self.k), z.expand(-1, q.shape[1], -1), segments)
+
+    def project(self, z: Tensor) -> None:
+        """Each head takes its queries and keys from its own state."""
+
+        def per_head(weight: Any, bias: Any) -> Tensor:
+            heads = z.shape[1]
+            own = weight.to(z).unflatten(0, (heads, -1))
+            return torch.einsum("nhf,hdf->nhd", z, own) + bias.to(z).view(heads, -1)
+
+        self.q = per_head(self.inputs.query_weight, self.inputs.query_bias)
+        if self.inputs.summaries is None:
+            self.k = per_head(self.inputs.key_weight, self.inputs.key_bias)
 
     def series(self, attended: Callable[[Tensor], Tensor]) -> list[Tensor]:
         form, beta, m, terms = self.form, self.beta, self.m, [self.x]
-        for _ in range(form.order):
+        for step in range(form.order):
+            if step and form.solver == "nonlinear" and form.attends:
+                self.project(terms[-1])
             z = terms[-1] + m if form.name == "standard" else terms[-1]
             if form.name == "standard":
                 terms.append(attended(z) + beta * self.advect(z))
@@ -163,12 +179,10 @@ def summaries(
 ) -> Tensor:
     """Of all that attention is applied to: the Inverse's `solution`, or the steps of a series."""
     parts, found = _Parts(form, inputs, system, edges, sparse), []
-    q, k = parts.q, parts.k
-    assert q is not None and k is not None
 
     def attended(z: Tensor) -> Tensor:
-        found.append(summary(k, z.expand(-1, form.heads, -1), system.segments))
-        return recall(q, found[-1])
+        found.append(summary(parts.k, z.expand(-1, form.heads, -1), system.segments))
+        return recall(parts.q, found[-1])
 
-    parts.series(attended) if solution is None else attended(solution.view_as(k))
+    parts.series(attended) if solution is None else attended(solution.view_as(parts.k))
     return torch.stack(found, 1).flatten(0, 2)

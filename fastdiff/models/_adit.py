@@ -23,17 +23,40 @@ from fastdiff.ops import Features, check_edge_attr, check_rate, check_width, emb
 class ADiT(torch.nn.Module):
     """An affine encoder, `num_layers` of `ADiTConv`, and an affine decoder.
 
-    The encoder and each layer are followed by batch norm (if `batch_norm`), ReLU and dropout. With
-    `residual`, a layer's input is first added to its output. The other arguments are `ADiTConv`'s.
-
-    `blocks` of `AdvectionBlocks` may come between the encoder and the layers, and `num_layers` may
-    then be 0, which leaves attention out.
-
-    In the "molecule" and "ham" forms the encoder is an embedding of multi-hot atoms, so nothing
-    follows it, and x may be booleans, which is faster. "ham" normalizes each node (layer norm) in
-    place of batch norm.
+    The encoder and each layer are followed by batch norm (if `batch_norm`), ReLU and dropout. In
+    the "molecule" and "ham" forms the encoder is an embedding of multi-hot atoms, so nothing
+    follows it, and x may be booleans, which is faster. "ham" has layer norm in place of batch norm.
 
     [N, in_channels] -> [N, out_channels], without a softmax
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the layers.
+        out_channels: The width of the output.
+        num_layers: The number of attention layers. With `blocks` it may be 0.
+        heads: The number of attention heads in each.
+        solver: "series", "inverse" or "nonlinear". `ADiTConv` has the equations.
+        order: The highest power of the series.
+        beta: The weight of advection against attention.
+        theta: The shift of the inverse.
+        norm: Of the layers' adjacency: "row", "sym" or None.
+        dropout: The rate of dropout after the encoder and each layer, and within the blocks.
+        residual: Whether a layer's input is added to its output.
+        batch_norm: Whether to normalize before each ReLU.
+        edge_dim: The width of `edge_attr`. Blocks get each node's mean of it with their input.
+        form: "standard", "molecule" or "ham".
+        diffusion: False leaves attention out of the layers.
+        gamma: The share of advection that takes two hops.
+        blocks: The number of `AdvectionBlocks` after the encoder.
+        block_kind: Their `kind`, "residual" or "maximum".
+        block_norm: Their `norm`, "row" or "sym".
+        directions: Theirs: "forward", "backward" or "both".
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> ADiT(8, 16, 3, heads=2)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from fastdiff import _native
-from fastdiff.graph import as_graph, check_count
+from fastdiff.graph import Graph, as_graph, check_count
 from fastdiff.nn import (
     DMP,
     Activation,
@@ -26,13 +26,37 @@ from fastdiff.ops import Features, check_rate, drop_features, stored_type
 class HiDNet(torch.nn.Module):
     """A two-layer MLP whose predictions are then diffused by `DMP`.
 
-    `input_dropout` applies to the features and `dropout` to the hidden layer. The weights start
-    Glorot-uniform, and have a bias only if `bias`. The other arguments are `DMP`'s. With
-    `learn_coefficients`, each step has an alpha, a beta and a gamma of its own, which start at the
-    given values; `dmp.coefficients` shows them as [steps, 3].
-
     [N, in_channels] -> [N, out_channels], without a softmax
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layer.
+        out_channels: The width of the output.
+        alpha: The pull back to the MLP's predictions. `DMP` has the equation.
+        beta: The weight of diffusion.
+        gamma: The weight of the second-order term.
+        dt: The size of a step.
+        steps: The number of steps, or None for the steady state.
+        flux: The second-order term: "paper", or the authors' "g3" or "g4".
+        dropout: The rate of dropout in the hidden layer, and within the blocks.
+        input_dropout: The rate of dropout on the features.
+        bias: Whether the MLP has biases. Its weights start Glorot-uniform.
+        learn_coefficients: Whether each step learns its own alpha, beta and gamma, starting at the
+            given values. `dmp.coefficients` shows them as [steps, 3].
+        blocks: The number of `AdvectionBlocks` after the encoder.
+        block_kind: Their `kind`, "residual" or "maximum".
+        block_norm: Their `norm`, "row" or "sym".
+        directions: Theirs: "forward", "backward" or "both".
+        node_dropout: The rate at which training drops a node's whole hidden row.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> HiDNet(8, 16, 3, steps=4)(x, edge_index).shape
+        torch.Size([5, 3])
     """
+
+    draws_views = True
 
     def __init__(
         self,
@@ -54,12 +78,14 @@ class HiDNet(torch.nn.Module):
         block_kind: str = "residual",
         block_norm: str = "row",
         directions: str = "forward",
+        node_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         check_count("HiDNet", "in_channels", in_channels, 1)
         check_count("HiDNet", "hidden_channels", hidden_channels, 1)
         check_count("HiDNet", "out_channels", out_channels, 1)
         self.input_dropout = check_rate("HiDNet", "input_dropout", input_dropout)
+        self.node_dropout = check_rate("HiDNet", "node_dropout", node_dropout)
         self.lin1 = Linear(in_channels, hidden_channels, bias)
         self.blocks = None
         if check_count("HiDNet", "blocks", blocks, 0):
@@ -87,19 +113,42 @@ class HiDNet(torch.nn.Module):
         edge_index: GraphLike | None = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
+        *,
+        views: int = 1,
     ) -> Tensor:
+        """With several `views`, so many outputs side by side, each under its own masks.
+
+        They share the encoder, with its `input_dropout`, and one diffusion of all their columns.
+        """
         x, source = features_and_graph("HiDNet", x, edge_index)
         check_input("HiDNet", x, self.lin1)
         graph = as_graph(source, x.shape[0], edge_weight, batch)
         hidden = self.lin1(drop_features(x, self.input_dropout, self.training))
-        hidden = self.activation(hidden if self.blocks is None else self.blocks(hidden, graph))
-        lin2, dmp = self.lin2, self.dmp
-        classes = lin2.out_features if is_plain(lin2, Linear) and is_plain(dmp, DMP) else 0
+        if self.blocks is not None:
+            hidden = self.blocks(hidden, graph)
+        if check_count("HiDNet", "views", views, 1) > 1 or (self.training and self.node_dropout):
+            kept = functional.dropout(
+                hidden.new_ones(len(hidden), views, 1), self.node_dropout, self.training
+            )
+            hidden = (hidden[:, None] * kept).flatten(0, 1)  # a node's views are consecutive rows
+        hidden, lin2 = self.activation(hidden), self.lin2
+        classes = lin2.out_features if is_plain(lin2, Linear) and is_plain(self.dmp, DMP) else 0
         padding = -classes % _columns_per_vector(hidden) if classes > 2 else 0
         # In inference this also frees the wider layer.
         hidden = _with_zero_columns(lin2, hidden, padding) if padding else lin2(hidden)
-        hidden = dmp(hidden, graph)
-        return hidden[:, :classes].contiguous() if padding else hidden
+        out = self._diffused(hidden, graph, views)
+        out = out[:, :classes].contiguous() if padding else out
+        return out if views == 1 else out.reshape(-1, views * out.shape[1])
+
+    def _diffused(self, rows: Tensor, graph: Graph, views: int) -> Tensor:
+        """[N views, F] -> the same"""
+        if views == 1:
+            return self.dmp(rows, graph)
+        by_node = rows.unflatten(0, (-1, views))
+        if self.dmp.flux == "paper":
+            return self.dmp(by_node.flatten(1), graph).reshape(rows.shape)
+        # The other fluxes normalize whole rows, which would mix the views.
+        return torch.stack([self.dmp(z, graph) for z in by_node.unbind(1)], 1).flatten(0, 1)
 
 
 def _columns_per_vector(x: Tensor) -> int:

@@ -16,9 +16,22 @@ class DMP(GraphLayer):
 
     `fastdiff.ops.dmp` defines the symbols and the fluxes. The layer has no weights, and with
     gamma = 0 and alpha + beta = dt = 1 it is PyG's `APPNP(K=steps, alpha=alpha)`.
-    steps=None gives the steady state.
 
     [N, F] -> [N, F]
+
+    Args:
+        alpha: The pull back to the input x.
+        beta: The weight of diffusion.
+        gamma: The weight of the second-order term.
+        dt: The size of a step.
+        steps: The number of steps, or None for the steady state.
+        flux: Which G: "paper", or the authors' "g3" or "g4".
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> DMP(alpha=0.2, beta=0.8)(x, edge_index).shape
+        torch.Size([5, 8])
     """
 
     def __init__(

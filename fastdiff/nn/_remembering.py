@@ -16,7 +16,24 @@ def remember_attention(model: Module, *args: Any, **kwargs: Any) -> None:
     In eval mode the layers then attend to that graph's nodes in place of their input's, much as
     batch norm keeps its statistics. The output on that graph stays the same, and on any other a
     node depends only on what its edges reach. The summaries are part of the `state_dict`. They
-    belong to the present weights, so call this again after further training.
+    belong to the present weights, so call this again after further training. In training mode a
+    layer always attends within its input.
+
+    Args:
+        model: Any module that holds `ADiTConv` layers.
+        *args: The model's inputs, of one graph.
+        **kwargs: Its keyword inputs.
+
+    Examples:
+        >>> import torch
+        >>> from fastdiff.models import ADiT
+        >>> x, edge_index = torch.randn(50, 8), torch.randint(50, (2, 200))
+        >>> model = ADiT(8, 16, 3).eval()
+        >>> before = model(x, edge_index)
+        >>> remember_attention(model, x, edge_index)
+        >>> beside_others = model(torch.cat([x, x + 5]), edge_index)[:50]
+        >>> torch.allclose(beside_others, before, atol=1e-5)
+        True
     """
     with remembering(model):
         model(*args, **kwargs)
@@ -24,7 +41,19 @@ def remember_attention(model: Module, *args: Any, **kwargs: Any) -> None:
 
 @contextmanager
 def remembering(model: Module) -> Iterator[None]:
-    """`remember_attention` for whatever call runs inside, in eval mode and without gradients."""
+    """`remember_attention` for whatever call runs inside, in eval mode and without gradients.
+
+    Args:
+        model: Any module that holds `ADiTConv` layers.
+
+    Examples:
+        >>> import torch
+        >>> conv = ADiTConv(8)
+        >>> with remembering(conv):
+        ...     out = conv(torch.randn(5, 8), torch.tensor([[0, 1], [1, 2]]))
+        >>> "summaries" in conv.state_dict()
+        True
+    """
     modes = {module: module.training for module in model.modules()}
     before = {conv: conv.summaries for conv in _layers(model)}
     try:
@@ -45,7 +74,19 @@ def remembering(model: Module) -> Iterator[None]:
 
 
 def forget_attention(model: Module) -> None:
-    """Makes every `ADiTConv` attend within its input again."""
+    """Makes every `ADiTConv` attend within its input again.
+
+    Args:
+        model: Any module that holds `ADiTConv` layers.
+
+    Examples:
+        >>> import torch
+        >>> conv = ADiTConv(8)
+        >>> remember_attention(conv, torch.randn(5, 8), torch.tensor([[0, 1], [1, 2]]))
+        >>> forget_attention(conv)
+        >>> "summaries" in conv.state_dict()
+        False
+    """
     for conv in _layers(model):
         conv.summaries = None
 

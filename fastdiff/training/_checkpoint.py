@@ -25,6 +25,7 @@ MAX_SHARE = 0.02  # of the time goes into writing them
 _LATER_SETTINGS = {
     **{"precision": "float32", "descriptors": False},
     **{"blocks": 0, "block_kind": "residual", "block_norm": "row", "directions": "forward"},
+    **{"consistency": 0.0, "views": 2, "temperature": 0.5, "node_dropout": 0.0},
 }
 
 Tensors = dict[str, Tensor]

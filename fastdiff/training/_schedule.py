@@ -21,6 +21,9 @@ class Schedule:
     epoch keeps that share.
     With `precision` "bf16", what has a row per node is stored in 16 bits. Weights, sums and the
     final scores stay in float32.
+    With `consistency`, each step predicts the classes of all nodes in several `views`, which differ
+    by dropout. The loss gains that weight times their distance from their mean, which a
+    `temperature` under 1 sharpens. It helps where few nodes have a label.
     """
 
     epochs: Annotated[int, Field(ge=1)] = 500
@@ -32,6 +35,9 @@ class Schedule:
     batch_nodes: NonNegativeInt = 0
     averaging: Annotated[float, Field(ge=0, lt=1)] = 0.0
     precision: Literal["float32", "bf16"] = "float32"
+    consistency: Annotated[FiniteFloat, Field(ge=0)] = 0.0
+    views: Annotated[int, Field(ge=1)] = 2
+    temperature: Annotated[FiniteFloat, Field(ge=0.01)] = 0.5
 
     def storage(self, device: torch.device) -> AbstractContextManager[Any]:
         """Inside, models store their rows in the `precision`."""

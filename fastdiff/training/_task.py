@@ -66,6 +66,9 @@ class Task:
             self._own_loss = self.objective.complete_loss
 
         width = y.size(1) if y.dim() == 2 else dataset.classes or int(y.max()) + 1
+        targets = self.objective.targets
+        has_classes = all(target.classes for target in targets) if targets else y.dim() == 1
+        self.classifies_nodes = dataset.level == "node" and has_classes
         # What `assemble` needs to know of the data.
         self.dimensions: dict[str, Any] = {
             "in_channels": first.data.x.size(1),

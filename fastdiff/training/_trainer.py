@@ -20,6 +20,7 @@ from fastdiff.training._adam import Adam, Group
 from fastdiff.training._average import WeightAverage
 from fastdiff.training._capture import Captured
 from fastdiff.training._checkpoint import Checkpoint, Snapshot, Tensors
+from fastdiff.training._consistency import consistent_loss
 from fastdiff.training._results import Epoch, Result
 from fastdiff.training._savepoint import Savepoint, generator_states, set_generator_states
 from fastdiff.training._schedule import Schedule
@@ -86,7 +87,10 @@ class Trainer:
         self._task, self._schedule, self._model = task, schedule, build_model()
         if task.world.size == 1:
             _store_encoder_by_feature(self._model)
-        self._replicas = Replicas(self._model, task.loss, task.world)
+        if schedule.consistency and not task.classifies_nodes:
+            raise ValueError("consistency needs targets that give each node one class; set it to 0")
+        loss = partial(consistent_loss, task, schedule) if schedule.consistency else task.loss
+        self._replicas = Replicas(self._model, loss, task.world)
         self.optimizer = _adam(self._model, schedule)
         self._device = next(self._model.parameters()).device
         self._average = WeightAverage(self._model, schedule.averaging)

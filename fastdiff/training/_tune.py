@@ -67,8 +67,18 @@ def tune(
 ) -> Tuned:
     """Search a model's settings on validation scores, and write the best as a preset.
 
-    The data, the model and the options are those of `fit`, and `settings` stay fixed. `out` is the
-    preset to write, `trials` their number, and `study` the log from which a search resumes.
+    Args:
+        nodes: The data, as for `fit`.
+        edges: The table of edges, as for `fit`.
+        callbacks: Called after each epoch of each trial.
+        quiet: Print nothing.
+        **options: Those of `fit`, whose `settings` stay fixed. `out` is the preset to write,
+            `trials` their number, and `study` the log from which a search resumes.
+
+    Examples:
+        >>> tuned = tune("synthetic-block", model="mlp", trials=2, epochs=2, quiet=True)
+        >>> len(tuned.trials)
+        2
     """
     request = Request(TuneOptions, nodes, edges, options, quiet)
     asked, say = request.options, partial(request.reporter.say, "")

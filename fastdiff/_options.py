@@ -151,7 +151,7 @@ class DatasetOptions:
         Any, Flag("A model from `fastdiff list`.", f"{_PRESETS}; tables: a blend", kind=str | None)
     ] = None
     preset: Annotated[
-        str | Path, Flag("default, paper, or a file such as `fastdiff tune` writes.", kind=str)
+        str | Path, Flag("default, paper, best, or a file as `fastdiff tune` writes.", kind=str)
     ] = "default"
     settings: Annotated[
         Mapping[str, Any] | None,

@@ -37,7 +37,9 @@ def reproduce(
             "--quick", help=f"--runs {QUICK_RUNS} --epochs {QUICK_EPOCHS} --points {QUICK_POINTS}."
         ),
     ] = False,
-    preset: Annotated[str, Option(help="A preset's name or file.")] = "default",
+    preset: Annotated[
+        str | None, Option(help="A preset's name or file.", show_default="the table's own")
+    ] = None,
     estimate: Annotated[bool, Option("--estimate", help="Print the time needed and stop.")] = False,
     retry: Annotated[bool, Option("--retry", help="Train failed cells again.")] = False,
     train: Annotated[bool, Option(help="Train the cells that --out lacks.")] = True,

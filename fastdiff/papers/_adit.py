@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from fastdiff.papers._cells import Cell
@@ -15,6 +16,11 @@ _BASELINES = ("mlp", "gcn", "gat", "sgc", "gdc", "grand", "graphtrans", "graphgp
 _COMPARED = (*_FORMS, *_BASELINES, "adit-two-hop")
 _DIFFUSIONS = ("diff-linear", "diff-multilayer", "diff-time", "diff-nonlocal")
 
+_SYNTHETIC = ("synthetic-homophily", "synthetic-density", "synthetic-block")
+_SYNTHETIC_PROTOCOLS = {
+    "release": "Synthetic edges run one way, and all graphs have the training graph's labels.",
+    "paper": "Synthetic graphs are undirected, and each has the labels that its own edges give.",
+}
 _STAGES = {
     "arxiv": ("accuracy", ("2018", "2019", "2020")),
     "twitch": ("roc_auc", ("ES", "FR", "PTBR", "RU", "TW")),
@@ -34,7 +40,7 @@ def _plain(models: Sequence[str]) -> _Rows:
 
 
 def _synthetic(models: Sequence[str], protocol: str) -> Iterator[Panel]:
-    for dataset in ("synthetic-homophily", "synthetic-density", "synthetic-block"):
+    for dataset in _SYNTHETIC:
         entries = [
             Entry(model, i, [Cell(dataset, model, {"protocol": protocol})], "rmse", f"test_{i}")
             for model in models
@@ -114,6 +120,27 @@ def _ablations(models: Sequence[str], protocol: str) -> Iterator[Panel]:
     yield _molecule_table({row: how for m in models for row, how in rows(m, bonds).items()})
 
 
+def _nonlinear(models: Sequence[str], protocol: str) -> Iterator[Panel]:
+    def entries(dataset: str, metric: str, splits: Sequence[str], **options: str) -> list[Entry]:
+        return [
+            Entry(
+                model,
+                f"{dataset.removeprefix('synthetic-')} {split}",
+                [Cell(dataset, model, options | {"order": 2})],
+                metric,
+                split,
+            )
+            for model in models
+            for split in splits
+        ]
+
+    shifts = (entries(name, "rmse", ("test", "worst"), protocol=protocol) for name in _SYNTHETIC)
+    yield Panel("synthetic shifts", [*chain(*shifts)])
+    if protocol == "release":  # they have only one
+        real = (entries(name, "roc_auc", ("valid", "test")) for name in ("twitch", "bace"))
+        yield Panel("real data", [*chain(*real)])
+
+
 def _study(
     setting: str,
     values: Sequence[float],
@@ -146,10 +173,7 @@ ADIT = {
         "ADiT, Fig. 3",
         _synthetic,
         (*_FORMS, *_DIFFUSIONS, "gcn", "mlp"),
-        {
-            "release": "Edges run one way, and all graphs have the labels of the training graph.",
-            "paper": "Graphs are undirected, and each has the labels that its own edges give.",
-        },
+        _SYNTHETIC_PROTOCOLS,
         usual_protocols=2,
         claim="The three local models worsen as the shift grows, both forms of ADiT stay flat and "
         "lowest, and Diff-NonLocal is flat but higher.",
@@ -197,6 +221,18 @@ ADIT = {
         _ablations,
         _FORMS,
         {"release": f"Directed Arxiv, and Twitch as our addition. {_SCAFFOLD}"},
+        any_model=False,
+    ),
+    "adit-nonlinear": Reproduction(
+        "Attention recomputed at every step",
+        "beyond ADiT's paper",
+        _nonlinear,
+        ("adit-series", "adit-nonlinear"),
+        {
+            name: f"Both models have Series' settings at order 2. {text}"
+            for name, text in _SYNTHETIC_PROTOCOLS.items()
+        },
+        usual_protocols=2,
         any_model=False,
     ),
     "adit-beta": Reproduction(

@@ -52,7 +52,7 @@ class Selection:
     datasets: Sequence[str] = ()
     protocols: Sequence[str] = ()
     points: int | None = None  # on each curve
-    preset: str | Path = DEFAULT
+    preset: str | Path | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ class Reproduction:
     runs: int = 5
     claim: str = ""  # what the paper finds, where it gives only a plot
     draw: Drawing | None = None
+    preset: str = DEFAULT
 
     def panels(self, selection: Selection) -> list[Panel]:
         for model in selection.models:
@@ -89,7 +90,7 @@ class Reproduction:
         datasets = dict.fromkeys(cell.dataset for cell in _all_cells(panels))
         for dataset in selection.datasets:
             require_known("data set of this table", dataset, datasets)
-        narrowed = (_narrow(panel, selection) for panel in panels)
+        narrowed = (_narrow(panel, selection, selection.preset or self.preset) for panel in panels)
         return [panel for panel in narrowed if panel.entries]
 
 
@@ -114,12 +115,12 @@ def _all_cells(panels: Iterable[Panel]) -> list[Cell]:
     return [cell for panel in panels for entry in panel.entries for cell in entry.cells]
 
 
-def _narrow(panel: Panel, selection: Selection) -> Panel:
+def _narrow(panel: Panel, selection: Selection, preset: str | Path) -> Panel:
     # Columns that are test sets of one training cost nothing, so they all stay.
     thin = panel.axis and len({entry.split for entry in panel.entries}) == 1
     columns = _evenly(panel.columns, selection.points if thin else None)
     entries = [
-        replace(entry, cells=[replace(cell, preset=selection.preset) for cell in entry.cells])
+        replace(entry, cells=[replace(cell, preset=preset) for cell in entry.cells])
         for entry in panel.entries
         if entry.column in columns
         and (not selection.datasets or entry.cells[0].dataset in selection.datasets)

@@ -6,6 +6,7 @@ from pathlib import Path
 from fastdiff._locks import locked_folder
 from fastdiff._printable import printable
 from fastdiff.papers._adit import ADIT
+from fastdiff.papers._best import BEST
 from fastdiff.papers._cells import Store
 from fastdiff.papers._drawings import Drawings
 from fastdiff.papers._hidnet import HIDNET
@@ -15,7 +16,7 @@ from fastdiff.papers._report import write_reports
 from fastdiff.papers._run import Campaign
 from fastdiff.training import require_known
 
-REPRODUCTIONS: dict[str, Reproduction] = ADIT | HIDNET
+REPRODUCTIONS: dict[str, Reproduction] = BEST | ADIT | HIDNET
 
 
 def reproduce(

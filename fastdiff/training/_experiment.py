@@ -29,7 +29,7 @@ from fastdiff.training._trainer import train
 TRAINING_FAILURES = (RuntimeError, MemoryError, FloatingPointError, ValueError)
 
 REMEMBERED, INPUT = "remembered", "input"
-CAN_REMEMBER = ("adit-series", "adit-inverse", "adit-two-hop")
+CAN_REMEMBER = ("adit-series", "adit-inverse", "adit-two-hop", "adit-nonlinear")
 _BLIND_MODEL = "mlp"  # gets none of the inputs that tables derive from the edges
 
 

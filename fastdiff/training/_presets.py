@@ -13,6 +13,7 @@ DEFAULT = "default"
 PRESETS = {
     DEFAULT: "tuned on validation scores, and sized for a CPU",
     "paper": "the papers' own, larger settings",
+    "best": "searched for the highest validation score, with what the papers lack",
 }
 _FOLDER = Path(__file__).with_name("presets")
 

@@ -42,7 +42,8 @@ def test_a_preset_takes_one_call(dataset, preset, model, data_dir):
     batch = next(iter(experiment.task.batches(settings.schedule.batch_size)))
     with watch_paths() as paths:
         experiment.task.loss(experiment.build_model(), batch).backward()
-    assert paths and all(path.endswith("attention, in one call") for path in paths), paths
+    assert bool(paths) == bool(settings.arguments["num_layers"])
+    assert all(path.endswith("attention, in one call") for path in paths), paths
 
 
 def tables(kind):

@@ -2,8 +2,14 @@ import pytest
 
 from fastdiff.datasets import DATASETS
 from fastdiff.models import MODELS
+from fastdiff.papers import REPRODUCTIONS, Selection
+from fastdiff.papers._layout import cells_of
 from fastdiff.training import PRESETS, load_preset
 from fastdiff.training._search_space import SearchSpace
+
+IN_BEST = {cell.dataset for cell in cells_of(REPRODUCTIONS["best"].panels(Selection()))}
+# Neither paper uses ogbn-products.
+WITHOUT = {"default": set(), "paper": {"ogbn-products"}, "best": DATASETS.keys() - IN_BEST}
 
 
 @pytest.fixture
@@ -19,8 +25,8 @@ def load(tmp_path):
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_every_shipped_preset_has_settings_and_a_search_space_for_every_model(dataset, preset):
     pytest.importorskip("optuna")
-    if (dataset, preset) == ("ogbn-products", "paper"):  # neither paper uses it
-        with pytest.raises(ValueError, match="has no preset named paper"):
+    if dataset in WITHOUT[preset]:
+        with pytest.raises(ValueError, match=f"has no preset named {preset}"):
             load_preset(dataset, preset=preset)
         return
     for model in MODELS:

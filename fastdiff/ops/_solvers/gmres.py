@@ -37,7 +37,7 @@ def _solve(multiply: Multiply, b: Tensor, system: System) -> Tensor:
         if not ((error > 1) & (after < _LEAST_PROGRESS * before)).any():
             break
         before = after
-    failed = (error > system.accepted_roundings) | (after > eps**0.5 * start)
+    failed = (error > system.accepted_ulps) | (after > eps**0.5 * start)
     if failed.any():
         worst = float((after / start)[failed].max())
         raise Stalled(

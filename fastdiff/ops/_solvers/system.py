@@ -75,7 +75,7 @@ class System:
         return self.sharpness > _SHARPEST
 
     @property
-    def accepted_roundings(self) -> float:
+    def accepted_ulps(self) -> float:
         return min(_ACCEPTED_ULPS + self.sharpness**2, _FLOAT32_ULP)
 
     def with_attention(self, weights: Tensor) -> "System":
@@ -110,7 +110,7 @@ class System:
         return self.norms(residual) / scale.where(scale != 0, 1)
 
     def is_regular(self, condition: Tensor | float, dtype: torch.dtype) -> Any:
-        noise = torch.finfo(dtype).eps * self.accepted_roundings / _ACCEPTED_ULPS
+        noise = torch.finfo(dtype).eps * self.accepted_ulps / _ACCEPTED_ULPS
         return condition * (_SINGULAR_ULPS * noise) < 1
 
     def check_regular(self, condition: Tensor, finite: Tensor, dtype: torch.dtype) -> None:

@@ -78,6 +78,6 @@ def _judge(system: System, sums: np.ndarray, dtype: torch.dtype, block_nodes: in
         if (finite & ~regular).any():  # as sharp attention alone may make it look
             raise (Stalled if system.is_sharp else torch.linalg.LinAlgError)(system.singular(dtype))
         rounding = torch.finfo(dtype).eps * (system.size * z + given)
-        is_exact = np.isfinite(z) & (residual <= system.accepted_roundings * rounding)
+        is_exact = np.isfinite(z) & (residual <= system.accepted_ulps * rounding)
         if (finite & ~is_exact).any():
             raise Stalled(system.failure("left too large a residual"))

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from annotated_types import Ge, GroupedMetadata, Le
+from annotated_types import Ge, GroupedMetadata, Gt, Le, Lt
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 
 T = TypeVar("T")
@@ -57,6 +57,8 @@ def _column(help: str, default: str | bool = False, panel: str = _COLUMNS) -> Fl
 Text = Annotated[str | None, BeforeValidator(str)]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
 Place = Annotated[Path | None, AfterValidator(Path.expanduser)]
+_DataDir = Annotated[Place, Flag("Folder of data sets.", "$FASTDIFF_DATA, else ~/.cache/fastdiff")]
+_Share = Annotated[float | None, Gt(0), Lt(1)]
 _TargetTask = Literal["classification", "regression"]
 _PRESETS = "the preset's"
 
@@ -165,9 +167,7 @@ class DatasetOptions:
     random_features: Annotated[
         int | None, Flag("Give Arxiv this many random stand-in features.", min=1)
     ] = None
-    data_dir: Annotated[
-        Place, Flag("Folder of data sets.", "$FASTDIFF_DATA, else ~/.cache/fastdiff")
-    ] = None
+    data_dir: _DataDir = None
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -248,6 +248,51 @@ class TuneOptions(TrainingOptions):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What all that is asked of a trained run shares."""
+
+    data_dir: _DataDir = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ScoringOptions(RunOptions):
+    interval: Annotated[
+        _Share, Flag("Regression: intervals that hold this share of rows, such as 0.9.", False)
+    ] = None
+    link_share: Annotated[
+        _Share, Flag("Links: the share of the pairs that you expect to be links.", "0.5")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(_ScoringOptions):
+    top: Annotated[
+        int | None, Flag("Links: find each node's K likeliest new ones.", metavar="K", min=1)
+    ] = None
+    of: Annotated[Names, Flag("A node for --top. Repeatable.", "every node", metavar="ID")] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(_ScoringOptions):
+    part: Annotated[
+        Text,
+        Flag(
+            "Only the rows that the run had in train, valid or test.",
+            "all; a named data set: test",
+            metavar="NAME",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainOptions(RunOptions):
+    top: Annotated[int, Flag("How many of each kind to list for a row.", metavar="K", min=1)] = 5
+    of: Annotated[
+        Names, Flag("A node, graph or SMILES to explain. Repeatable.", "every row", metavar="ID")
+    ] = ()
+
+
 def names_of(declared: type) -> list[str]:
     return [field.name for field in fields(declared)]
 
@@ -294,11 +339,11 @@ def _literals(kind: Any) -> list[str]:
 
 _DECLARED = {
     field.name: field
-    for declared in (Inputs, TableOptions, FitOptions, TuneOptions)
+    for declared in (Inputs, TableOptions, FitOptions, TuneOptions, PredictOptions, EvaluateOptions)
     for field in fields(declared)
 }
 _WORDS = {word for field in _DECLARED.values() for word in _literals(field.type)}
-_WORDS |= {"comma", "point", "cpu", "cuda", "shift-jis", "utf-16-le", "node"}
+_WORDS |= {"comma", "point", "cpu", "cuda", "shift-jis", "utf-16-le", "node", "test"}
 _FLAG = re.compile(
     r"(?<![\w-])--(?:set (?P<setting>\w+)=(?P<to>\w*)|(?P<no>no-)?(?P<name>[a-z]+(?:-[a-z]+)*)"
     rf"(?:=(?P<text>[^\s,;]*)| (?P<value>'[^']*'|%\S*\w|\d+\b|(?:{'|'.join(_WORDS)})\b))?)"

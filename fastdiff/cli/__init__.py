@@ -12,7 +12,19 @@ import typer
 from fastdiff._extras import MissingExtra
 from fastdiff._options import on_command_line
 from fastdiff._printable import printable
-from fastdiff.cli import bench, check, partition, predict, prepare, reproduce, train, tune
+from fastdiff.cli import (
+    bench,
+    check,
+    embed,
+    evaluate,
+    explain,
+    partition,
+    predict,
+    prepare,
+    reproduce,
+    train,
+    tune,
+)
 from fastdiff.cli._flags import Command
 from fastdiff.cli.list import list_names
 
@@ -27,6 +39,9 @@ app = typer.Typer(
 _command = partial(app.command, cls=Command)
 _command("train")(train.train)
 _command("predict")(predict.predict)
+_command("evaluate")(evaluate.evaluate)
+_command("embed")(embed.embed)
+_command("explain")(explain.explain)
 _command("prepare")(prepare.prepare)
 _command("partition")(partition.partition)
 _command("reproduce")(reproduce.reproduce)

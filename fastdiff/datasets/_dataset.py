@@ -1,6 +1,6 @@
 """What every source of data becomes: a name, tables, molecules, a PyG graph or a prepared file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,6 +58,7 @@ class Dataset:
         preset: The shipped preset that applies, by default that of tables with such a task.
         encoding, rows, fingerprint: Of tables: how they became numbers, the part that each row
             went to, and a digest of their content.
+        against_random: Of a table of links: those of "valid" or "test" beside random non-links.
     """
 
     train: Split
@@ -75,6 +76,7 @@ class Dataset:
     encoding: Any = None
     rows: Any = None
     fingerprint: str = ""
+    against_random: Callable[[str], Iterable[Split]] | None = None
 
     @staticmethod
     def transductive(

@@ -11,6 +11,7 @@ from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding, as_data
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._graph_tables import check_ids, tell_network
 from fastdiff.tables._label_memory import remember
+from fastdiff.tables._link_trials import LinkTrials
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
@@ -64,9 +65,12 @@ def graph_dataset(
     shown = [roles.id] if tables.units.table is network.nodes else [roles.source, roles.dest]
     split = split_table(tables.units, parts, [tables.units.table.find(roles.graph or ""), *shown])
     views = split_graphs.views(encoding, x, edge_x, seed)
-    if tables.level == LINK:
-        _tell_sample(report, views, parts)
-    return as_dataset(encoding, views, split, content)
+    dataset = as_dataset(encoding, views, split, content)
+    if tables.level != LINK:
+        return dataset
+    _tell_sample(report, views, parts)
+    pasts = split_graphs.subgraphs if tables.times else None
+    return replace(dataset, against_random=LinkTrials(network, parts, x, encoding, pasts))
 
 
 def _tell_sample(report: Report, views: dict[str, list[Split]], parts: np.ndarray) -> None:

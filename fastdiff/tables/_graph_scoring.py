@@ -1,11 +1,11 @@
-"""Predicting for the rows of new graph tables."""
+"""New graph tables, as the splits that a run predicts for."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import torch
 
 from fastdiff.datasets import Split
 from fastdiff.tables import _drift, _label_memory
@@ -16,11 +16,13 @@ from fastdiff.tables._graph_tables import (
     tell_network,
     tell_tables,
 )
+from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import fold_of_units, node_features
 from fastdiff.tables._splitting import Units
 from fastdiff.tables._subgraph import GraphInputs, Subgraph
+from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._graph_input import read_graph, read_pairs
 from fastdiff.tables.reading._network import ABSENT, Network
 from fastdiff.tables.reading._numbers import is_blank
@@ -31,68 +33,206 @@ from fastdiff.tables.reading._table import Table
 
 _FOLDS = 10  # a row whose label is known is scored with a tenth of the labels hidden
 
+# A split, the table's rows that it is for, and their places in it where rows share an output.
+View = tuple[Split, np.ndarray, np.ndarray | None]
 
-def score_graph(
-    sources: dict[str, Source | None],
-    options: Options,
-    encoding: Encoding,
-    score: Callable[..., None],
-    report: Report,
-) -> Table:
-    """Calls `score` with each view and the rows that it is for, and returns their table.
 
-    The rows of a graph share its output, whose place is a third argument.
+@dataclass(frozen=True)
+class Contents:
+    """The features of the nodes and of the edge rows, and masks of those that are there."""
+
+    x: np.ndarray
+    edge_x: np.ndarray
+    nodes: np.ndarray | None = None
+    edges: np.ndarray | None = None
+
+
+class NewGraph:
+    """`table` has the rows to predict, and was given as `role`.
+
+    `ends` [1 or 2, rows] are their nodes, and `keys` the columns that say which row is which.
     """
-    level = encoding.level
-    nodes, edges, roles = _read(sources, options, encoding)
-    tell_tables(report, nodes, edges, roles)
-    node_values = {} if nodes is None else encoding.node_features.read(nodes)
-    edge_values = encoding.edge_features.read(edges)
-    network = Network(nodes, edges, roles, encoding.directed, encoding.keep_unlisted)
-    tell_network(report, network)
-    check_dangling(network)
 
-    table, ends = edges, network.ends
-    if level in (NODE, GRAPH) and nodes is not None:
-        table = nodes
-    else:
-        columns = [str(roles.source), str(roles.dest)]
-        if (pairs := sources["pairs"]) is not None:
-            ids = pd.Series(network.ids).str.replace(
-                "^[^:]*:" * bool(network.kinds), "", regex=True
+    def __init__(
+        self,
+        sources: dict[str, Source | None],
+        options: Options,
+        encoding: Encoding,
+        report: Report,
+    ) -> None:
+        self.encoding = encoding
+        nodes, edges, roles = _read(sources, options, encoding)
+        tell_tables(report, nodes, edges, roles)
+        node_values = {} if nodes is None else encoding.node_features.read(nodes)
+        edge_values = encoding.edge_features.read(edges)
+        self.network = network = Network(
+            nodes, edges, roles, encoding.directed, encoding.keep_unlisted
+        )
+        tell_network(report, network)
+        check_dangling(network)
+        self._find_rows(sources["pairs"], options, report)
+        others = [other for other in (nodes, edges) if other is not self.table]
+        for other in filter(None, others):
+            if 2 * len(other.problems) > len(other):
+                raise ValueError(other.describe_problems())
+        report.problems(others, stop=False)
+        if not self.table.sound.any():
+            return
+
+        graph, profile = Subgraph(network), encoding.profile
+        _drift.tell_sizes(report, _drift.profile_graph(graph), profile["graph"])
+        _drift.tell_drift(report, encoding.node_features, node_values, profile["nodes"])
+        _drift.tell_drift(report, encoding.edge_features, edge_values, profile["edges"])
+        x = node_features(network, encoding.node_features, node_values)
+        self.contents = Contents(x, encoding.edge_features.encode(edge_values, len(edges)))
+        self.inputs = GraphInputs(graph, x, encoding, self.contents.edge_x)
+        self._y = self._known_labels(report) if encoding.uses_labels else None
+
+    def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
+        """For the rows in a mask, from the tables' contents or from `changed` ones."""
+        if not rows.any():
+            return
+        contents = changed or self.contents
+        inputs = self._inputs_of(changed) if changed else self.inputs
+        if self.encoding.level == GRAPH:
+            yield inputs.of_graphs(), np.flatnonzero(rows), self.graph_of_row[rows]
+            return
+        each = self._link_views if self.encoding.level == LINK else self._label_views
+        for view, own in each(inputs, contents, rows):
+            yield view, np.flatnonzero(own), None
+
+    def of_all_nodes(self) -> Split:
+        """For a run on pairs: the whole graph with all known labels, and each node as a pair."""
+        if not self.table.sound.any():
+            raise ValueError(f"{self.table.name} has no valid row")
+        loops = np.arange(self.network.size)[None].repeat(2, 0)
+        if self._y is None:
+            return self.inputs.of_pairs(loops)
+        known = ~np.isnan(self._y).all(1)
+        return self.inputs.of_pairs(loops, None, (self.network.ends[:, known], self._y[known]))
+
+    def non_links(self, rows: np.ndarray) -> Iterator[Split]:
+        """A random pair that is no link, for each of these rows."""
+        pairs = random_non_links(self.ends[:, rows], self.network, self.inputs.graph.nodes)
+        if pairs.size:
+            yield self.inputs.of_links(pairs)
+
+    def distinct(self, rows: np.ndarray) -> np.ndarray:
+        """Where the rows of a graph share its prediction, only the first of them."""
+        if self.encoding.level != GRAPH:
+            return rows
+        return rows[np.sort(np.unique(self.graph_of_row[rows], return_index=True)[1])]
+
+    @cached_property
+    def graph_of_row(self) -> np.ndarray:
+        return np.append(self.network.batch, ABSENT)[self.ends[0]]
+
+    @cached_property
+    def node_ids(self) -> pd.Series:
+        """As the tables have them. Where that is not enough, the graph or the kind comes first."""
+        network, roles = self.network, self.network.roles
+        if network.batch is not None or len(network.kinds) > 2:
+            return pd.Series(network.names)
+        columns = [(network.edges, roles.source), (network.edges, roles.dest)]
+        nodes = [*network.ends]
+        if network.nodes is not None:
+            columns, nodes = [*columns, (network.nodes, roles.id)], [*nodes, network.node_of_row]
+        cells = np.empty(network.size + 1, dtype=object)  # the last takes those that are ABSENT
+        for (table, column), own in zip(columns, nodes, strict=True):
+            distinct, firsts = np.unique(own, return_index=True)
+            cells[distinct] = table.frame[column].iloc[firsts].to_numpy(dtype=object)
+        return pd.Series(cells[:-1]).infer_objects()
+
+    def _find_rows(self, pairs: Source | None, options: Options, report: Report) -> None:
+        network, roles, level = self.network, self.network.roles, self.encoding.level
+        if level in (NODE, GRAPH) and network.nodes is not None:
+            self.role, self.table, self.ends = "nodes", network.nodes, network.node_of_row[None]
+            columns = [str(roles.id)]
+        else:
+            self.role, self.table, self.ends = "edges", network.edges, network.ends
+            columns = [str(roles.source), str(roles.dest)]
+            if pairs is not None:
+                kinds = "^[^:]*:" * bool(network.kinds)
+                ids = pd.Series(network.ids).str.replace(kinds, "", regex=True)
+                self.table, *columns = read_pairs(pairs, ids, request_of(options, usual=roles))
+                report.table("pairs", self.table, source=columns[0], dest=columns[1])
+                self.role, self.ends = "pairs", network.locate(self.table, *columns)
+            for column, end in zip(columns, self.ends, strict=True):
+                self.table.reject(end == ABSENT, "is not a node of the graph", column)
+        graph = self.table.find(roles.graph) if roles.graph else None
+        self.keys = [*filter(None, [graph]), *([] if level == GRAPH else columns)]
+
+    def _inputs_of(self, contents: Contents) -> GraphInputs:
+        graph = self.inputs.graph
+        if contents.nodes is not None or contents.edges is not None:
+            graph = Subgraph(self.network, contents.nodes, contents.edges)
+        return GraphInputs(graph, contents.x, self.encoding, contents.edge_x)
+
+    def _known_labels(self, report: Report) -> np.ndarray:
+        """[nodes or edge rows, targets]: those in the table, else those from training."""
+        network, table, encoding = self.network, self.table, self.encoding
+        y = np.full((len(table), len(encoding.targets)), np.nan)
+        for place, target in enumerate(encoding.targets):
+            if column := table.find(target.name):
+                y[:, place] = read_labels(table, column, target, report)
+        if encoding.level == NODE:
+            y = Units(table, network.node_of_row, network.size).agreed(y)
+        origin = f"from {table.name}"
+        if np.isnan(y).all() and encoding.memory:
+            recalled = _label_memory.recall(encoding.memory, network)
+            y, origin = (y, origin) if recalled is None else (recalled, "from training")
+        if count := int((~np.isnan(y)).any(1).sum()):
+            report.say("labels", f"{counted(count, 'known label')} {origin}; none predicts itself")
+        else:
+            name = encoding.targets[0].name
+            raise ValueError(
+                f"the run predicts from known labels, but no row of {table.name} has a {name}; add "
+                "those that you know"
             )
-            table, *columns = read_pairs(pairs, ids, request_of(options, usual=roles))
-            report.table("pairs", table, source=columns[0], dest=columns[1])
-            ends = network.locate(table, *columns)
-        for column, end in zip(columns, ends, strict=True):
-            table.reject(end == ABSENT, "is not a node of the graph", column)
-    others = [other for other in (nodes, edges) if other is not table]
-    for other in filter(None, others):
-        if 2 * len(other.problems) > len(other):
-            raise ValueError(other.describe_problems())
-    report.problems(others, stop=False)
-    if not table.sound.any():
-        return table
+        return y
 
-    graph, x = Subgraph(network), node_features(network, encoding.node_features, node_values)
-    _drift.tell_sizes(report, _drift.profile_graph(graph), encoding.profile["graph"])
-    _drift.tell_drift(report, encoding.node_features, node_values, encoding.profile["nodes"])
-    _drift.tell_drift(report, encoding.edge_features, edge_values, encoding.profile["edges"])
-    edge_x = encoding.edge_features.encode(edge_values, len(edges))
-    inputs = GraphInputs(graph, x, encoding, edge_x)
-    if level == GRAPH:
-        assert graph.batch is not None
-        of_rows = graph.batch[network.node_of_row if table is nodes else ends[0]]
-        score(inputs.of_graphs(), np.flatnonzero(table.sound), of_rows[table.sound])
-        return table
-    if level == LINK:
-        views = _link_views(network, inputs, x, encoding, ends, table.sound)
-    else:
-        y = _known_labels(network, table, encoding, report) if encoding.uses_labels else None
-        views = _label_views(network, inputs, encoding, y, edge_x, table.sound)
-    for view, rows in views:
-        score(view, np.flatnonzero(rows))
-    return table
+    def _label_views(
+        self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray
+    ) -> Iterator[tuple[Split, np.ndarray]]:
+        network, y, of_edges = self.network, self._y, self.encoding.level == EDGE
+        unit_of_row = np.arange(len(wanted)) if of_edges else network.node_of_row
+        labelled = np.zeros(len(wanted) if of_edges else network.size, dtype=bool)
+        if y is not None:
+            labelled = ~np.isnan(y).all(1)
+        fold = np.where(labelled, fold_of_units(network, self.encoding, _FOLDS), _FOLDS)
+        for number in np.unique(fold[unit_of_row[wanted]]):
+            rows, known = wanted & (fold[unit_of_row] == number), labelled & (fold != number)
+            if of_edges:
+                known &= inputs.graph.rows
+                labels = None if y is None else (network.ends[:, known], y[known])
+                yield inputs.of_pairs(network.ends[:, rows], contents.edge_x[rows], labels), rows
+            else:
+                shown = None if y is None else np.where(known[:, None], y, np.nan)
+                yield inputs.of_nodes(unit_of_row[rows], shown), rows
+
+    def _link_views(
+        self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray
+    ) -> Iterator[tuple[Split, np.ndarray]]:
+        """A pair that is an edge already is scored without that edge."""
+        network, encoding = self.network, self.encoding
+        of_links = np.append(fold_of_units(network, encoding, _FOLDS), _FOLDS)
+        link_of = network.link_between if encoding.hides_reverse else network.link_of
+        fold = of_links[link_of(self.ends)]
+        for number in np.unique(fold[wanted]):
+            rows, seen = wanted & (fold == number), inputs
+            if number != _FOLDS:
+                shown = inputs.graph.rows & (of_links[network.link_of_row] != number)
+                seen = self._inputs_of(replace(contents, edges=shown))
+            yield seen.of_links(self.ends[:, rows]), rows
+
+
+def read_labels(table: Table, column: str, target: Target, report: Report) -> np.ndarray:
+    """Those of the sound rows, with NaN for none."""
+    labels, texts = np.where(table.sound, target.read(table, column), np.nan), table.text(column)
+    if len(unknown := texts[np.isnan(labels) & table.sound & ~is_blank(table, texts)]):
+        which = f"{counted(len(unknown), 'label')} of {column} ({listing(unknown.unique(), 3)})"
+        report.say("warning", f"{which} left out, as training had none like them")
+    return labels
 
 
 def _read(
@@ -111,81 +251,3 @@ def _read(
     if nodes is None and (encoding.level == NODE or encoding.node_features.columns):
         raise ValueError("the run needs a table of nodes; pass --nodes")
     return nodes, edges, roles
-
-
-def _known_labels(network: Network, table: Table, encoding: Encoding, report: Report) -> np.ndarray:
-    """[nodes or edge rows, targets]: those in the table, else those from training."""
-    y = np.full((len(table), len(encoding.targets)), np.nan)
-    for place, target in enumerate(encoding.targets):
-        if column := table.find(target.name):
-            y[:, place] = np.where(table.sound, target.read(table, column), np.nan)
-            _tell_unknown(report, table, column, np.isnan(y[:, place]) & table.sound)
-    if encoding.level == NODE:
-        y = Units(table, network.node_of_row, network.size).agreed(y)
-    origin = f"from {table.name}"
-    if np.isnan(y).all() and encoding.memory:
-        recalled = _label_memory.recall(encoding.memory, network)
-        y, origin = (y, origin) if recalled is None else (recalled, "from training")
-    if count := int((~np.isnan(y)).any(1).sum()):
-        report.say("labels", f"{counted(count, 'known label')} {origin}; none predicts itself")
-    else:
-        name = encoding.targets[0].name
-        raise ValueError(
-            f"the run predicts from known labels, but no row of {table.name} has a {name}; add "
-            "those that you know"
-        )
-    return y
-
-
-def _tell_unknown(report: Report, table: Table, column: str, unread: np.ndarray) -> None:
-    texts = table.text(column)
-    if len(unknown := texts[unread & ~is_blank(table, texts)]):
-        labels = f"{counted(len(unknown), 'label')} of {column} ({listing(unknown.unique(), 3)})"
-        report.say("warning", f"{labels} left out, as training had none like them")
-
-
-def _label_views(
-    network: Network,
-    inputs: GraphInputs,
-    encoding: Encoding,
-    y: np.ndarray | None,
-    edge_x: np.ndarray,
-    sound: np.ndarray,
-) -> Iterator[tuple[Split, np.ndarray]]:
-    level = encoding.level
-    unit_of_row = np.arange(len(sound)) if level == EDGE else network.node_of_row
-    labelled = np.zeros(len(sound) if level == EDGE else network.size, dtype=bool)
-    if y is not None:
-        labelled = ~np.isnan(y).all(1)
-    fold = np.where(labelled, fold_of_units(network, encoding, _FOLDS), _FOLDS)
-    for number in np.unique(fold[unit_of_row[sound]]):
-        rows, known = sound & (fold[unit_of_row] == number), labelled & (fold != number)
-        if level == EDGE:
-            labels = None if y is None else (network.ends[:, known], y[known])
-            yield inputs.of_pairs(network.ends[:, rows], edge_x[rows], labels), rows
-        else:
-            shown = None if y is None else np.where(known[:, None], y, np.nan)
-            yield inputs.of_nodes(unit_of_row[rows], shown), rows
-
-
-def _link_views(
-    network: Network,
-    inputs: GraphInputs,
-    x: np.ndarray,
-    encoding: Encoding,
-    ends: np.ndarray,
-    sound: np.ndarray,
-) -> Iterator[tuple[Split, np.ndarray]]:
-    """A pair that is an edge already is scored without that edge."""
-    of_links = np.append(fold_of_units(network, encoding, _FOLDS), _FOLDS)
-    fold = of_links[(network.link_between if encoding.hides_reverse else network.link_of)(ends)]
-    # Against non-links between nodes as busy, the model learns nothing of how busy a node is.
-    busy = np.log1p(inputs.graph.degrees) - encoding.typical_size
-    log_odds = (busy[ends[0], -1] + busy[ends[1], 0]) * encoding.adds_degrees
-    offset = torch.from_numpy(np.outer(log_odds, [0, 1]))
-    for number in np.unique(fold[sound]):
-        rows, shown = sound & (fold == number), of_links[network.link_of_row] != number
-        seen = (
-            inputs if number == _FOLDS else GraphInputs(Subgraph(network, None, shown), x, encoding)
-        )
-        yield replace(seen.of_pairs(ends[:, rows]), offset=offset[rows]), rows

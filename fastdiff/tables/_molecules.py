@@ -37,7 +37,7 @@ def molecule_dataset(
 ) -> Dataset:
     if options.task == "link":
         raise ValueError("--task link needs --edges, not --molecules")
-    table, column = _read(source, options, None, report)
+    table, column = read_molecule_table(source, options, None, report)
     table.require_rows()
     choice = Choice(options, [table])
     plan = Plan.read(options, table, choice.named("ignore", table))
@@ -106,20 +106,19 @@ def molecule_dataset(
     if bounds.any():
         y = np.hstack([y, np.where(bounds == 0, np.nan, bounds)])
     for part, name in enumerate(PARTS):
-        view = _view(members[part], x[parts == part], encoding)
+        view = molecule_view(members[part], x[parts == part], encoding)
         views[name] = [replace(view, labels=torch.from_numpy(y[parts == part]), smiles=named[part])]
     content = [np.frombuffer("\n".join(smiles).encode(), np.uint8), y, parts, x]
     return as_dataset(encoding, views, split_table(units, parts, [column]), content)
 
 
 def score_molecules(
-    source: Sources,
-    options: Options,
+    table: Table,
+    column: str,
     encoding: Encoding,
     score: Callable[[Split, np.ndarray], None],
     report: Report,
-) -> Table:
-    table, column = _read(source, options, encoding, report)
+) -> None:
     census, seen, novel = _Census(), encoding.profile["atom features"], 0
     values = encoding.node_features.read(table)
     x, sound = encoding.node_features.encode(values, len(table)), table.sound
@@ -129,7 +128,7 @@ def score_molecules(
         own, rows = np.split(rows, [len(molecules.valid)])
         reject_smiles(table, column, texts, own[~molecules.valid])
         if len(own := own[molecules.valid]):
-            score(_view(molecules, x[own], encoding), own)
+            score(molecule_view(molecules, x[own], encoding), own)
             census.add(molecules)
             novel += molecules.count_beyond(seen)
     if census.atoms:
@@ -137,7 +136,6 @@ def score_molecules(
         kind = "an element, charge or bonding that training never saw"
         report.say("drift", f"{counted(novel, 'molecule')} with {kind}")
         tell_drift(report, encoding.node_features, values, encoding.profile.get("columns", {}))
-    return table
 
 
 def _read_targets(
@@ -177,7 +175,7 @@ class _Census:
         }
 
 
-def _read(
+def read_molecule_table(
     source: Sources, options: Options, encoding: Encoding | None, report: Report
 ) -> tuple[Table, str]:
     options.refuse(FOR_GRAPHS, "is for --nodes and --edges, not for --molecules")
@@ -200,7 +198,7 @@ def _split(plan: Plan, splitter: Splitter, smiles: pd.Series, report: Report) ->
     return splitter.with_copies_together(pd.factorize(smiles)[0])
 
 
-def _view(molecules: Molecules, columns: np.ndarray, encoding: Encoding) -> Split:
+def molecule_view(molecules: Molecules, columns: np.ndarray, encoding: Encoding) -> Split:
     """The mean over atoms forgets a molecule's size, so that goes to the output directly.
 
     So do the table's other `columns`, fingerprints and descriptors.

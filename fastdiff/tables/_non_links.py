@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from scipy.sparse import csgraph, csr_array
 
-from fastdiff.tables.reading._network import Network
+from fastdiff.tables.reading._network import ABSENT, Network
 
 _ROUNDS = 16
 _ACROSS = 0.95  # of the links, for a graph to have two sides in spite of some odd rows
@@ -26,10 +26,7 @@ class NonLinks:
         self._network = network
         taken = [network.links[:, known], *([] if avoided is None else [avoided])]
         self._taken = pd.Index(pd.unique(self._keys(np.hstack(taken))))
-        sides = _sides(network.ends[:, np.append(known, False)[network.link_of_row]], network.size)
-        self._sides = np.zeros(network.size, dtype=int) if sides is None else sides.astype(int)
-        if network.kinds:
-            self._sides = network.kind_of_node
+        self._sides = sides_of(network, np.append(known, False)[network.link_of_row])
 
     def draw(self, links: np.ndarray, random: torch.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Those of `links` [2, P] that could swap ends, and the pairs that they make."""
@@ -64,14 +61,43 @@ class NonLinks:
         return pairs.min(0) * self._network.size + pairs.max(0)
 
 
-def _sides(ends: np.ndarray, size: int) -> np.ndarray | None:
+def sides_of(network: Network, rows: np.ndarray | None = None) -> np.ndarray:
+    """Each node's kind, else its side by the edge rows in a mask, else 0."""
+    if network.kinds:
+        return network.kind_of_node
+    return _sides(network.ends[:, network.usable if rows is None else rows], network.size)
+
+
+def random_non_links(
+    links: np.ndarray, network: Network, nodes: np.ndarray, seed: int = 0
+) -> np.ndarray:
+    """For each link [2, P], a pair that is none, among the `nodes` in a mask.
+
+    Each end is drawn evenly from those of its side and its graph.
+    """
+    groups = sides_of(network)
+    groups = groups if network.batch is None else groups + network.batch * (groups.max() + 1)
+    members = np.flatnonzero(nodes)[groups[nodes].argsort(kind="stable")]
+    sizes, random = np.bincount(groups[nodes]), np.random.default_rng(seed)
+    starts, waiting, found = sizes.cumsum() - sizes, groups[links], []
+    own = links.min(0) * network.size + links.max(0)  # which the network may lack
+    for _ in range(_ROUNDS):
+        pairs = members[starts[waiting] + random.integers(sizes[waiting])]
+        is_taken = np.isin(pairs.min(0) * network.size + pairs.max(0), own)
+        is_taken |= (network.link_between(pairs) != ABSENT) | (pairs[0] == pairs[1])
+        found.append(pairs[:, ~is_taken])
+        waiting = waiting[:, is_taken]
+    return np.hstack(found)
+
+
+def _sides(ends: np.ndarray, size: int) -> np.ndarray:
     """Each node's side, if the rows [2, R] run between two, as between users and items."""
     source, dest = ends[:, ends[0] != ends[1]].astype(np.int32)
     for split in (_by_column, _by_parity):
         sides = split(source, dest, size)
         if (sides[source] != sides[dest]).sum() > _ACROSS * len(source):
-            return sides
-    return None
+            return sides.astype(int)
+    return np.zeros(size, dtype=int)
 
 
 def _by_column(source: np.ndarray, dest: np.ndarray, size: int) -> np.ndarray:

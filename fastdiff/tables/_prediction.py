@@ -1,6 +1,7 @@
-"""New tables, with a run's predictions beside their own columns."""
+"""New tables, with what a run says of their rows."""
 
-from collections.abc import Callable, Mapping
+import io
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,97 +13,201 @@ from torch_geometric.data import Data, HeteroData
 
 from fastdiff._options import ReadingOptions
 from fastdiff.datasets import Split
-from fastdiff.tables._encoding import GRAPH, MOLECULE, NODE, Encoding
-from fastdiff.tables._graph_scoring import score_graph
-from fastdiff.tables._heads import Heads
+from fastdiff.tables._encoding import EDGE, GRAPH, LINK, MOLECULE, Encoding
+from fastdiff.tables._graph_scoring import NewGraph, read_labels
 from fastdiff.tables._hetero import hetero_for_prediction
-from fastdiff.tables._molecules import score_molecules
+from fastdiff.tables._molecules import read_molecule_table, score_molecules
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import FEATURE_COLUMNS, as_data, for_prediction
 from fastdiff.tables._report import Report
-from fastdiff.tables._write import write_table
-from fastdiff.tables.reading._spelling import counted
-from fastdiff.tables.reading._table import TEXT, Table
+from fastdiff.tables._training_tables import LABEL_NAMES
+from fastdiff.tables._write import csv_bytes, write_table
+from fastdiff.tables.reading._assay import read_measurements
+from fastdiff.tables.reading._numbers import read_numbers
+from fastdiff.tables.reading._spelling import counted, listing
+from fastdiff.tables.reading._table import TEXT
 
 ERROR = "error"
 
+# A row for each of a split's rows that has an answer, indexed by its place. None gives no rows.
+Describe = Callable[[Split | None], pd.DataFrame]
 
-def predict_rows(
-    inputs: Mapping[str, Any],
-    keywords: Mapping[str, Any],
-    encoding: Encoding,
-    outputs_of: Callable[[Split], Tensor],
-    seeds: int,
-    attention: str,
-    report: Report,
-    out: Path | None,
-) -> pd.DataFrame:
-    """`inputs` are nodes, edges, molecules and pairs. `outputs_of` gives [seeds, P, width].
 
-    `attention` says in words what the model attends to, if anything.
+class NewTables:
+    """`inputs` are nodes, edges, molecules and pairs.
+
+    `table` has the rows that are predicted, and `keys` are its columns that say which row is which.
     """
-    if keywords.get("missing") is None:
-        keywords = {**keywords, "missing": encoding.missing}
-    options, sources = Options.parse(keywords, ReadingOptions), dict(inputs)
-    molecules = sources.pop("molecules")
-    if (encoding.level == MOLECULE) != (molecules is not None) or (
-        molecules is not None and any(source is not None for source in sources.values())
-    ):
-        kind = "--molecules" if encoding.level == MOLECULE else "--nodes and --edges"
-        raise ValueError(f"the run was trained with {kind}; pass the same kind of input")
-    scored: list[tuple[np.ndarray, Tensor]] = []
 
-    def score(split: Split, rows: np.ndarray, places: Tensor | slice = slice(None)) -> None:
-        scored.append((rows, outputs_of(split)[:, places]))
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        keywords: Mapping[str, Any],
+        encoding: Encoding,
+        report: Report,
+    ) -> None:
+        if keywords.get("missing") is None:
+            keywords = {**keywords, "missing": encoding.missing}
+        options, sources = Options.parse(keywords, ReadingOptions), dict(inputs)
+        molecules = sources.pop("molecules")
+        if (encoding.level == MOLECULE) != (molecules is not None) or (
+            molecules is not None and any(source is not None for source in sources.values())
+        ):
+            kind = "--molecules" if encoding.level == MOLECULE else "--nodes and --edges"
+            raise ValueError(f"the run was trained with {kind}; pass the same kind of input")
+        self.encoding, self.report, self.graph = encoding, report, None
 
-    data = as_data(sources["nodes"], sources["edges"])
-    if isinstance(sources["nodes"], HeteroData):
-        data = sources["nodes"]
-        sources["nodes"], sources["edges"] = hetero_for_prediction(data, sources["edges"], encoding)
-    if molecules is not None:
-        table, given = score_molecules(molecules, options, encoding, score, report), molecules
-    else:
-        if isinstance(data, Data):
+        data = as_data(sources["nodes"], sources["edges"])
+        self._is_pyg = data is not None or isinstance(sources["nodes"], HeteroData)
+        if isinstance(sources["nodes"], HeteroData):
+            tables = hetero_for_prediction(sources["nodes"], sources["edges"], encoding)
+            sources["nodes"], sources["edges"] = tables
+        elif isinstance(data, Data):
             sources["nodes"], sources["edges"], options = for_prediction(data, options, encoding)
-        table = score_graph(sources, options, encoding, score, report)
-        if attention:
-            report.say("attention", attention)
-        of_pairs = "edges" if sources["pairs"] is None else "pairs"
-        of_nodes = encoding.level in (NODE, GRAPH) and sources["nodes"] is not None
-        given = sources["nodes" if of_nodes else of_pairs]
+        if molecules is not None:
+            self.table, column = read_molecule_table(molecules, options, encoding, report)
+            self.keys, given = [column], molecules
+        else:
+            self.graph = NewGraph(sources, options, encoding, report)
+            self.table, self.keys = self.graph.table, self.graph.keys
+            given = sources[self.graph.role]
 
-    # A DataFrame keeps its index, unless it was a matrix or was joined to another table.
-    is_own = isinstance(given, pd.DataFrame) and table.origins is None and len(given) == len(table)
-    shown = given if is_own and not table.is_matrix else table.frame
-    if data is not None:
-        shown = shown.drop(columns=shown.filter(regex=FEATURE_COLUMNS).columns)
-    frame = _joined(shown, _columns(table, Heads(encoding.targets), seeds, scored), report)
-    if data is not None and encoding.level == GRAPH:
-        frame = frame.drop(columns="id").drop_duplicates("graph").reset_index(drop=True)
-    if table.problems:
-        report.say("not scored", table.describe_problems())
-    done = f"{counted(len(table) - len(table.problems), 'row')} of {len(table):,}"
-    if out is not None:
-        has_ids = len(table.columns) > len(shown.columns) + table.added and data is None
-        write_table(frame.reset_index() if has_ids else frame, out)
-    report.say("predicted", done if out is None else f"{done}, written to {out}")
-    return frame
+        # A DataFrame keeps its index, unless it was a matrix or was joined to another table.
+        table = self.table
+        is_own = isinstance(given, pd.DataFrame) and len(given) == len(table)
+        is_own = is_own and table.origins is None and not table.is_matrix
+        self._shown: pd.DataFrame = given if is_own else table.frame
+
+    def collect(self, describe: Describe) -> pd.DataFrame:
+        """The descriptions of the rows that have one, indexed by row. The others get a problem."""
+        frames = [describe(None)]
+
+        def add(split: Split, rows: np.ndarray, places: np.ndarray | None = None) -> None:
+            frame, places = describe(split), np.arange(len(rows)) if places is None else places
+            has_one = np.isin(places, frame.index)
+            frames.append(frame.loc[places[has_one]].set_axis(rows[has_one]))
+
+        if self.graph is None:
+            score_molecules(self.table, self.keys[0], self.encoding, add, self.report)
+        else:
+            for view in self.graph.views(self.table.sound):
+                add(*view)
+        found = pd.concat(frames[1:] or frames).sort_index()
+        is_missing = ~np.isin(np.arange(len(self.table)), found.index)
+        self.table.reject(is_missing & self.table.sound, "the model's output is not finite")
+        if self.table.problems:
+            self.report.say("not scored", self.table.describe_problems())
+        return found
+
+    def predictions(self, describe: Describe, out: Path | None) -> pd.DataFrame:
+        """The input's rows and columns, then the descriptions and `error`."""
+        table, shown = self.table, self._shown
+        columns = self.collect(describe).reindex(range(len(table)))
+        columns[ERROR] = pd.Series(table.problems, dtype=TEXT).reindex(columns.index, fill_value="")
+        if self._is_pyg:
+            shown = shown.drop(columns=shown.filter(regex=FEATURE_COLUMNS).columns)
+        frame = _joined(shown, columns, self.report)
+        if self._is_pyg and self.encoding.level == GRAPH:
+            frame = frame.drop(columns="id").drop_duplicates("graph").reset_index(drop=True)
+        done = f"{counted(len(table) - len(table.problems), 'row')} of {len(table):,}"
+        if out is not None:
+            has_ids = len(table.columns) > len(shown.columns) + table.added and not self._is_pyg
+            write_table(frame.reset_index() if has_ids else frame, out)
+        self.report.say("predicted", done if out is None else f"{done}, written to {out}")
+        return frame
+
+    def embeddings(self, describe: Describe) -> pd.DataFrame:
+        """A row per node, graph or molecule, with its keys. A run on pairs embeds their nodes."""
+        if self.graph and self.encoding.level in (EDGE, LINK):
+            ids = pd.DataFrame({self.graph.network.roles.id or "id": self.graph.node_ids})
+            return _joined(ids, describe(self.graph.of_all_nodes()), self.report)
+        columns = self.collect(describe).reindex(range(len(self.table)))
+        frame = _joined(self.table.frame[self.keys], columns, self.report)
+        if self.graph and self.encoding.level == GRAPH:
+            firsts = self.graph.distinct(columns.dropna().index.to_numpy())
+            return frame.iloc[firsts].reset_index(drop=True)
+        return frame.set_axis(self._shown.index)
+
+    def labelled(
+        self, describe: Describe, part: str | None, parts: bytes | None
+    ) -> list[tuple[pd.DataFrame, Tensor]]:
+        """The descriptions and labels of rows that have both. `parts` is the run's split.csv."""
+        y, of_rows = self._labels(), self._parts(parts)
+        frame = self.collect(describe)
+        is_wanted = ~np.isnan(y[:, : len(self.encoding.targets)]).all(1)
+        if part is not None:
+            is_wanted &= of_rows == part
+        rows = frame.index[is_wanted[frame.index]].to_numpy()
+        rows = self.graph.distinct(rows) if self.graph else rows
+        if not len(rows):
+            among = f" in the run's {part} part" if part else ""
+            raise ValueError(f"{self.table.name} has no valid row with a label{among}")
+        self.report.say("evaluated", counted(len(rows), "graph" if self._of_graphs else "row"))
+        if part is None and (trained := int((of_rows[rows] == "train").sum())):
+            self.report.say(
+                "warning",
+                f"{trained:,} of them have the {listing(self.keys)} of a training row; if they are "
+                "those rows, the scores are too good, and --part test leaves them out",
+            )
+        frame, y = frame.loc[rows], y[rows]
+        if self.graph and self.encoding.level == LINK and y.all():
+            others = pd.concat([describe(None), *map(describe, self.graph.non_links(rows))])
+            self.report.say("evaluated", f"against {counted(len(others), 'random non-link')}")
+            frame, y = pd.concat([frame, others]), np.vstack([y, np.zeros((len(others), 1))])
+        return [(frame, torch.from_numpy(y))]
+
+    @property
+    def _of_graphs(self) -> bool:
+        return self.encoding.level == GRAPH
+
+    def _labels(self) -> np.ndarray:
+        """[rows, targets]. Those of molecules are followed by their bounds, as in training."""
+        table, targets = self.table, self.encoding.targets
+        if self.encoding.level == LINK:
+            if (column := table.find(*LABEL_NAMES)) is None:
+                return np.ones((len(table), 1))
+            values = read_numbers(table, column, truths=True).values
+            table.reject(~np.isin(values, (-1, 0, 1)), "is neither 0 nor 1", column)
+            return values.clip(min=0)[:, None]
+        columns = [table.find(target.name) for target in targets]
+        if not any(columns):
+            raise table.lacks([target.name for target in targets], "the labels to score against")
+        y = np.full((len(table), 2, len(targets)), np.nan)
+        for place, (target, column) in enumerate(zip(targets, columns, strict=True)):
+            if column is None:
+                self.report.say("warning", f"{table.name} has no column {target.name}")
+                continue
+            bare = table
+            if self.graph is None and not target.classes:
+                bare, signs, _ = read_measurements(table, column, [*filter(None, columns)], ())
+                y[:, 1, place] = np.where(signs == 0, np.nan, signs)
+            y[:, 0, place] = read_labels(bare, column, target, self.report)
+        return y.reshape(len(table), -1) if len(table) else y[:, 0]
+
+    def _parts(self, stored: bytes | None) -> np.ndarray:
+        """The part of the run's split that each row's keys were in, or a blank."""
+        if stored is None:
+            return np.full(len(self.table), "")
+        old = _texts(stored)
+        new = _texts(csv_bytes(self.table.frame[self.keys].assign(**{"": 0}))).iloc[:, :-1]
+        keys = old.iloc[:, : len(self.keys)] if self._of_graphs else old.iloc[:, :-2]
+        pairs = zip(keys.iloc[:, -len(self.keys) :].to_numpy(), old.iloc[:, -1], strict=True)
+        part_of = {tuple(key): part for key, part in pairs if part}
+        return np.array([part_of.get(tuple(key), "") for key in new.to_numpy()])
 
 
-def _columns(
-    table: Table, heads: Heads, seeds: int, scored: list[tuple[np.ndarray, Tensor]]
-) -> dict[str, pd.Series]:
-    outputs = torch.full((seeds, len(table), heads.width), torch.nan).double()
-    for rows, output in scored:
-        outputs[:, rows] = output.double()
-    failed = ~outputs.isfinite().all(2).all(0)
-    outputs[:, failed] = torch.nan
-    table.reject(failed.numpy(), "the model's output is not finite")
-    errors = pd.Series(table.problems, dtype=TEXT).reindex(range(len(table)), fill_value="")
-    return heads.columns(outputs) | {ERROR: errors}
+def chosen_rows(cells: Sequence[pd.Series], wanted: Sequence[str], place: str) -> np.ndarray:
+    """A mask of the rows that have one of the `wanted` texts in any of these columns."""
+    if absent := set(wanted).difference(*cells):
+        raise ValueError(f"--of names {listing(map(repr, sorted(absent)), 5)}, which {place} lacks")
+    return np.any([column.isin(wanted) for column in cells], axis=0)
 
 
-def _joined(given: pd.DataFrame, columns: dict[str, pd.Series], report: Report) -> pd.DataFrame:
+def _texts(content: bytes) -> pd.DataFrame:
+    return pd.read_csv(io.BytesIO(content), dtype=str, na_filter=False)
+
+
+def _joined(given: pd.DataFrame, columns: pd.DataFrame, report: Report) -> pd.DataFrame:
     """An input column with the name of one of ours keeps its values under another name."""
     for name in [name for name in columns if name in given.columns]:
         free = f"{name}_input"
@@ -110,5 +215,4 @@ def _joined(given: pd.DataFrame, columns: dict[str, pd.Series], report: Report) 
             free += "_input"
         given = given.rename(columns={name: free})
         report.say("renamed", f"the input's column {name} is now {free}")
-    joined = pd.concat([given.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
-    return joined.set_axis(given.index)
+    return pd.concat([given.reset_index(drop=True), columns], axis=1).set_axis(given.index)

@@ -1,5 +1,6 @@
 """The part of a network that one split may see, as a model's inputs."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +11,11 @@ from torch_geometric.data import Data
 
 from fastdiff.datasets import Split
 from fastdiff.graph import Graph
-from fastdiff.tables._encoding import EDGE, LINK, Encoding
+from fastdiff.tables._encoding import EDGE, Encoding
 from fastdiff.tables._heads import Heads
 from fastdiff.tables._known_labels import gather_from_edges, spread_over_nodes
+from fastdiff.tables._pair_inputs import PairInputs
 from fastdiff.tables.reading._network import Network
-
-_NEIGHBOURS_AT_ONCE = 1 << 22
 
 
 class Subgraph:
@@ -61,10 +61,7 @@ class GraphInputs:
         self, graph: Subgraph, x: np.ndarray, encoding: Encoding, edge_x: np.ndarray | None = None
     ) -> None:
         self.graph, self._heads = graph, Heads(encoding.targets)
-        self._typical_nodes = encoding.typical_nodes
-        self._shows_reverse = graph.directed and not (
-            encoding.level == LINK and encoding.hides_reverse
-        )
+        self._encoding = encoding
         columns = [x[graph.nodes], np.log1p(graph.degrees) - encoding.typical_size]
         weights = None
         if graph.weights is not None:
@@ -97,7 +94,7 @@ class GraphInputs:
 
     def of_graphs(self) -> Split:
         """The mean over nodes forgets a graph's size, so that goes to the output directly."""
-        sizes = np.log(self.graph.sizes, dtype=np.float32) - self._typical_nodes
+        sizes = np.log(self.graph.sizes, dtype=np.float32) - self._encoding.typical_nodes
         return Split(self._data, None, extras=torch.from_numpy(sizes[:, None]))
 
     def of_pairs(
@@ -113,9 +110,13 @@ class GraphInputs:
             labels = gather_from_edges(self._heads, known[1], ends, graph.size, graph.directed)
             data = self._with(labels)
         pairs = graph.place[pairs]
-        columns = [*([] if features is None else [features]), self._overlap(pairs)]
+        columns = [*([] if features is None else [features]), self.pairs.overlap(pairs)]
         extras = np.concatenate(columns, axis=1, dtype=np.float32)
         return Split(data, torch.from_numpy(pairs), extras=torch.from_numpy(extras))
+
+    def of_links(self, pairs: np.ndarray) -> Split:
+        """Pairs that were not drawn to match the links' degrees, as those of training were."""
+        return replace(self.of_pairs(pairs), offset=self.pairs.offset(self.graph.place[pairs]))
 
     def _with(self, features: Tensor) -> Data:
         return Data(**self._data.to_dict() | {"x": torch.cat([self._data.x, features], 1)})
@@ -129,36 +130,5 @@ class GraphInputs:
         return Graph(edge_index, self.graph.size, weights)
 
     @cached_property
-    def _adjacency(self) -> scipy.sparse.csr_array:
-        source, dest = self.graph.edge_index
-        entries = source != dest, (source, dest)
-        matrix = scipy.sparse.csr_array(entries, shape=(self.graph.size,) * 2)
-        matrix.eliminate_zeros()
-        return matrix
-
-    def _overlap(self, pairs: np.ndarray) -> np.ndarray:
-        """What no pair of node embeddings can tell: how many neighbours two nodes share.
-
-        Their number, Adamic and Adar's index, Jaccard's, and whether the reverse edge exists.
-        """
-        neighbours = self._adjacency + self._adjacency.T
-        degrees = np.diff(neighbours.indptr)
-        worth = np.column_stack([np.ones(len(degrees)), 1 / np.log(np.maximum(degrees, 2))])
-        sizes = degrees[pairs].sum(0)
-        # Each neighbour of the end that has fewer is looked up, so a hub's row is never copied.
-        ends = np.where(degrees[pairs[0]] <= degrees[pairs[1]], pairs, pairs[::-1])
-        cuts = np.flatnonzero(np.diff(degrees[ends[0]].cumsum() // _NEIGHBOURS_AT_ONCE)) + 1
-        edges = np.repeat(np.arange(len(degrees)), degrees) * len(degrees) + neighbours.indices
-        edges = np.append(np.sort(edges), len(degrees) ** 2)
-
-        def in_common(fewer: np.ndarray, more: np.ndarray) -> np.ndarray:
-            rows = neighbours[fewer]
-            wanted = np.repeat(more, degrees[fewer]) * len(degrees) + rows.indices
-            rows.data = edges[np.searchsorted(edges, wanted)] == wanted
-            return rows @ worth
-
-        shared = np.concatenate([in_common(*some) for some in np.split(ends, cuts, axis=1)])
-        columns = [np.log1p(shared), shared[:, 0] / np.maximum(sizes - shared[:, 0], 1)]
-        if self._shows_reverse:
-            columns.append(self._adjacency[pairs[1], pairs[0]])
-        return np.column_stack(columns)
+    def pairs(self) -> PairInputs:
+        return PairInputs(self.graph.edge_index, self.graph.size, self._encoding)

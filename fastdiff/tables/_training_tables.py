@@ -23,7 +23,7 @@ from fastdiff.tables.reading._roles import WEIGHT_NAMES, Roles
 from fastdiff.tables.reading._spelling import counted, listing
 from fastdiff.tables.reading._table import Table
 
-_LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
+LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
 _SAMPLE = 1000
 _FEWEST_GRAPHS = 5  # that can be split
 _LINK = Target("link", ["0", "1"], numbered=True)
@@ -203,7 +203,7 @@ def _check_undated(edges: Table, spare: list[str], report: Report) -> None:
 
 
 def _check_all_links(edges: Table, spare: list[str]) -> None:
-    for column in map(edges.find, _LABEL_NAMES):
+    for column in map(edges.find, LABEL_NAMES):
         if column and column in spare:
             is_none = read_numbers(edges, column, truths=True).values <= 0
             if is_none.any():

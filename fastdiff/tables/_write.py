@@ -15,7 +15,7 @@ from fastdiff._atomic import replacing
 from fastdiff.tables.reading._spelling import fullmatch
 from fastdiff.tables.reading._table import TEXT
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?\s*|\s*-\s*")
@@ -24,9 +24,10 @@ _MAYBE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def check_destination(path: Path) -> None:
-    if not path.name.lower().endswith(_SUFFIXES):
-        raise ValueError(f"--out {path} must end in one of {', '.join(_SUFFIXES)}")
+def check_destination(path: Path, suffixes: tuple[str, ...]) -> None:
+    if not path.name.lower().endswith(suffixes):
+        choice = "one of " * (len(suffixes) > 1) + ", ".join(suffixes)
+        raise ValueError(f"--out {path} must end in {choice}")
     if path.is_dir():
         raise IsADirectoryError(f"--out {path} is a folder")
 

@@ -1,6 +1,8 @@
-"""Predictions of a run that knows no columns, since its data came as tensors."""
+"""New data for a run that knows no columns, since its data came as tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,57 +10,142 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from fastdiff.datasets import Dataset, Split
-from fastdiff.tables import Heads, Target, as_data
+from fastdiff import datasets
+from fastdiff.datasets import DATASETS, Dataset, Split, is_prepared
+from fastdiff.tables import Report, Target, as_data, write_table
+
+_KEYS = {"node": ["id"], "edge": ["source", "dest"], "graph": ["graph"]}
+
+Describe = Callable[..., pd.DataFrame]  # (split, training_nodes=None), as for tables
 
 
-def predict_splits(
-    given: Any, pairs: Any, run: dict[str, Any], outputs_of: Callable[..., Tensor]
-) -> pd.DataFrame:
-    """A row per node, pair or graph of a `Dataset`, a `Split` or a PyG graph."""
-    level, _, objective = run["task"].partition("-")
-    width = run["model_arguments"]["in_channels"]
+class NewSplits:
+    """A `Dataset`, its name, a `Split` or a PyG graph. By default, the run's own data set."""
 
-    def rows(split: Split, training_nodes: Tensor | None = None) -> pd.DataFrame:
-        if (found := split.data.num_node_features) != width:
-            raise ValueError(f"x has {found} columns, but had {width} in training")
-        outputs = outputs_of(split, training_nodes)
-        index = torch.arange(outputs.size(1)) if split.index is None else split.index
-        names = {"node": ["id"], "edge": ["source", "dest"], "graph": ["graph"]}[level]
-        ids = dict(zip(names, torch.atleast_2d(index).cpu().numpy(), strict=True))
-        return pd.DataFrame(ids | _columns(outputs, objective))
-
-    if isinstance(given, Dataset):
-        first = given.train
-        frames = (
-            rows(split, first.index if level == "node" and split.data is first.data else None)
-            for split in given.splits.values()
-        )
-        named = (frame.assign(split=name) for frame, name in zip(frames, given.splits, strict=True))
-        return pd.concat(named, ignore_index=True)
-    if isinstance(given, Split):
-        return rows(given)
-    if (data := as_data(given, None)) is None:
-        raise ValueError(
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        keywords: Mapping[str, Any],
+        run: Mapping[str, Any],
+        data_dir: Path | None,
+        report: Report,
+    ) -> None:
+        self._level, self._report, given = run["task"].partition("-")[0], report, inputs["nodes"]
+        refusal = ValueError(
             f"the run was trained on the data set {run['dataset']}, so it knows no columns; it "
-            "predicts in Python, for a Dataset, a Split or a PyG graph"
+            "takes a data set or a prepared file, or in Python a Split or a PyG graph"
         )
-    return rows(Split(data, _everything(data, level, pairs)))
+        if any(v is not None for v in (inputs["edges"], inputs["molecules"], *keywords.values())):
+            raise refusal
+        if given is None or isinstance(given, str | PathLike):
+            name = str(given or run["dataset"])
+            if name not in DATASETS and not is_prepared(name):
+                raise refusal
+            is_own = name == run["dataset"] and not is_prepared(name)
+            given = datasets.load(name, data_dir, **(run["dataset_options"] if is_own else {}))
+            report.say("data set", name)
+        self._dataset = given if isinstance(given, Dataset) else None
+        if isinstance(given, Dataset | Split):
+            if inputs["pairs"] is not None:
+                raise ValueError("--pairs goes with a PyG graph; a data set has its own pairs")
+        elif (data := as_data(given, None)) is not None:
+            given = Split(data, _everything(data, self._level, inputs["pairs"]))
+        else:
+            raise refusal
+        self._splits = given.splits if isinstance(given, Dataset) else {"": given}
+        width = run["model_arguments"]["in_channels"]
+        for split in self._splits.values():
+            if (found := split.data.num_node_features) != width:
+                raise ValueError(f"x has {found} columns, but had {width} in training")
+            if (level := {None: "graph", 1: "node", 2: "edge"}[_rank(split)]) != self._level:
+                raise ValueError(f"the run predicts for {self._level}s, not for {level}s")
+
+    def predictions(self, describe: Describe, out: Path | None) -> pd.DataFrame:
+        frame = self._rows(describe, self._splits, self._level)
+        if out is not None:
+            write_table(frame, out)
+            self._report.say("predicted", f"{len(frame):,} rows, written to {out}")
+        return frame
+
+    def embeddings(self, describe: Describe) -> pd.DataFrame:
+        """A run on pairs embeds the nodes of each split's graph."""
+        if self._level != "edge":
+            return self._rows(describe, self._splits, self._level)
+        loops = {
+            name: Split(split.data, torch.arange(len(split.data.x)).repeat(2, 1))
+            for name, split in self._splits.items()
+        }
+        return self._rows(describe, loops, "node")
+
+    def labelled(
+        self, describe: Describe, part: str | None, parts: object = None
+    ) -> list[tuple[pd.DataFrame, Tensor]]:
+        """Of a data set, each test split, or the `part` that is named."""
+        names = [*self._splits] if self._dataset is None else [*self._dataset.tests]
+        if part not in (None, "test"):
+            if part not in self._splits:
+                raise ValueError(f"--part {part} is no split of the data: {[*self._splits]}")
+            names = [part]
+        if self._dataset:
+            self._report.say("evaluated", ", ".join(names))
+        found = []
+        for split in (self._splits[name] for name in names):
+            frame = describe(split, training_nodes(self._dataset, split))
+            found.append((frame, labels_of(split)[frame.index]))
+        return found
+
+    def _rows(self, describe: Describe, splits: Mapping[str, Split], level: str) -> pd.DataFrame:
+        def frames() -> Iterator[pd.DataFrame]:
+            for name, split in splits.items():
+                frame = describe(split, training_nodes(self._dataset, split))
+                index = torch.arange(_graph_count(split)) if split.index is None else split.index
+                ids = dict(zip(_KEYS[level], torch.atleast_2d(index).cpu().numpy(), strict=False))
+                yield pd.DataFrame(ids).join(frame).assign(**{"split": name} if name else {})
+
+        return pd.concat(frames(), ignore_index=True)
+
+
+def plain_targets(run: Mapping[str, Any]) -> list[Target]:
+    """Named as a PyG graph's `y` would be."""
+    objective, count = run["task"].partition("-")[2], run["model_arguments"]["out_channels"]
+    if objective in ("classification", "binary"):
+        return [Target("y", [str(label) for label in range(count)])]
+    names = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
+    return [Target(name, ["0", "1"] if objective == "multilabel" else None) for name in names]
+
+
+def as_for_targets(outputs: Tensor, run: Mapping[str, Any]) -> Tensor:
+    """The one logit of a label becomes the two of its classes."""
+    if not run.get("task", "").endswith("multilabel"):
+        return outputs
+    return torch.stack([torch.zeros_like(outputs), outputs], -1).flatten(-2)
+
+
+def labels_of(split: Split) -> Tensor:
+    """[P, targets]. A negative class means no label."""
+    is_pairs = split.labels is None and _rank(split) == 2
+    if is_pairs or (split.labels is None and split.data.y is None):
+        raise ValueError("the data has no labels to score against; pass a Split that has them")
+    y = (split.data.y if split.labels is None and split.index is None else split.y).cpu()
+    y = y.double() if y.is_floating_point() else y.double().where(y >= 0, torch.nan)
+    return y.reshape(len(y), -1)
+
+
+def training_nodes(dataset: Dataset | None, split: Split) -> Tensor | None:
+    """Those that GRAND++ reads, if they are in the split's graph."""
+    is_same = dataset is not None and dataset.level == "node" and split.data is dataset.train.data
+    return dataset.train.index if dataset and is_same else None
+
+
+def _rank(split: Split) -> int | None:
+    return None if split.index is None else split.index.dim()
+
+
+def _graph_count(split: Split) -> int:
+    return 1 if split.data.batch is None else int(split.data.batch.max()) + 1
 
 
 def _everything(data: Data, level: str, pairs: Any) -> Tensor | None:
     if level == "edge":
         return data.edge_index if pairs is None else torch.as_tensor(pairs)
     return torch.arange(data.num_nodes) if level == "node" else None
-
-
-def _columns(outputs: Tensor, objective: str) -> dict[str, pd.Series]:
-    """Named as those of a PyG graph's `y`."""
-    count = outputs.size(2)
-    if objective in ("classification", "binary"):
-        return Heads([Target("y", [str(label) for label in range(count)])]).columns(outputs)
-    names = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
-    if objective == "regression":
-        return Heads([Target(name) for name in names]).columns(outputs)
-    against_zero = torch.stack([torch.zeros_like(outputs), outputs], 3).flatten(2)
-    return Heads([Target(name, ["0", "1"]) for name in names]).columns(against_zero)

@@ -10,23 +10,17 @@ from typing import Any
 import pandas as pd
 from torch.nn import Module
 
-from fastdiff._atomic import is_among
-from fastdiff._device import resolve_device
+from fastdiff._options import EvaluateOptions, ExplainOptions, PredictOptions, RunOptions
 from fastdiff._printable import printable_errors
-from fastdiff.tables import Report, check_destination, predict_rows, write_table
+from fastdiff.tables import explain, top_links
+from fastdiff.training._call import Call, trained_models
 from fastdiff.training._curves import draw_curves
 from fastdiff.training._ensemble import Ensemble
-from fastdiff.training._experiment import CAN_REMEMBER, REMEMBERED
-from fastdiff.training._plain_prediction import predict_splits
-from fastdiff.training._reporter import Reporter, format_score
+from fastdiff.training._reporter import format_score
 from fastdiff.training._results import Epoch
-from fastdiff.training._run_folder import HISTORY, METRICS
+from fastdiff.training._run_folder import HISTORY, METRICS, SPLIT
 from fastdiff.training._saved_run import SavedRun
 from fastdiff.training._settings import Model
-
-_ATTEND_GLOBALLY = (*CAN_REMEMBER, "difformer", "graphgps", "graphtrans", "diff-nonlocal")
-_AS_IN_TRAINING = "remembered from training: a node depends on what its edges reach"
-_WITHIN_THE_INPUT = "within the input: a node depends on every row of its graph"
 
 
 def load(run: str | PathLike[str], model: Model | None = None) -> "Run":
@@ -45,7 +39,7 @@ class Run:
         self.path = Path(path).expanduser()
         self._saved = saved = SavedRun(self.path)
         self._ensemble = Ensemble.load(saved, model)
-        self._name, self._encoding = saved.run["model"], self._ensemble.encoding
+        self._name = saved.run["model"]
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -64,12 +58,7 @@ class Run:
     @property
     def models(self) -> list[Module]:
         """Each seed's trained model, on the CPU and in evaluation mode."""
-        if not self._ensemble.models:
-            raise ValueError(
-                f"{self.path} was trained with a module of your own, whose code it does not hold; "
-                "open it in Python with fastdiff.load(folder, model=...)"
-            )
-        return self._ensemble.models
+        return trained_models(self._saved, self._ensemble)
 
     @printable_errors()
     def predict(
@@ -84,32 +73,147 @@ class Run:
         quiet: bool = False,
         **options: Any,
     ) -> pd.DataFrame:
-        """The input's rows and columns with the predictions, also written to `out` if given.
+        """The input's rows and columns, with the predictions and `in_domain`.
 
-        `nodes` may be a PyG graph instead of both tables. A run on a `Dataset` takes such a graph,
-        a `Split` or a whole `Dataset`. `options` are the flags of `fastdiff predict`. What is
-        printed unless `quiet` is also in `attrs["report"]`.
+        Args:
+            nodes: A table of nodes, as a path or a DataFrame, or a PyG graph in place of both
+                tables. A run on a `Dataset` takes such a graph, a `Split`, a `Dataset` or the name
+                of one, and by default its own.
+            edges: A table of edges.
+            molecules: A table of SMILES.
+            pairs: The pairs of nodes for a link run to score.
+            out: A CSV, TSV, Parquet or xlsx file to write the result to.
+            device: By default a GPU if there is one.
+            quiet: Print nothing. The lines are in the result's `attrs["report"]` either way.
+            options: The other flags of `fastdiff predict`. `interval=0.9` adds `TARGET_low` and
+                `TARGET_high` to a regression. For a link run, `top=10, of=[ids]` gives the
+                likeliest new links of those nodes in place of the input's rows.
         """
-        inputs = {"nodes": nodes, "edges": edges, "molecules": molecules, "pairs": pairs}
-        place = None if out is None else Path(out).expanduser()
-        if place is not None:
-            check_destination(place)
-            if is_among(place, list(inputs.values())):
-                raise ValueError(f"--out {place} is one of the input files; choose another name")
-        run, encoding, reporter = self._saved.run, self._encoding, Reporter(quiet)
-        seeds, ensemble = len(self.models), self._ensemble.on(resolve_device(device))
-        if encoding is None:
-            others = [value for value in (edges, molecules, *options.values()) if value is not None]
-            frame = predict_splits(None if others else nodes, pairs, run, ensemble)
-            if place is not None:
-                write_table(frame, place)
-        else:
-            reach = _WITHIN_THE_INPUT if self._name in _ATTEND_GLOBALLY else ""
-            reach = _AS_IN_TRAINING if run.get("attention") == REMEMBERED else reach
-            report = Report(reporter.say)
-            frame = predict_rows(inputs, options, encoding, ensemble, seeds, reach, report, place)
-        frame.attrs["report"] = "\n".join(reporter.lines)
-        return frame
+        inputs = nodes, edges, molecules, pairs
+        call = Call(
+            self._saved, self._ensemble, PredictOptions, inputs, out, device, quiet, options
+        )
+        asked, inference = call.options, call.inference
+        if asked.of and asked.top is None:
+            raise ValueError("--of needs --top, to say how many links to find for each node")
+        if asked.top is None:
+            rows = call.read()
+            call.tell_attention()
+            inference.tell_limits()
+            frame = rows.predictions(inference.predictions, call.out)
+            return call.reported(frame)
+        tables = call.read_tables("--top")
+        inference.tell_limits()
+        describe = inference.predictions
+        return call.written(top_links(tables, asked.of, asked.top, inference.log_odds, describe))
+
+    @printable_errors()
+    def evaluate(
+        self,
+        nodes: Any = None,
+        edges: Any = None,
+        *,
+        molecules: Any = None,
+        pairs: Any = None,
+        out: str | PathLike[str] | None = None,
+        device: str | None = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> dict[str, float]:
+        """The scores of `predict` on the rows that have a label, such as `{"rmse": 0.71, ...}`.
+
+        With several targets a score is their mean, and `"rmse:NAME"` is that of one.
+
+        Args:
+            nodes: As for `predict`. Of a `Dataset`, the test splits are scored.
+            edges: A table of edges.
+            molecules: A table of SMILES.
+            pairs: For a link run, pairs with a column `link` of 0 and 1. If all pairs are links,
+                they are set against as many random pairs that are none.
+            out: A JSON file to write the scores to.
+            device: By default a GPU if there is one.
+            quiet: Print nothing.
+            options: The other flags of `fastdiff evaluate`. `part="test"` scores only the rows
+                that the run held out, and `interval=0.9` adds the intervals' `coverage`.
+        """
+        inputs = nodes, edges, molecules, pairs
+        call = Call(
+            self._saved, self._ensemble, EvaluateOptions, inputs, out, device, quiet, options
+        )
+        inference, part, split = call.inference, call.options.part, self.path / SPLIT
+        if part is not None and self._ensemble.encoding and not split.exists():
+            raise FileNotFoundError(f"--part needs {split}, which is missing")
+        parts = split.read_bytes() if split.exists() else None
+        scores = inference.scores(call.read().labelled(inference.output_rows, part, parts))
+        return call.scored(scores)
+
+    @printable_errors()
+    def embed(
+        self,
+        nodes: Any = None,
+        edges: Any = None,
+        *,
+        molecules: Any = None,
+        out: str | PathLike[str] | None = None,
+        device: str | None = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """A row per node, graph or molecule: its id, then `embedding_0`, `embedding_1`, ...
+
+        These are the last hidden layer of the first seed's network. Trees have no part in them.
+
+        Args:
+            nodes: As for `predict`.
+            edges: A table of edges.
+            molecules: A table of SMILES.
+            out: A CSV, TSV, Parquet or xlsx file to write the result to.
+            device: By default a GPU if there is one.
+            quiet: Print nothing.
+            options: The other flags of `fastdiff embed`.
+        """
+        inputs = nodes, edges, molecules, None
+        call = Call(self._saved, self._ensemble, RunOptions, inputs, out, device, quiet, options)
+        return call.written(call.read().embeddings(call.inference.embeddings))
+
+    @printable_errors()
+    def explain(
+        self,
+        nodes: Any = None,
+        edges: Any = None,
+        *,
+        molecules: Any = None,
+        pairs: Any = None,
+        out: str | PathLike[str] | None = None,
+        device: str | None = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The features, neighbours or atoms behind each prediction, a row for each.
+
+        `effect` is the `prediction` minus what the whole run, trees included, predicts without that
+        `kind` and `name` of thing. `explains` is the column of `predict` that is meant.
+
+        Args:
+            nodes: A table of nodes, or a PyG graph in place of both tables.
+            edges: A table of edges.
+            molecules: A table of SMILES.
+            pairs: The pairs of nodes for a link run to explain.
+            out: A CSV, TSV, Parquet or xlsx file to write the result to.
+            device: By default a GPU if there is one.
+            quiet: Print nothing.
+            options: The other flags of `fastdiff explain`. `of=[ids]` chooses the rows, and `top=5`
+                is how many of each kind to list for a row.
+        """
+        inputs = nodes, edges, molecules, pairs
+        call = Call(
+            self._saved, self._ensemble, ExplainOptions, inputs, out, device, quiet, options
+        )
+        asked, inference = call.options, call.inference
+        tables = call.read_tables("explain")
+        return call.written(
+            explain(tables, asked.of, asked.top, inference.outputs, inference.calibration)
+        )
 
     def _repr_html_(self) -> str:
         """For notebooks: the scores, and the learning curves."""

@@ -1,7 +1,10 @@
 """A run on one graph predicts with that graph's attention."""
 
+import json
+
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
 import fastdiff
@@ -40,9 +43,13 @@ def test_the_scores_on_a_grown_graph_are_those_of_the_predictions():
     history = pd.read_json(run.path / "history.json")["seeds"].iloc[0]
     selected = history[run.metrics["best_epochs"][0] - 1]["valid_loss"]
     assert selected == pytest.approx(run.metrics["valid"]["loss"]["mean"])
+    scaling = json.loads((run.path / "calibration.json").read_text())["targets"]["churn"]
     for part, start, end in (("valid", 140, 170), ("test", 170, 200)):
         frame = run.predict(nodes[:end], edges)[start:]
-        loss = log_loss(frame["churn"] == "yes", frame["churn_prob_yes"])
+        log_odds = (logit(frame["churn_prob_yes"]) - scaling["bias"]) / scaling["slope"]
+        loss = log_loss(
+            frame["churn"] == "yes", expit(log_odds)
+        )  # which is that before calibration
         assert run.metrics[part]["loss"]["mean"] == pytest.approx(loss, rel=1e-4)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_score
 
 import fastdiff
 from fastdiff.cli import main
 from tests.tables.samples import QUICK, customers, shuffled
 
 STORED = Path(__file__).with_name("format_1")
-OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "error"]
+OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "in_domain", "error"]
 
 
 @pytest.fixture
@@ -52,9 +52,10 @@ def test_two_commands_and_the_printed_score_is_that_of_the_predictions(capsys):
     test = pd.read_csv("p.csv")[pd.read_csv("run/split.csv")["split"] == "test"]
     scores = [
         roc_auc_score(test["churn"], test["churn_prob_yes"]),
+        average_precision_score(test["churn"] == "yes", test["churn_prob_yes"]),
         accuracy_score(test["churn"], test["churn_pred"]),
     ]
-    assert rows["adit-series"][:2] == [f"{score:.4f}" for score in scores]
+    assert rows["adit-series"][:3] == [f"{score:.4f}" for score in scores]
     assert main(["predict", "run/", *files, "--out", "n.csv"]) == 1
     assert main(["predict", "run/", "--molecules", "n.csv", "--out", "p.csv"]) == 1
     assert main(["train", "cora", *files]) == 1

@@ -1,0 +1,51 @@
+"""A run's outputs as the columns that `predict` adds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fastdiff.tables._calibration import Calibration
+from fastdiff.tables.reading._spelling import fullmatch
+from fastdiff.tables.reading._table import TEXT
+
+_DECIMALS = 6
+
+
+def answer_columns(
+    calibration: Calibration, pooled: Tensor, of_seeds: Tensor, radii: Mapping[str, float]
+) -> pd.DataFrame:
+    """For outputs [P, width], pooled from `of_seeds` [seeds, P, width]. `radii` add intervals."""
+    columns = {}
+    outputs = calibration.values(pooled), calibration.decisive(pooled), calibration.values(of_seeds)
+    for (target, values, _), (_, scores, _), (_, seeds, _) in zip(
+        *map(calibration.parts, outputs), strict=True
+    ):
+        name, best = target.name, scores.argmax(1)
+        if target.classes:
+            columns[f"{name}_pred"] = _typed(target.classes).array[best.numpy()]
+            for label, chances in zip(target.classes, values.T, strict=True):
+                columns[f"{name}_prob_{label}"] = rounded(chances.numpy(), 1)
+        else:
+            ends = {"low": -radii[name], "high": radii[name]} if radii else {}
+            for suffix, step in ({"pred": 0.0} | ends).items():
+                columns[f"{name}_{suffix}"] = rounded(values[:, 0].numpy() + step, target.scale)
+        if len(seeds) > 1:
+            spread = seeds[:, torch.arange(len(best)), best].numpy().std(0, ddof=1)
+            columns[f"{name}_std"] = rounded(spread, target.scale)
+    return pd.DataFrame(columns)
+
+
+def rounded(values: np.ndarray, scale: float) -> np.ndarray:
+    """Without the digits that float32 weights cannot support."""
+    return values.round(_DECIMALS - int(np.floor(np.log10(scale))))
+
+
+def _typed(classes: list[str]) -> pd.Series:
+    """Classes in the type that a DataFrame would have had them."""
+    names = pd.Series(classes, dtype=TEXT)
+    if fullmatch(names, r"0|-?[1-9][0-9]{0,14}").all():
+        return names.astype("Int64")
+    return (names == "True").astype("boolean") if classes == ["False", "True"] else names

@@ -1,0 +1,196 @@
+"""What validation says of a run's outputs: probabilities, a rare class's threshold, intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from math import ceil
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.special import expit, logsumexp, softmax
+from torch import Tensor
+
+from fastdiff.tables._targets import Target
+
+RARE = 0.2  # of the training labels
+_PRIOR = 0.5  # the deviation of log(slope) and of the bias, which a few rows hardly move
+_NO_PRIOR = 10.0
+_MOST_ERRORS = 2000
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Of one target. Its probabilities are softmax(slope * logits + [0, bias]).
+
+    Of two classes, the `rare` one is predicted from a probability of `threshold` on.
+    `errors` are the sorted absolute errors of a regression.
+    """
+
+    slope: float = 1.0
+    bias: float = 0.0
+    rare: int | None = None
+    threshold: float = 0.5
+    errors: list[float] = field(default_factory=list)
+
+    def radius(self, level: float) -> float | None:
+        """That of the split conformal interval (Lei et al. 2018), if there are errors enough."""
+        rank = max(1, ceil(round((len(self.errors) + 1) * level, 9)))
+        return self.errors[rank - 1] if rank <= len(self.errors) else None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Outputs are [P, width], and labels [P, targets] with NaN for none."""
+
+    targets: Sequence[Target]
+    corrections: Sequence[Correction]
+
+    @classmethod
+    def identity(cls, targets: Sequence[Target]) -> Self:
+        return cls(targets, [Correction()] * len(targets))
+
+    @classmethod
+    def fit(
+        cls, targets: Sequence[Target], outputs: Tensor, y: Tensor, *, keeps_classes: bool = False
+    ) -> Self:
+        """On rows that were not trained on. If it `keeps_classes`, no predicted class changes."""
+        corrections = []
+        for place, (target, part, _) in enumerate(cls.identity(targets).parts(outputs)):
+            labels = y[:, place].double().numpy()
+            known = ~np.isnan(labels)
+            if target.classes:
+                bias = _PRIOR if target.width == 2 and not keeps_classes else None
+                corrections.append(_scaling(part.numpy()[known], labels[known], bias))
+                continue
+            if y.size(1) > len(targets):  # a bound does not say how large the error is
+                known &= y[:, len(targets) + place].isnan().numpy()
+            errors = abs(part[:, 0].numpy() * target.scale + target.shift - labels)[known]
+            corrections.append(Correction(errors=_thinned(np.sort(errors)).tolist()))
+        return cls(targets, corrections)
+
+    @classmethod
+    def of_links(cls, targets: Sequence[Target], outputs: Tensor, y: Tensor) -> Self:
+        """For pairs of which half are links, from any mix. Training says nothing of their bias."""
+        own = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
+        return cls(targets, [own]).for_link_share(1 - float(y.mean()))
+
+    def with_thresholds(self, outputs: Tensor, y: Tensor, trained: Tensor) -> Self:
+        """For each target of two classes, of which one is rare among the `trained` labels."""
+        corrections = list(self.corrections)
+        for place, (target, part, own) in enumerate(self.parts(self.apply(outputs))):
+            share, known = float(trained[:, place].nanmean()), ~y[:, place].isnan()
+            if target.width == 2 and 0 < min(share, 1 - share) < RARE and known.any():
+                rare = int(share < 0.5)
+                chances, is_rare = part[known, rare].exp(), y[known, place] == rare
+                threshold = _best_threshold(chances.numpy(), is_rare.numpy())
+                corrections[place] = replace(own, rare=rare, threshold=threshold)
+        return replace(self, corrections=corrections)
+
+    def for_link_share(self, share: float) -> Self:
+        """For pairs of which this share are links. It was for pairs of which half are."""
+        (own,) = self.corrections
+        return replace(self, corrections=[replace(own, bias=own.bias + _log_odds(share))])
+
+    @classmethod
+    def from_json(cls, targets: Sequence[Target], content: dict[str, Any]) -> Self:
+        return cls(targets, [Correction(**content["targets"][target.name]) for target in targets])
+
+    def to_json(self) -> dict[str, Any]:
+        pairs = zip(self.targets, self.corrections, strict=True)
+        return {"targets": {target.name: asdict(own) for target, own in pairs}}
+
+    def parts(self, outputs: Tensor) -> Iterator[tuple[Target, Tensor, Correction]]:
+        parts = outputs.double().split([target.width for target in self.targets], -1)
+        return zip(self.targets, parts, self.corrections, strict=True)
+
+    def apply(self, outputs: Tensor) -> Tensor:
+        """The logarithms of calibrated probabilities. A regression's outputs stay as they are."""
+        parts = [
+            (own.slope * part + own.bias * torch.arange(target.width).double()).log_softmax(-1)
+            if target.classes
+            else part
+            for target, part, own in self.parts(outputs)
+        ]
+        return torch.cat(parts, -1)
+
+    def decisive(self, outputs: Tensor) -> Tensor:
+        """As `apply`, but shifted so that a target's largest output is its predicted class."""
+        outputs = self.apply(outputs)
+        for _, part, own in self.parts(outputs):
+            if own.rare is not None:
+                part[..., own.rare] -= _log_odds(own.threshold)
+        return outputs
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """Calibrated probabilities, and values in their own units."""
+        parts = [
+            part.exp() if target.classes else part * target.scale + target.shift
+            for target, part, _ in self.parts(self.apply(outputs))
+        ]
+        return torch.cat(parts, -1)
+
+    def radii(self, level: float) -> dict[str, float]:
+        """Half the width of each regression's interval."""
+        radii = {}
+        for target, own in zip(self.targets, self.corrections, strict=True):
+            if (radius := own.radius(level)) is not None:
+                radii[target.name] = radius
+            elif not target.classes:
+                raise ValueError(
+                    f"an interval of {level:g} needs {ceil(round(level / (1 - level), 9)):,} "
+                    f"validation labels, but the run kept {len(own.errors):,} of {target.name}; "
+                    "choose a lower --interval"
+                )
+        if not radii:
+            raise ValueError("--interval is for regression; this run's classes have probabilities")
+        return radii
+
+
+def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -> Correction:
+    """Temperature scaling (Guo et al. 2017), or with a bias Platt's, at the posterior's mode."""
+    from scipy.optimize import minimize  # slow to import, and `predict` needs none
+
+    if not len(labels):
+        return Correction()
+    rows, labels = np.arange(len(labels)), labels.astype(int)
+    has_bias, priors = bias_prior is not None, np.array([_PRIOR, bias_prior or 1]) ** -2
+    ramp = np.arange(logits.shape[1]) * has_bias
+    # About the usual odds, so that a smaller slope draws towards those and not towards even ones.
+    usual = _log_odds(expit(logits[:, 1] - logits[:, 0]).mean()) if has_bias else 0.0
+    centred = logits - usual * ramp
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        slope = np.exp(parameters[0])
+        scaled = slope * centred + (usual + parameters[1]) * ramp
+        misses = softmax(scaled, 1)
+        misses[rows, labels] -= 1
+        value = (logsumexp(scaled, 1) - scaled[rows, labels]).sum()
+        gradient = np.array([slope * (misses * centred).sum(), (misses @ ramp).sum()])
+        return value + parameters**2 @ priors / 2, gradient + parameters * priors
+
+    log_slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(-8, 8), (-30, 30)]).x
+    slope = float(np.exp(log_slope))
+    return Correction(slope, float((1 - slope) * usual + shift))
+
+
+def _best_threshold(chances: np.ndarray, is_rare: np.ndarray) -> float:
+    """That of the best F1, and at most a half.
+
+    A handful of rare rows would put it wherever they happen to lie. So each row counts as the mean
+    of its label and its calibrated probability.
+    """
+    levels, level_of_row = np.unique(-chances, return_inverse=True)
+    hits = np.bincount(level_of_row, (is_rare + chances) / 2).cumsum()
+    best = (hits / (np.bincount(level_of_row).cumsum() + hits[-1])).argmax()
+    return float(np.clip(-np.append(levels, 0)[best : best + 2].mean(), 1e-6, 0.5))
+
+
+def _thinned(errors: np.ndarray) -> np.ndarray:
+    if len(errors) <= _MOST_ERRORS:
+        return errors
+    return np.quantile(errors, np.arange(1, _MOST_ERRORS + 1) / (_MOST_ERRORS + 1))
+
+
+def _log_odds(chance: float) -> float:
+    chance = min(max(chance, 1e-12), 1 - 1e-12)
+    return float(np.log(chance / (1 - chance)))

@@ -1,0 +1,305 @@
+"""What is behind a prediction, found by predicting again without it.
+
+That asks nothing of the model but its answers, so it holds for a blend with trees as it does for
+one network. Effects need not add up to the prediction.
+"""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fastdiff.chem import deletions, featurize_chunks, spellings
+from fastdiff.datasets import Split
+from fastdiff.tables._answers import rounded
+from fastdiff.tables._calibration import Calibration
+from fastdiff.tables._encoding import GRAPH
+from fastdiff.tables._features import Category, Encoder, Number
+from fastdiff.tables._graph_scoring import Contents, NewGraph
+from fastdiff.tables._list_features import WORDS
+from fastdiff.tables._molecules import molecule_view
+from fastdiff.tables._prediction import NewTables, chosen_rows
+from fastdiff.tables.reading._smiles_column import read_smiles_column, reject_smiles
+from fastdiff.tables.reading._spelling import counted
+from fastdiff.tables.reading._table import TEXT, as_text
+
+_EACH_UP_TO, _FIRST_GROUPS = 64, 16  # of more candidates, only the strongest groups are looked into
+_MOST_ROWS = 20  # whose neighbours are looked at unasked: each neighbour costs a prediction
+_LONGEST_SMILES = 1000
+_COLUMNS = ("row", "explains", "prediction", "kind", "name", "value", "effect")
+
+
+@dataclass(frozen=True)
+class _Feature:
+    """Some columns of the encoded features, and what a typical training row has there."""
+
+    name: str
+    columns: slice
+    typical: np.ndarray
+    of_edges: bool
+
+
+def explain(
+    tables: NewTables,
+    of: Sequence[str],
+    top: int,
+    outputs_of: Callable[[Split], Tensor],
+    calibration: Calibration,
+) -> pd.DataFrame:
+    """The `top` causes of each kind, for each target of the rows that `of` names, or of all.
+
+    `outputs_of` gives the run's pooled outputs [P, width].
+    """
+    table, causes = tables.table, _Causes(calibration, top)
+    wanted = np.ones(len(table), dtype=bool)
+    if of:
+        keys = tables.keys[-1 if tables.graph is None else -len(tables.graph.ends) :]
+        wanted = chosen_rows([table.text(key) for key in keys], of, table.name)
+    if tables.graph is None:
+        _of_molecules(tables, wanted, outputs_of, causes)
+    elif (wanted & table.sound).any():
+        _of_graph(tables, tables.graph, wanted & table.sound, outputs_of, causes, bool(of))
+    if table.problems:
+        tables.report.say("not scored", table.describe_problems())
+    if not (wanted & table.sound).any():
+        raise ValueError(f"{table.name} has no valid row to explain")
+    frame = causes.frame()
+    keys = table.frame[tables.keys].iloc[frame.pop("row")].reset_index(drop=True)
+    keys = keys.rename(columns={name: f"{name}_input" for name in frame})
+    return pd.concat([keys, frame], axis=1)
+
+
+class _Causes:
+    """Of a regression its value is explained, and else the probability of the predicted class."""
+
+    def __init__(self, calibration: Calibration, top: int) -> None:
+        self._calibration, self.top, self._frames = calibration, top, []
+        self._scales = np.array([target.scale for target in calibration.targets])
+        self._names = np.array(
+            [
+                f"{target.name}_{suffix}"
+                for target in calibration.targets
+                for suffix in [f"prob_{label}" for label in target.classes or ()] or ["pred"]
+            ]
+        )
+        self.width = len(self._names)
+
+    def start(self, rows: np.ndarray, outputs: Tensor) -> None:
+        """With the table's rows that are explained, and their outputs [rows, width]."""
+        calibration = self._calibration
+        parts = [part for _, part, _ in calibration.parts(calibration.decisive(outputs))]
+        starts = np.cumsum([0, *(part.size(1) for part in parts[:-1])])
+        self._places = np.column_stack([part.argmax(1).numpy() for part in parts]) + starts
+        self._rows = rows
+        self._whole = np.take_along_axis(calibration.values(outputs).numpy(), self._places, 1)
+
+    def effects(self, outputs: Tensor, places: Any = slice(None)) -> np.ndarray:
+        """[places, targets], in deviations: how far these outputs fall short of the rows' own."""
+        values = self._calibration.values(outputs).numpy()
+        without = np.take_along_axis(values, self._places[places], 1)
+        return np.nan_to_num(self._whole[places] - without) / self._scales
+
+    def add(
+        self,
+        kind: str,
+        places: np.ndarray,
+        names: Sequence[str],
+        values: Sequence[str],
+        effects: np.ndarray,
+    ) -> None:
+        """An entry for each cause, with the place of its row. `effects` are [causes, targets]."""
+        for target, scale in enumerate(self._scales):
+            own = effects[:, target]
+            order = np.lexsort([-abs(own), places])
+            kept = order[np.arange(len(order)) - np.searchsorted(*[places[order]] * 2) < self.top]
+            kept = kept[own[kept].round(6) != 0]
+            at = places[kept]
+            columns = [self._rows[at], self._names[self._places[at, target]]]
+            columns += [rounded(self._whole[at, target], scale), kind]
+            columns += [np.asarray(texts, dtype=object)[kept] for texts in (names, values)]
+            columns.append(rounded(own[kept] * scale, scale))
+            self._frames.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
+
+    def frame(self) -> pd.DataFrame:
+        frame = pd.concat(self._frames) if self._frames else pd.DataFrame(columns=_COLUMNS)
+        texts = dict.fromkeys(["explains", "kind", "name", "value"], TEXT)
+        return frame.astype(texts).sort_values("row", kind="stable", ignore_index=True)
+
+
+def _of_graph(
+    tables: NewTables,
+    graph: NewGraph,
+    wanted: np.ndarray,
+    outputs_of: Callable[[Split], Tensor],
+    causes: _Causes,
+    are_named: bool,
+) -> None:
+    rows = graph.distinct(np.flatnonzero(wanted))
+    contents, encoding = graph.contents, graph.encoding
+
+    def outputs(own: np.ndarray, changed: Contents | None = None) -> Tensor:
+        found = torch.empty(len(own), causes.width).double()
+        mask = np.bincount(own, minlength=len(wanted)) > 0
+        for split, some, places in graph.views(mask, changed):
+            output = outputs_of(split)
+            found[np.searchsorted(own, some)] = output if places is None else output[places]
+        return found
+
+    def without_features(group: Sequence[_Feature]) -> Tensor:
+        x, edge_x = _typical(contents.x, group, False), _typical(contents.edge_x, group, True)
+        return outputs(rows, Contents(x, edge_x))
+
+    causes.start(rows, outputs(rows))
+    features = [
+        *_features(encoding.node_features, encoding.profile["nodes"], False),
+        *_features(encoding.edge_features, encoding.profile["edges"], True),
+    ]
+    _add_features(tables, rows, features, without_features, causes)
+    kind = "node" if encoding.level == GRAPH else "neighbour"
+    if len(rows) > _MOST_ROWS and not are_named:
+        reason = f"each costs a prediction, and there are {counted(len(rows), 'row')}"
+        tables.report.say("left out", f"the {kind}s, as {reason}; name some with --of")
+        return
+    ids = as_text(graph.node_ids).to_numpy(dtype=object)
+    for place, row in enumerate(rows):
+        nodes, without = _surroundings(graph, row)
+
+        def effects(group: slice) -> np.ndarray:
+            return causes.effects(outputs(np.array([row]), without(nodes[group])), [place])  # noqa: B023
+
+        if found := _strongest(len(nodes), effects, causes.top):
+            places, blank = np.full(len(found), place), [""] * len(found)
+            causes.add(kind, places, ids[nodes[[*found]]], blank, np.vstack([*found.values()]))
+
+
+def _surroundings(graph: NewGraph, row: int) -> tuple[np.ndarray, Callable[[np.ndarray], Contents]]:
+    """The nodes of a row's graph or the neighbours of its ends, and how to do without some."""
+    network, contents, own = graph.network, graph.contents, graph.ends[:, row]
+    if graph.encoding.level == GRAPH:
+        every = np.arange(network.size)
+        nodes = every[network.batch == graph.graph_of_row[row]]
+        nodes = nodes if len(nodes) > 1 else nodes[:0]
+        return nodes, lambda some: replace(contents, nodes=~np.isin(every, some))
+    is_own = np.isin(network.ends, own)
+    touches = network.usable & (is_own[0] != is_own[1])
+    others = np.where(is_own[0], network.ends[1], network.ends[0])
+    return (
+        np.unique(others[touches]),
+        lambda some: replace(contents, edges=~(touches & np.isin(others, some))),
+    )
+
+
+def _of_molecules(
+    tables: NewTables, wanted: np.ndarray, outputs_of: Callable[[Split], Tensor], causes: _Causes
+) -> None:
+    table, encoding, (column,) = tables.table, tables.encoding, tables.keys
+    encoder, texts = encoding.node_features, read_smiles_column(table, column)
+    x = encoder.encode(encoder.read(table), len(table))
+    too_long = f"has over {_LONGEST_SMILES:,} characters, too many atoms to try one by one"
+    table.reject(wanted & (table.text(column).str.len() > _LONGEST_SMILES), too_long, column)
+    rows = np.flatnonzero(wanted & table.sound)
+    spelled = spellings([texts[row] for row in rows], standardizes=encoding.standardizes)
+    is_valid = np.array([*map(bool, spelled)], dtype=bool)
+    reject_smiles(table, column, texts, rows[~is_valid])
+    rows, parents = rows[is_valid], [*filter(None, spelled)]
+    if not parents:
+        return
+
+    def outputs(smiles: Sequence[str], columns: np.ndarray) -> Tensor:
+        """With NaN for those that are no molecules."""
+        found, start = torch.full((len(smiles), causes.width), torch.nan).double(), 0
+        for molecules in featurize_chunks(smiles, "canonical", encoding.describes):
+            own, start = start + np.flatnonzero(molecules.valid), start + len(molecules.valid)
+            if len(own):
+                found[own] = outputs_of(molecule_view(molecules, columns[own], encoding))
+        return found
+
+    x = x[rows]
+    causes.start(rows, outputs(parents, x))
+    features = [*_features(encoder, encoding.profile.get("columns", {}), False)]
+    _add_features(tables, rows, features, lambda g: outputs(parents, _typical(x, g, False)), causes)
+    atoms = [deletions(texts[row], parent) for row, parent in zip(rows, parents, strict=True)]
+    places = np.arange(len(rows)).repeat([*map(len, atoms)])
+    names, marked, rests = zip(*(atom for own in atoms for atom in own), strict=True)
+    causes.add("atom", places, names, marked, causes.effects(outputs(rests, x[places]), places))
+
+
+def _add_features(
+    tables: NewTables,
+    rows: np.ndarray,
+    features: Sequence[_Feature],
+    without: Callable[[Sequence[_Feature]], Tensor],
+    causes: _Causes,
+) -> None:
+    """A feature is made typical in all rows at once, so one prediction serves them all."""
+    wanted = max(causes.top, min(len(rows) * causes.top, _EACH_UP_TO // 2))
+    found = _strongest(len(features), lambda own: causes.effects(without(features[own])), wanted)
+    if len(found) < len(features):
+        tried = f"{len(found):,} of {counted(len(features), 'feature')} tried alone"
+        tables.report.say("features", f"{tried}: those of the groups that moved these rows most")
+    if found:
+        table, names = tables.table, [features[place].name for place in found]
+        columns = [None if tables.encoding.level == GRAPH else table.find(name) for name in names]
+        cells = [as_text(table.frame[c].iloc[rows]) if c else [""] * len(rows) for c in columns]
+        places = np.tile(np.arange(len(rows)), len(found))
+        names_of_causes = np.array(names, dtype=object).repeat(len(rows))
+        values = np.concatenate([np.asarray(own, dtype=object) for own in cells])
+        causes.add("feature", places, names_of_causes, values, np.vstack([*found.values()]))
+
+
+def _strongest(
+    count: int, effects_of: Callable[[slice], np.ndarray], wanted: int
+) -> dict[int, np.ndarray]:
+    """The effects of single candidates: of all if they are few, and else of twice the `wanted`.
+
+    Each of those is found from the group with the largest effect, by keeping its stronger half
+    until one candidate is left. The weaker halves stay among the groups.
+    """
+    if count <= max(_EACH_UP_TO, 2 * wanted):
+        return {place: effects_of(slice(place, place + 1)) for place in range(count)}
+
+    def divided(start: int, stop: int, parts: int) -> list[tuple[float, int, int, np.ndarray]]:
+        bounds = [*pairwise(np.linspace(start, stop, parts + 1).astype(int).tolist())]
+        effects = [effects_of(slice(*own)) for own in bounds]
+        return sorted(
+            (-np.square(e).sum(), *own, e) for own, e in zip(bounds, effects, strict=True)
+        )
+
+    found, groups = {}, divided(0, count, _FIRST_GROUPS)
+    for _ in range(2 * wanted):
+        _, start, stop, effects = heapq.heappop(groups)
+        while stop - start > 1:
+            (_, start, stop, effects), weaker = divided(start, stop, 2)
+            heapq.heappush(groups, weaker)
+        found[start] = effects
+    return found
+
+
+def _features(encoder: Encoder, profile: dict[str, Any], of_edges: bool) -> Iterator[_Feature]:
+    """Typical is a number's median, the commonest category, and a token's or a text's absence."""
+    start = 0
+    for column in encoder.columns:
+        typical, names = np.zeros(column.width, dtype=np.float32), [column.name]
+        if isinstance(column, Number):
+            column.encode(np.array([column.fill]), typical[None])
+        elif isinstance(column, Category):
+            typical[np.argmax(profile[column.name]["shares"][1:])] = 1
+        elif column.kind != WORDS:  # whose terms are only hashes
+            names = [f"{column.name}: {term}" for term in column.terms]
+        for name, own in zip(names, np.split(typical, len(names)), strict=True):
+            yield _Feature(name, slice(start, start + len(own)), own, of_edges)
+            start += len(own)
+
+
+def _typical(x: np.ndarray, features: Sequence[_Feature], of_edges: bool) -> np.ndarray:
+    own = [feature for feature in features if feature.of_edges == of_edges]
+    x = x.copy() if own else x
+    for feature in own:
+        x[:, feature.columns] = feature.typical
+    return x

@@ -1,0 +1,139 @@
+"""What a saved run says of a split: predictions, scores and embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fastdiff.datasets import Split
+from fastdiff.tables import LINK, MOLECULE, Calibration, Domain, Library, Report, answer_columns
+from fastdiff.training._embedding import Embedder
+from fastdiff.training._ensemble import Ensemble, pooled
+from fastdiff.training._judging import Judged
+from fastdiff.training._network import OutputsOf
+from fastdiff.training._plain_prediction import as_for_targets, plain_targets
+from fastdiff.training._run_folder import CALIBRATION, DOMAIN, MOLECULES
+from fastdiff.training._saved_run import SavedRun
+
+
+class Inference:
+    """Its methods that take a split give a row for each of its rows with finite outputs."""
+
+    def __init__(
+        self,
+        saved: SavedRun,
+        ensemble: Ensemble,
+        device: torch.device,
+        report: Report,
+        interval: float | None = None,
+        link_share: float | None = None,
+    ) -> None:
+        self._saved, self._ensemble, self._device, self._report = saved, ensemble, device, report
+        encoding = ensemble.encoding
+        self._targets = targets = encoding.targets if encoding else plain_targets(saved.run)
+        self.calibration = Calibration.identity(targets)
+        self._is_calibrated = CALIBRATION in saved.run.get("sha256", {})
+        if self._is_calibrated:
+            content = saved.json(CALIBRATION)
+            with saved.reading(CALIBRATION):
+                self.calibration = Calibration.from_json(targets, content)
+        elif interval is not None or link_share is not None:
+            option = "--interval" if link_share is None else "--link-share"
+            raise ValueError(f"{option} needs a calibrated run, but {self._why_uncalibrated}")
+        self._radii = {} if interval is None else self.calibration.radii(interval)
+        if link_share is not None:
+            if not encoding or encoding.level != LINK:
+                raise ValueError("--link-share is for a run trained with --task link")
+            self.calibration = self.calibration.for_link_share(link_share)
+
+    def tell_limits(self) -> None:
+        """Of `predictions`."""
+        if not self._is_calibrated:
+            lacks = "calibrated probabilities, intervals, in_domain or nearest molecules"
+            self._report.say("note", f"there are no {lacks}, as {self._why_uncalibrated}")
+        elif self._domain is None:
+            self._report.say("note", f"{MOLECULES} is gone, and with it in_domain and the nearest")
+
+    def outputs(self, split: Split, training_nodes: Tensor | None = None) -> Tensor:
+        """Of the seeds together: [P, width]."""
+        return pooled(self._of_seeds(split, training_nodes), self._targets)
+
+    def log_odds(self, split: Split) -> np.ndarray:
+        return self.outputs(split).diff()[:, 0].numpy()
+
+    def predictions(
+        self, split: Split | None, training_nodes: Tensor | None = None
+    ) -> pd.DataFrame:
+        of_seeds = self._of_seeds(split, training_nodes)
+        outputs = pooled(of_seeds, self._targets)
+        frame = answer_columns(self.calibration, outputs, of_seeds, self._radii)
+        if self._domain:
+            frame = pd.concat([frame, self._domain.columns(split)], axis=1)
+        return frame[of_seeds.isfinite().all(2).all(0).numpy()]
+
+    def output_rows(
+        self, split: Split | None, training_nodes: Tensor | None = None
+    ) -> pd.DataFrame:
+        """What `scores` needs."""
+        return _finite(pooled(self._of_seeds(split, training_nodes), self._targets))
+
+    def embeddings(self, split: Split | None, training_nodes: Tensor | None = None) -> pd.DataFrame:
+        """The first seed's, since each seed has a space of its own."""
+        found = torch.zeros(0, 0) if split is None else self._embed(split, training_nodes)[0]
+        return _finite(found.float()).add_prefix("embedding_")
+
+    def scores(self, labelled: Sequence[tuple[pd.DataFrame, Tensor]]) -> dict[str, float]:
+        """The mean over several sets of rows, such as a data set's test splits."""
+        each, count = [], len(self._targets)
+        for frame, y in labelled:
+            if not self._ensemble.encoding and y.size(1) != count:
+                raise ValueError(f"y has {y.size(1)} columns, but had {count} in training")
+            judged = Judged(self.calibration, torch.tensor(frame.to_numpy()), y)
+            each.append(judged.scores() | judged.further_scores(self._radii))
+        if not (names := dict.fromkeys(name for scores in each for name in scores)):
+            raise ValueError("the labels are all of one class, so there is nothing to score")
+        return {name: fmean(own[name] for own in each if name in own) for name in names}
+
+    def _of_seeds(self, split: Split | None, training_nodes: Tensor | None) -> Tensor:
+        if split is None:
+            width = sum(target.width for target in self._targets)
+            return torch.zeros(len(self._ensemble.models), 0, width)
+        return as_for_targets(self._outputs_of(split, training_nodes), self._saved.run)
+
+    @cached_property
+    def _outputs_of(self) -> OutputsOf:
+        return self._ensemble.on(self._device)
+
+    @cached_property
+    def _embed(self) -> OutputsOf:
+        network = self._ensemble.network
+        assert network is not None
+        pools = network.description["model_arguments"].get("level") == "graph"
+        return replace(network, models=[Embedder(network.models[0], pools)]).on(self._device)
+
+    @cached_property
+    def _domain(self) -> Domain | None:
+        saved, encoding, library = self._saved, self._ensemble.encoding, None
+        if not self._is_calibrated:
+            return None
+        if encoding and encoding.level == MOLECULE:
+            if not (saved.path / MOLECULES).exists():  # a run may be shared without it
+                return None
+            with saved.reading(MOLECULES):
+                library = Library.from_bytes(saved.bytes(MOLECULES))
+        with saved.reading(DOMAIN):
+            return Domain.from_bytes(encoding, saved.bytes(DOMAIN), library)
+
+    @property
+    def _why_uncalibrated(self) -> str:
+        ways = "" if self._ensemble.encoding else ", or on several processes, or with --batch-nodes"
+        return f"this one was trained with fastdiff 0.1.0{ways}; train it again to get them"
+
+
+def _finite(values: Tensor) -> pd.DataFrame:
+    return pd.DataFrame(values.numpy())[values.isfinite().all(1).numpy()]

@@ -5,7 +5,7 @@ from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn import LayerNorm, Module, ModuleList, functional
+from torch.nn import LayerNorm, Module, ModuleList
 from torch_geometric.data import Data
 
 from fastdiff import _native
@@ -100,7 +100,7 @@ class AdvectionBlocks(GraphLayer):
         check_nodes("AdvectionBlocks", z, graph)
         advect = self._advection(z, graph)
         if self.last_norm is None:
-            return reduce(torch.maximum, (z := block(z, advect) for block in self.blocks))
+            return reduce(_maximum, (z := block(z, advect) for block in self.blocks))
         for block in self.blocks:
             z = block(z, advect)
         return self.last_norm(z).to(z.dtype)
@@ -122,6 +122,11 @@ class AdvectionBlocks(GraphLayer):
             return multiply(adjacency, sent, transposed) * scales[transposed]
 
         return lambda z: [term(z, transposed) for transposed in _DIRECTIONS[self.directions]]
+
+
+def _maximum(a: Tensor, b: Tensor) -> Tensor:
+    """The backward pass of torch's own shares ties out, which takes several passes more."""
+    return a + (b - a).relu_()
 
 
 class _ResidualBlock(Module):
@@ -146,7 +151,8 @@ class _UnitBlock(Module):
     def forward(self, z: Tensor, advect: _Advect) -> Tensor:
         terms = advect(z)
         y = self.activation(self.lin(torch.cat(terms, 1) if len(terms) > 1 else terms[0]))
-        return functional.normalize(y, eps=_SHORTEST_ROW).to(z.dtype)
+        squares = (y * y).sum(1, keepdim=True, dtype=_native.accumulator(y.dtype))
+        return y * squares.clamp(min=_SHORTEST_ROW**2).rsqrt().to(y.dtype)
 
 
 _KINDS = {"residual": _ResidualBlock, "maximum": _UnitBlock}

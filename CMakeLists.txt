@@ -22,8 +22,8 @@ else()
 endif()
 
 set(cpu_kernels
-  activation blocks copy_runs dense embed equations flux pass pooling program rows spmm summarize sweep
-  tile)
+  activation blocks copy_runs dense edge_attention embed equations flux pass pooling program rows spmm
+  summarize sweep tile)
 list(TRANSFORM cpu_kernels REPLACE "(.+)" "csrc/cpu/\\1.cpp")
 
 # Compiles the CPU kernels for one instruction set. Further arguments are compiler flags.

@@ -53,14 +53,24 @@ inline Csr csr(py::handle layout, py::handle values) {
       pointer(values),           size(offsets, 0) - 1,      size(columns, 0)};
 }
 
-inline Csr csr(py::handle sparse) {
-  const py::object layout = sparse.attr("layout"), hubs = layout.attr("hubs");
-  Csr result = csr(layout, sparse.attr("values"));
-  if (!hubs.is_none()) {
+inline Csr csr(py::handle layout, py::handle values, py::handle partials) {
+  Csr result = csr(layout, values);
+  if (const py::object hubs = layout.attr("hubs"); !hubs.is_none()) {
     const py::object pieces = hubs.attr("pieces");
     result.hubs = {pointer<Task>(pieces), pointer<Task>(hubs.attr("rows")), size(pieces, 0),
-                   pointer(sparse.attr("partials"))};
+                   pointer(partials)};
   }
+  return result;
+}
+
+inline Edges edges(py::handle parts) {
+  return {csr(parts.attr("layout"), py::none(), parts.attr("partials")),
+          pointer<int64_t>(parts.attr("positions")), pointer<int32_t>(parts.attr("rows")),
+          pointer<int32_t>(parts.attr("columns"))};
+}
+
+inline Csr csr(py::handle sparse) {
+  Csr result = csr(sparse.attr("layout"), sparse.attr("values"), sparse.attr("partials"));
   if (const py::object walk = sparse.attr("walk"); !walk.is_none()) {
     const py::object bounds = walk.attr("bounds");
     result.walk = {pointer<Task>(walk.attr("tasks")),      pointer<Task>(walk.attr("hubs")),

@@ -63,6 +63,36 @@ void bind_sparse(py::module_& module) {
   });
 }
 
+EdgeSoftmaxArgs edge_softmax_args(Object by_row, Object scores, Object weights, Object totals) {
+  return {edges(by_row),
+          matrix(scores.attr("own")),
+          matrix(scores.attr("other")),
+          matrix(scores.attr("edge")),
+          scores.attr("slope").cast<double>(),
+          pointer(scores.attr("prior")),
+          matrix(weights),
+          matrix(totals)};
+}
+
+void bind_edge_attention(py::module_& module) {
+  module.def("edge_softmax",
+             [](const Target& on, Object by_row, Object scores, Object weights, Object totals) {
+               launch(on, edge_softmax_args(by_row, scores, weights, totals));
+             });
+  module.def(
+      "edge_softmax_backward", [](const Target& on, Object by_row, Object scores, Object weights,
+                                  Object totals, Object by_column, Object grad, py::tuple out) {
+        launch(on, EdgeSoftmaxBackwardArgs{edge_softmax_args(by_row, scores, weights, totals),
+                                           edges(by_column), matrix(grad), matrix(out[2]),
+                                           matrix(out[0]), matrix(out[1])});
+      });
+  module.def("edge_attention", [](const Target& on, Object listed, Object weights, Object source,
+                                  Object out, Object partner, Object dots) {
+    launch(on, EdgeAttentionArgs{edges(listed), matrix(weights), matrix(source), matrix(out),
+                                 matrix(partner), matrix(dots)});
+  });
+}
+
 void bind_activation(py::module_& module) {
   module.def("column_moments", [](const Target& on, Object input, Object gated, int64_t chunk_rows,
                                   Object partials, Object first_row) {
@@ -174,6 +204,7 @@ void bind_cuda(py::module_& module) {
 PYBIND11_MODULE(_C, module) {
   using namespace fastdiff::binding;
   bind_sparse(module);
+  bind_edge_attention(module);
   bind_steps(module);
   bind_activation(module);
   bind_batches(module);

@@ -13,6 +13,7 @@ from fastdiff.graph._operator import Sparse
 from fastdiff.graph._pattern import Layout, Sorted
 from fastdiff.graph._runs import Copy
 from fastdiff.kernels.activation import Centered, ColumnSums, Gate, Statistics
+from fastdiff.kernels.edge_attention import Edges, Scores
 from fastdiff.kernels.flux import FluxSettings
 from fastdiff.kernels.runner import Plan
 from fastdiff.kernels.spmm import Sweep
@@ -37,6 +38,32 @@ def drop_zeros(
     entries: Sorted, listed: Tensor, offsets: Tensor, columns: Tensor, values: Tensor, /
 ) -> None: ...
 def locality_order(layouts: Sequence[tuple[Tensor, Tensor]], order: Tensor, /) -> None: ...
+
+# Attention along edges
+def edge_softmax(
+    on: _Target, edges: Edges, scores: Scores, weights: Tensor, totals: Tensor | None, /
+) -> None: ...
+def edge_softmax_backward(
+    on: _Target,
+    edges: Edges,
+    scores: Scores,
+    weights: Tensor,
+    totals: Tensor | None,
+    transposed: Edges,
+    grad: Tensor,
+    out: tuple[Tensor | None, Tensor | None, Tensor],
+    /,
+) -> None: ...
+def edge_attention(
+    on: _Target,
+    edges: Edges,
+    weights: Tensor,
+    source: Tensor,
+    out: Tensor,
+    partner: Tensor | None,
+    dots: Tensor | None,
+    /,
+) -> None: ...
 
 # Sparse products
 def recurrence(

@@ -125,6 +125,48 @@ struct FluxBackwardArgs {
   const void* row_sums;  // [N], of the untransposed difference matrix
 };
 
+// ---- Attention along edges ----
+
+// A list of edges, in which edge e makes row u = rows[e] gather from v = columns[e]. An array with
+// a row per edge follows that list, and has the accumulator type and a column per head.
+struct Edges {
+  Csr sorted;                // without values
+  const int64_t* positions;  // the edge of each stored entry
+  const int32_t *rows, *columns;
+};
+
+// For each head, on arrays of the accumulator type, where an absent term is 0:
+//   t_e       = own_u + other_v + edge_e
+//   s_e       = t_e if t_e > 0, else slope t_e
+//   weights_e = prior_e exp(s_e) / (the sum of that over the edges of row u), or 0 if prior_e is 0
+struct EdgeSoftmaxArgs {
+  Edges edges;
+  Matrix own, other, edge;
+  double slope;
+  const void* prior;  // [E], or null for ones
+  Matrix weights;
+  Matrix totals;  // CUDA only: [N, 2 H] scratch, the width of the hubs' partials
+};
+
+//   grad_edge_e  = weights_e (grad_e - the sum of weights grad over row u) ds_e / dt_e
+//   grad_own_u   = the sum of grad_edge over row u
+//   grad_other_v = the sum of grad_edge over column v
+// The last two may be absent.
+struct EdgeSoftmaxBackwardArgs {
+  EdgeSoftmaxArgs forward;
+  Edges transposed;
+  Matrix grad, grad_edge, grad_own, grad_other;
+};
+
+// Each head has an equal share of the node arrays' columns, and for each:
+//   out_u  = the sum of weights_e source_v over row u
+//   dots_e = partner_u . source_v, unless these two are absent
+// On the transposed edges this is its own backward pass, with the values as the partner.
+struct EdgeAttentionArgs {
+  Edges edges;
+  Matrix weights, source, out, partner, dots;
+};
+
 // ---- Residual, batch norm, ReLU and dropout in one pass ----
 
 // The value that the activation kernels work on: t = x + residual - center.
@@ -247,6 +289,9 @@ struct DensifyArgs;
   X(EdgeDotsArgs)                   \
   X(FluxArgs)                       \
   X(FluxBackwardArgs)               \
+  X(EdgeSoftmaxArgs)                \
+  X(EdgeSoftmaxBackwardArgs)        \
+  X(EdgeAttentionArgs)              \
   X(PassArgs)                       \
   X(EquationsArgs)                  \
   X(InvertArgs)                     \

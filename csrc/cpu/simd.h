@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <type_traits>
 
 #include "cpu/args.h"
@@ -155,6 +156,22 @@ inline Acc<T> l1_norm(const T* row, int64_t width) {
 template <class T, class U>
 inline void add_scaled(T* target, Acc<T> scale, const U* source, int64_t size) {
   assign(target, size, [scale](auto t, auto s) { return t + scale * s; }, target, source);
+}
+
+// exp(x) for x <= 0, to a rounding, and 0 where that is not a normal number. A NaN is passed on.
+template <int Lanes>
+inline Vec<float, Lanes> exp_of_negative(Vec<float, Lanes> x) {
+  using V = Vec<float, Lanes>;
+  // x = n log 2 + r. Adding 1.5 * 2^23 rounds n, and leaves it in the last bits.
+  constexpr float kRounder = 12582912, kLog2High = 0.693359375f, kLog2Low = -2.12194440e-4f;
+  const V shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+  const V r = x - n * kLog2High - n * kLog2Low;
+  V series = V{} + 1.f / 5040;
+  for (const float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) {
+    series = series * r + term;
+  }
+  const V power = same_bits<V>((same_bits<Vec<uint32_t, Lanes>>(shifted) + 127) << 23);
+  return x < -87.f ? V{} : series * power;
 }
 
 // The second-level cache can wait for several times more lines at once than the innermost.

@@ -11,7 +11,7 @@ from torch.func import functional_call
 from fastdiff import ops
 from fastdiff.graph import Graph
 from fastdiff.nn import Activation, ADiTConv
-from fastdiff.ops import dropout, pool
+from fastdiff.ops import Scores, dropout, edge_attention, edge_softmax, pool
 
 _HEADS = 2
 _DRAWS = 1 << 14  # the share of them that dropout keeps has a deviation of 0.004
@@ -83,6 +83,13 @@ def _edge_features(p: Problem) -> Tensor:
     return ops.advective_series(*p.attention(), beta=0.5, order=1, edge_attr=edge_attr)
 
 
+def _edge_attention(p: Problem) -> Tensor:
+    pattern, values = p.graph.pattern(self_loops=False), p.rows(_HEADS).flatten(1)
+    own, other = (p.draw(p.graph.num_nodes, _HEADS) for _ in range(2))
+    scores = Scores(own, other, p.draw(p.graph.num_edges, _HEADS), slope=0.25)
+    return edge_attention(pattern, edge_softmax(pattern, scores), values)
+
+
 def _general_solve(p: Problem) -> Tensor:
     """An unnormalized hub rules out the sweeps, which leaves GMRES and dense inverses."""
     return ops.advective_solve(*p.attention(), beta=0.01, theta=1.0, norm=None)
@@ -113,6 +120,7 @@ CASES: dict[str, Callable[[Problem], Tensor]] = {
     "edge features": _edge_features,
     "advective_solve": lambda p: ops.advective_solve(*p.attention(), beta=0.3, theta=1.0),
     "GMRES, dense inverse": _general_solve,
+    "edge_attention": _edge_attention,
     "ADiTConv, series": partial(_conv, "series"),
     "ADiTConv, inverse": partial(_conv, "inverse"),
     "batch norm and ReLU": lambda p: _call(Activation(p.width, True), p, p.rows(), p.rows()),

@@ -9,21 +9,23 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from fastdiff._tracing import is_tracing, untraced
-from fastdiff.graph import Graph, check_count
+from fastdiff.graph import Graph, Operator, check_count
 from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
+from fastdiff.nn._plain import is_plain
 from fastdiff.ops import (
-    attention_matrix,
+    Scores,
     check_floats,
     check_nodes,
     check_norm,
     check_number,
     dmp,
+    edge_attention,
     edge_softmax,
-    looped_edges,
-    multiply,
     spmm,
     warn_if_unstable,
 )
+
+_GAT_SLOPE = 0.2
 
 Coefficient = float | Sequence[float] | Tensor | Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -118,16 +120,24 @@ class Diffusion(GraphLayer):
 
     @untraced
     def _attend(self, z: Tensor, graph: Graph) -> Tensor:
-        assert self.diffusivity is not None
-        rows, columns = looped_edges(graph)
-        scores = self.diffusivity(z, rows, columns)
+        edges = graph.adjacency(None, True, z.dtype)
+        weights = edge_softmax(edges.pattern, self._scores(z, edges)._replace(prior=edges.values))
+        return edge_attention(edges.pattern, weights, z)
+
+    def _scores(self, z: Tensor, edges: Operator) -> Scores:
+        diffusivity = self.diffusivity
+        assert diffusivity is not None
+        if isinstance(diffusivity, GATDiffusivity) and is_plain(diffusivity, GATDiffusivity):
+            own, other = diffusivity._halves(z)
+            return Scores(own[:, None], other[:, None], slope=_GAT_SLOPE)
+        rows, columns = edges.pattern.rows.long(), edges.pattern.columns.long()
+        scores = diffusivity(z, rows, columns)
         if scores.shape != rows.shape:
             raise ValueError(
                 f"Diffusion: diffusivity must give one score per pair, [{len(rows)}], "
                 f"got {list(scores.shape)}"
             )
-        weights = edge_softmax(scores[:, None].to(z.dtype), graph)[:, 0]
-        return multiply(attention_matrix(weights, graph), z)
+        return Scores(edge=scores[:, None].to(z.dtype))
 
 
 class GATDiffusivity(torch.nn.Module):
@@ -146,12 +156,15 @@ class GATDiffusivity(torch.nn.Module):
         torch.nn.init.xavier_uniform_(self.weight)
 
     def forward(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        own, other = self._halves(x)
+        return functional.leaky_relu(own.index_select(0, u) + other.index_select(0, v), _GAT_SLOPE)
+
+    def _halves(self, x: Tensor) -> Tensor:
         if x.shape[1] != self.weight.shape[1]:
             raise ValueError(
                 f"GATDiffusivity: x has {x.shape[1]} columns, expected {self.weight.shape[1]}"
             )
-        own, other = self.weight @ x.T
-        return functional.leaky_relu(own.index_select(0, u) + other.index_select(0, v), 0.2)
+        return self.weight @ x.T
 
 
 def _checked(name: str, coefficient: Coefficient, steps: int) -> Coefficient:

@@ -19,7 +19,13 @@ from fastdiff.ops._checks import (
 )
 from fastdiff.ops._dmp import check_settings, dmp, warn_if_unstable
 from fastdiff.ops._dropout import dropout
-from fastdiff.ops._edge_softmax import attention_matrix, edge_products, edge_softmax, looped_edges
+from fastdiff.ops._edge_attention import (
+    Scores,
+    edge_attention,
+    edge_products,
+    edge_softmax,
+    head_scores,
+)
 from fastdiff.ops._embed import embed
 from fastdiff.ops._features import Features, SparseFeatures, compress, drop_features
 from fastdiff.ops._function import adjacent_columns
@@ -28,7 +34,8 @@ from fastdiff.ops._linear_attention import linear_attention
 from fastdiff.ops._low_rank import LowRankProduct
 from fastdiff.ops._polynomial import polynomial
 from fastdiff.ops._pooling import pool
-from fastdiff.ops._spmm import multiply, spmm
+from fastdiff.ops._programs import horner
+from fastdiff.ops._spmm import multiply, recurrence, spmm
 from fastdiff.ops._top_attention import top_attention
 
 __all__ = ["advective_series", "advective_solve", "dmp", "linear_attention", "polynomial", "spmm"]

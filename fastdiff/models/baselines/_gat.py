@@ -7,7 +7,7 @@ from torch.nn import Module, ModuleList, Parameter, functional
 from fastdiff.graph import Graph, sum_by_index
 from fastdiff.models.baselines._base import Baseline
 from fastdiff.nn import Linear
-from fastdiff.ops import Features, attention_matrix, edge_softmax, looped_edges, multiply
+from fastdiff.ops import Features, Scores, edge_attention, edge_softmax, head_scores
 
 
 class GAT(Baseline):
@@ -52,7 +52,7 @@ class GAT(Baseline):
 
 
 class _Layer(Module):
-    """PyG's `GATConv` with edge weights, and with sparse products in place of [E, F] messages."""
+    """PyG's `GATConv` with edge weights. A loop that the graph lists is kept as it is."""
 
     def __init__(
         self, in_channels: int, out_channels: int, heads: int, dropout: float, edge_dim: int | None
@@ -68,16 +68,15 @@ class _Layer(Module):
             self.lin_edge = Linear(edge_dim, heads, bias=False)
 
     def forward(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
-        z = self.lin(x).unflatten(1, (self.heads, -1))
-        rows, columns = looped_edges(graph)
-        own, other = ((z * a.view(z.shape[1:])).sum(2) for a in (self.own, self.other))
-        scores = own.index_select(0, rows) + other.index_select(0, columns)
+        z = self.lin(x)
+        edges = graph.adjacency(None, True, z.dtype)
+        own, other = head_scores(z, self.heads, self.own, self.other)
+        edge = None
         if edge_attr is not None:
-            scores = scores + _with_loops(self.lin_edge(edge_attr), rows, len(z))
-        weights = edge_softmax(functional.leaky_relu(scores, 0.2), graph)
+            edge = _with_loops(self.lin_edge(edge_attr), edges.pattern.rows.long(), len(z))
+        weights = edge_softmax(edges.pattern, Scores(own, other, edge, edges.values, 0.2))
         weights = functional.dropout(weights, self.dropout, self.training)
-        heads = zip(weights.unbind(1), z.unbind(1), strict=True)
-        return torch.cat([multiply(attention_matrix(w, graph), v) for w, v in heads], 1) + self.bias
+        return edge_attention(edges.pattern, weights, z) + self.bias
 
 
 def _with_loops(per_edge: Tensor, rows: Tensor, nodes: int) -> Tensor:

@@ -14,7 +14,7 @@ from fastdiff.models.baselines._heat import poisson, poisson_length
 from fastdiff.nn import Activation, Linear
 from fastdiff.ops import (
     Features,
-    attention_matrix,
+    Scores,
     check_number,
     edge_products,
     edge_softmax,
@@ -75,9 +75,10 @@ class GRAND(Baseline):
 
     def _attention(self, z: Tensor, graph: Graph) -> Operator:
         q, k = (lin(z).chunk(self.heads, 1) for lin in (self.lin_query, self.lin_key))
-        scores = torch.stack([edge_products(*head, graph) for head in zip(q, k, strict=True)], 1)
-        weights = edge_softmax(scores / math.sqrt(q[0].shape[1]), graph)
-        return attention_matrix(weights.mean(1), graph)
+        edges = graph.adjacency(None, True, q[0].dtype)
+        products = torch.stack([edge_products(edges, *head) for head in zip(q, k, strict=True)], 1)
+        scores = Scores(edge=products / math.sqrt(q[0].shape[1]), prior=edges.values)
+        return edges.with_values(edge_softmax(edges.pattern, scores).mean(1))
 
     def _sum_series(self, start: Tensor, graph: Graph, rate: Tensor, source: Tensor) -> Tensor:
         """Z(T) = sum_k P^k (p_k Z(0) + (p_(k+1) + p_(k+2) + ...) source / rate).

@@ -1,8 +1,8 @@
 """Graph diffusion models for PyTorch on fused kernels.
 
-The public names are `Graph`, `fit`, `tune`, `load`, `Run` and those in `__all__` of `ops`, `nn`,
-`models`, `datasets` and `transforms`. They load on first use, so that `import fastdiff` does not
-import torch.
+The public names are `Graph`, `fit`, `tune`, `load`, `Run`, `accelerate` and those in `__all__` of
+`ops`, `nn`, `models`, `datasets` and `transforms`. They load on first use, so that
+`import fastdiff` does not import torch.
 
 >>> import torch, fastdiff
 >>> graph = fastdiff.Graph(torch.tensor([[0, 1], [2, 2]]))  # 0 -> 2 and 1 -> 2
@@ -15,12 +15,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastdiff import datasets, models, nn, ops, transforms
+    from fastdiff.accelerated import accelerate
     from fastdiff.graph import Graph
     from fastdiff.training import Run, fit, load, tune
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "Run", "datasets", "fit", "load", "models", "nn", "ops", "transforms", "tune"]
-_HOMES = {"Graph": "graph"} | dict.fromkeys(["Run", "fit", "load", "tune"], "training")
+__all__ = [
+    "Graph",
+    "Run",
+    "accelerate",
+    "datasets",
+    "fit",
+    "load",
+    "models",
+    "nn",
+    "ops",
+    "transforms",
+    "tune",
+]
+_HOMES = {"Graph": "graph", "accelerate": "accelerated"}
+_HOMES |= dict.fromkeys(["Run", "fit", "load", "tune"], "training")
 
 
 def __getattr__(name: str) -> Any:

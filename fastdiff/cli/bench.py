@@ -16,7 +16,9 @@ CPU_SCALE = 0.1  # keeps the default run to a couple of minutes on two cores
 def bench(
     case: Annotated[
         list[str] | None,
-        Option(help="Cases, or the groups main, forms, ops, widths, all.", show_default="main"),
+        Option(
+            help="Cases, or the groups main, forms, ops, pyg, widths, all.", show_default="main"
+        ),
     ] = None,
     baseline: Annotated[
         list[str] | None,

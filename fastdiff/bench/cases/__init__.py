@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from fastdiff.bench.baselines.products import COMPILED, PRODUCTS
 from fastdiff.bench.case import Case
-from fastdiff.bench.cases import attention, diffusion, epochs, layers, products, training
+from fastdiff.bench.cases import (
+    accelerated,
+    attention,
+    diffusion,
+    epochs,
+    layers,
+    products,
+    training,
+)
 from fastdiff.bench.graphs import selected_graph
 
 CASES = {
@@ -16,14 +24,15 @@ CASES = {
         *attention.CASES,
         *training.CASES,
         *epochs.CASES,
+        *accelerated.CASES,
         *products.PREPARATION,
     ]
 }
 GROUPS = {
     group: [case for case in CASES.values() if case.group == group]
-    for group in ("main", "forms", "ops", "widths", "depth")
+    for group in ("main", "forms", "ops", "pyg", "widths", "depth")
 }
-BASELINES = [*PRODUCTS, layers.DENSE]
+BASELINES = [*PRODUCTS, layers.DENSE, accelerated.CSR]
 
 
 def select_cases(names: Sequence[str], own_graphs: bool = True) -> list[Case]:

@@ -1,0 +1,315 @@
+"""Twins of PyG's layers, which differ only in `forward`.
+
+A pickled model names these classes, so they must stay in this module.
+"""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, functional
+from torch_geometric import nn as pyg
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import Adj, OptPairTensor, Size
+from torch_geometric.utils import add_self_loops
+
+from fastdiff._tracing import is_tracing
+from fastdiff.accelerated._serving import Call, decline, is_ordinary, served
+from fastdiff.nn import affine, is_plain
+from fastdiff.ops import (
+    Scores,
+    edge_attention,
+    edge_softmax,
+    head_scores,
+    horner,
+    multiply,
+    recurrence,
+)
+
+Spread = Callable[[Tensor], Tensor]  # a product with a sparse matrix
+
+
+class _Twin(pyg.MessagePassing):
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """On unpickling, PyG generates `propagate` for the layer's class. A twin inherits it."""
+        twin = type(self)
+        self.__class__ = _original(twin)
+        try:
+            self._set_jittable_templates(raise_on_error)
+        finally:
+            self.__class__ = twin
+
+    def __prepare_scriptable__(self) -> Module:
+        """`torch.jit.script` compiles PyG's own layer, on the same parameters."""
+        original = copy.copy(self)
+        original.__class__ = _original(type(self))
+        return original
+
+
+def _original(twin: type) -> Any:
+    return next(base for base in twin.__mro__ if not issubclass(base, _Twin))
+
+
+class GCNConv(_Twin, pyg.GCNConv):
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
+        call, weight = _normalized(self, self.out_channels, x, edge_index, edge_weight)
+        if call is None:
+            return super().forward(x, edge_index, edge_weight)
+        spread, lin, bias = partial(_spread, call, weight), self.lin, self.bias
+        types = {t.dtype for t in (x, weight, bias) if t is not None}
+        if _is_affine(lin, x) and lin.bias is None and len(types) == 1 and not _autocasts(x):
+            return _in_cheaper_order(spread, x, lin.weight, bias)
+        z = _map(lin, x)
+        # PyG's normalized weights have the type of x, and promote the messages.
+        return _plus(spread(_promoted(z, x) if self.normalize and weight is None else z), bias)
+
+
+class SGConv(_Twin, pyg.SGConv):
+    _cached_x: Tensor | None
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
+        needs_edges = self._cached_x is None and self.K > 0
+        call = served(self, _width(x), x, edge_index, edge_weight) if needs_edges else None
+        if call is None or not isinstance(x, Tensor):
+            return super().forward(x, edge_index, edge_weight)
+        spread = partial(_restarting, _as_gcn(self, call), edge_weight, self.K, 0.0)
+        if not self.cached:
+            return _spread_and_map(spread, _promoted(x, edge_weight), self.lin)
+        self._cached_x = spread(x)
+        return _map(self.lin, self._cached_x)
+
+
+class APPNP(_Twin, pyg.APPNP):
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
+        call, weight = _normalized(self, _width(x), x, edge_index, edge_weight)
+        dropout = self.dropout if self.training else 0.0
+        if call is None or not self.K or (dropout and weight is None and not self.normalize):
+            return super().forward(x, edge_index, edge_weight)
+        return _restarting(call, weight, self.K, self.alpha, x, dropout)
+
+
+class SAGEConv(_Twin, pyg.SAGEConv):
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
+        if (call := served(self, _width(x), x, edge_index, size=size)) is None:
+            return super().forward(x, edge_index, size)
+        pair = _pair(x)
+        if self.project and hasattr(self, "lin"):
+            pair = _map(self.lin, pair[0]).relu(), pair[1]
+        out = _spread_and_map(partial(_spread, call, None), pair[0], self.lin_l)
+        if self.root_weight and pair[1] is not None:
+            out = _plus(out, _map(self.lin_r, pair[1]))
+        return functional.normalize(out, dim=-1) if self.normalize else out
+
+
+class GraphConv(_Twin, pyg.GraphConv):
+    def forward(
+        self,
+        x: Tensor | OptPairTensor,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        if (call := served(self, _width(x), x, edge_index, edge_weight, size)) is None:
+            return super().forward(x, edge_index, edge_weight, size)
+        pair = _pair(x)
+        source = _promoted(pair[0], edge_weight)
+        out = _spread_and_map(partial(_spread, call, edge_weight), source, self.lin_rel)
+        return out if pair[1] is None else _plus(out, _map(self.lin_root, pair[1]))
+
+
+class GINConv(_Twin, pyg.GINConv):
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
+        if (call := served(self, _width(x), x, edge_index, size=size)) is None:
+            return super().forward(x, edge_index, size)
+        pair = _pair(x)
+        out = _spread(call, None, pair[0])
+        return _map(self.nn, out if pair[1] is None else _plus(out, pair[1], 1 + self.eps))
+
+
+class GATConv(_Twin, pyg.GATConv):
+    def forward(
+        self,
+        x: Tensor | OptPairTensor,
+        edge_index: Adj,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        call = served(self, self.heads * self.out_channels, x, edge_index, size=size)
+        if call is None or not self._serves(call, edge_attr, size):
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        pair = _pair(x)
+        if self.add_self_loops:
+            counts = size or [len(side) for side in pair if side is not None]
+            call = call._replace(messages=call.messages._replace(loops=min(counts)))
+        pattern = call.edges.pattern(call.messages)
+        values, other, own = self._values_and_terms(*pair)
+        edge = self._edge_term(call, edge_attr)
+        scores = Scores(own, other, edge, slope=self.negative_slope)
+        weights = functional.dropout(edge_softmax(pattern, scores), self.dropout, self.training)
+        out = edge_attention(pattern, weights, values.to(other.dtype))
+        if not self.concat and self.heads > 1:
+            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
+        if self.res is not None and pair[1] is not None:
+            out = _plus(out, _map(self.res, pair[1]))
+        out = _plus(out, self.bias)
+        if not return_attention_weights:
+            return out
+        ends = torch.stack((pattern.columns, pattern.rows)[:: -1 if call.messages.sender else 1])
+        return out, (ends.long() if self.add_self_loops else edge_index, weights.to(other.dtype))
+
+    def _serves(self, call: Call, edge_attr: Any, size: Size) -> bool:
+        edges = call.edges.copy
+        if edge_attr is not None and not (
+            is_ordinary(edge_attr)
+            and edge_attr.dim() in (1, 2)
+            and (len(edge_attr), edge_attr.device) == (edges.shape[1], edges.device)
+        ):
+            decline(self, "edge_attr is not an [E, F] tensor on the device of edge_index")
+            return False
+        return not (self.add_self_loops and size and None in size)  # an error in PyG
+
+    def _values_and_terms(self, sources: Tensor, targets: Tensor | None) -> tuple[Any, ...]:
+        """The heads' values, and the sources' and the targets' terms of the scores."""
+        is_shared = self.lin is not None
+        values = _map(self.lin if is_shared else self.lin_src, sources)
+        if is_shared and sources is targets:
+            return values, *head_scores(values, self.heads, self.att_src, self.att_dst)
+        own = None
+        if targets is not None:
+            mapped = _map(self.lin if is_shared else self.lin_dst, targets)
+            (own,) = head_scores(mapped, self.heads, self.att_dst)
+        return values, *head_scores(values, self.heads, self.att_src), own
+
+    def _edge_term(self, call: Call, edge_attr: Tensor | None) -> Tensor | None:
+        if edge_attr is None or self.lin_edge is None:
+            return None
+        edges, loops = call.edges, call.messages.loops
+        if loops is not None:
+            kept = edges.between_nodes
+            _, edge_attr = add_self_loops(
+                edges.copy[:, kept], edge_attr[kept], self.fill_value, loops
+            )
+        edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
+        if not _is_affine(self.lin_edge, edge_attr):
+            return head_scores(self.lin_edge(edge_attr), self.heads, self.att_edge)[0]
+        # The two maps as one, which spares an [E, H C] tensor.
+        per_head = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
+        return affine(edge_attr, (self.att_edge[0, :, :, None] * per_head).sum(1))
+
+
+TWINS = {_original(twin): twin for twin in _Twin.__subclasses__()}
+
+
+def _pair(x: Any) -> Any:
+    return (x, x) if isinstance(x, Tensor) else x
+
+
+def _width(x: Any) -> int:
+    first = x[0] if isinstance(x, tuple | list) and x else x
+    return first.shape[-1] if isinstance(first, Tensor) and first.dim() else 1
+
+
+def _promoted(x: Tensor, other: Tensor | None) -> Tensor:
+    return x if other is None else x.to(torch.promote_types(x.dtype, other.dtype))
+
+
+def _autocasts(x: Tensor) -> bool:
+    return torch.is_autocast_enabled(x.device.type)
+
+
+def _as_gcn(layer: Any, call: Call) -> Call:
+    loops = call.messages.sizes[0] if layer.add_self_loops else None
+    improved = getattr(layer, "improved", False)
+    return call._replace(
+        messages=call.messages._replace(loops=loops, normalize=True, improved=improved)
+    )
+
+
+def _normalized(
+    layer: Any, width: int, x: Any, edge_index: Any, weight: Tensor | None
+) -> tuple[Call | None, Tensor | None]:
+    """For GCNConv and APPNP. With `cached` they keep their first graph, in PyG's own attribute."""
+    if is_tracing() or not isinstance(x, Tensor):
+        return None, None
+    if layer.normalize and layer._cached_edge_index is not None:
+        edge_index, weight = layer._cached_edge_index
+        return served(layer, width, x, edge_index, weight), weight
+    call = served(layer, width, x, edge_index, weight)
+    if call is None or not layer.normalize:
+        return call, weight
+    if not layer.cached:
+        return _as_gcn(layer, call), weight
+    options = getattr(layer, "improved", False), layer.add_self_loops, layer.flow, x.dtype
+    layer._cached_edge_index = gcn_norm(edge_index, weight, len(x), *options)
+    return _normalized(layer, width, x, edge_index, weight)
+
+
+def _spread(call: Call, weight: Tensor | None, x: Tensor) -> Tensor:
+    x = _promoted(x, weight)
+    return multiply(call.edges.matrix(call.messages, weight, x.dtype), x)
+
+
+def _restarting(
+    call: Call, weight: Tensor | None, steps: int, alpha: Any, x: Tensor, dropout: float = 0.0
+) -> Tensor:
+    """Steps of z <- (1 - alpha) A z + alpha x, from z = x."""
+    z = x = _promoted(x, weight)
+    matrix = call.edges.matrix(call.messages, weight, x.dtype)
+    if not (matrix.learned or dropout or isinstance(alpha, Tensor)):
+        return recurrence("polynomial", matrix, x, horner((alpha,) * steps + (1.0,), 1 - alpha))
+    for _ in range(steps):
+        if dropout:  # as in PyG, an edge that falls stays out of the later steps
+            matrix = matrix.with_values(functional.dropout(matrix.values, dropout))
+        z = multiply(matrix, z) * (1 - alpha) + alpha * x
+    return z
+
+
+def _is_affine(lin: Any, x: Tensor) -> bool:
+    """Whether `affine` may stand in for `lin`. A lazy layer has a hook, and so is called."""
+    if not (is_plain(lin, pyg.Linear) or is_plain(lin, torch.nn.Linear)):
+        return False
+    weight, bias = lin.weight, lin.bias
+    return (
+        is_ordinary(weight)
+        and (bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1]))
+        and (x.shape[1:], x.device) == (weight.shape[1:], weight.device)
+        and (x.dtype == weight.dtype or _autocasts(x))
+    )
+
+
+def _map(module: Any, x: Tensor) -> Tensor:
+    """module(x), with its linear maps on our kernels."""
+    if is_plain(module, torch.nn.Sequential):
+        for part in module:
+            x = _map(part, x) if is_ordinary(x) else part(x)
+        return x
+    return affine(x, module.weight, module.bias) if _is_affine(module, x) else module(x)
+
+
+def _spread_and_map(spread: Spread, x: Tensor, lin: Any) -> Tensor:
+    if _is_affine(lin, x):
+        return _in_cheaper_order(spread, x, lin.weight, lin.bias)
+    return lin(spread(x)).clone()  # a hook may keep the result, which callers add to in place
+
+
+def _in_cheaper_order(spread: Spread, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """spread(x) weight^T + bias, with the sparse products of both passes on the fewest columns."""
+    learns = torch.is_grad_enabled()
+    columns_before = weight.shape[1] * (1 + (learns and x.requires_grad))
+    if columns_before <= weight.shape[0] * (1 + learns) or _autocasts(x):
+        return affine(spread(x), weight, bias)
+    return _plus(spread(affine(x, weight)), bias)
+
+
+def _plus(out: Tensor, term: Tensor | None, factor: Tensor | None = None) -> Tensor:
+    """out + factor term, in the memory of `out`, if that can hold it."""
+    if term is None:
+        return out
+    fits = term.shape in (out.shape, out.shape[1:]) and out.dtype == term.dtype
+    if factor is None:
+        return out.add_(term) if fits else out + term
+    return out.addcmul_(term, factor) if fits and factor.dtype == out.dtype else out + factor * term

@@ -8,8 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 # Each package may import those after it. Private modules at the top serve them all.
-ORDER = ["cli", "bench", "check", "papers", "training", "tables", "distributed", "models", "nn"]
-ORDER += ["ops", "kernels", "transforms", "datasets", "chem", "graph"]
+ORDER = ["cli", "bench", "check", "papers", "training", "tables", "distributed", "models"]
+ORDER += ["accelerated", "nn", "ops", "kernels", "transforms", "datasets", "chem", "graph"]
 ALLOWED = {part: set(ORDER[place:]) for place, part in enumerate(ORDER)}
 for part in ORDER[1:]:
     ALLOWED[part] -= {"papers"} - {part}

@@ -36,8 +36,9 @@ class Prepared:
     def __init__(self, edge_index: Tensor) -> None:
         with cacheable():
             self.copy = edge_index.clone(memory_format=torch.contiguous_format)
-            bounds = torch.stack(self.copy.aminmax(dim=1)) if self.copy.numel() else None
-        self._lowest, self._highest = ([0, 0], [-1, -1]) if bounds is None else bounds.tolist()
+        self._lowest, self._highest = [0, 0], [-1, -1]
+        if self.copy.numel():
+            self._lowest, self._highest = torch.stack(self.copy.aminmax(dim=1)).tolist()
         self._patterns: dict[tuple[Any, ...], Pattern] = {}
         self._matrices: dict[tuple[Any, ...], tuple[Tensor | None, Operator]] = {}
 

@@ -16,7 +16,7 @@ from fastdiff.accelerated._prepared import Messages, Prepared, prepared
 
 # In edges times channels. Below this, PyG ends sooner than a new `edge_index` is prepared. The path
 # must not depend on earlier calls, because activation checkpointing repeats a call.
-LEAST_WORK = {"cpu": 1 << 17, "cuda": 1 << 25}
+LEAST_WORK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("_pre", "")]
@@ -116,19 +116,29 @@ def served(
     """None if PyG should run this call, whose messages have `width` channels."""
     if is_tracing() or torch.jit.is_tracing() or not _is_worthwhile(edge_index, width):
         return None
+    call = _call_or_obstacle(layer, x, edge_index, edge_weight, size)
+    if isinstance(call, Call):
+        return call
+    decline(layer, call)
+    return None
+
+
+def _call_or_obstacle(
+    layer: MessagePassing, x: Any, edge_index: Any, edge_weight: Any, size: Any
+) -> Call | str:
     if isinstance(edge_index, EdgeIndex):  # whose own sizes PyG takes in place of `size`
         if size is not None and tuple(size) != edge_index.sparse_size():
-            return decline(layer, "size differs from that of the EdgeIndex")
+            return "size differs from that of the EdgeIndex"
         edge_index, size = edge_index.as_tensor(), edge_index.sparse_size()
     pair = list(x) if isinstance(x, tuple | list) else [x, x]
     if obstacle := layer_obstacle(layer) or _input_obstacle(layer, pair, edge_index, edge_weight):
-        return decline(layer, obstacle)
+        return obstacle
     sender = int(layer.flow == "target_to_source")
     sizes = _sizes(pair, size)
     if sender and sizes and sizes[0] != sizes[1]:
-        return decline(layer, "flow is target_to_source on a bipartite graph")
+        return "flow is target_to_source on a bipartite graph"
     if sizes is None or not (edges := prepared(edge_index)).lie_within(sizes):
-        return decline(layer, "x, size and edge_index disagree on the nodes")
+        return "x, size and edge_index disagree on the nodes"
     return Call(edges, Messages(sizes, sender, type(layer.aggr_module) is MeanAggregation))
 
 

@@ -4,7 +4,7 @@ A pickled model names these classes, so they must stay in this module.
 """
 
 import copy
-from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,16 @@ from torch_geometric.typing import Adj, OptPairTensor, Size
 from torch_geometric.utils import add_self_loops
 
 from fastdiff._tracing import is_tracing
+from fastdiff.accelerated._maps import (
+    LinearMaps,
+    autocasts,
+    in_cheaper_order,
+    is_affine,
+    mapped,
+    plus,
+    spread_and_map,
+)
 from fastdiff.accelerated._serving import Call, decline, is_ordinary, served
-from fastdiff.nn import affine, is_plain
 from fastdiff.ops import (
     Scores,
     edge_attention,
@@ -27,9 +35,12 @@ from fastdiff.ops import (
     horner,
     multiply,
     recurrence,
+    tall_linear,
 )
 
-Spread = Callable[[Tensor], Tensor]  # a product with a sparse matrix
+# Where PyG works out a weight for each edge in every call, our kernels pay this many times sooner.
+_REWEIGHING = 8
+_MLPS = (torch.nn.Sequential, torch.nn.Linear, pyg.MLP)
 
 
 class _Twin(pyg.MessagePassing):
@@ -60,11 +71,11 @@ class GCNConv(_Twin, pyg.GCNConv):
             return super().forward(x, edge_index, edge_weight)
         spread, lin, bias = partial(_spread, call, weight), self.lin, self.bias
         types = {t.dtype for t in (x, weight, bias) if t is not None}
-        if _is_affine(lin, x) and lin.bias is None and len(types) == 1 and not _autocasts(x):
-            return _in_cheaper_order(spread, x, lin.weight, bias)
-        z = _map(lin, x)
+        if is_affine(lin, x) and lin.bias is None and len(types) == 1 and not autocasts(x):
+            return in_cheaper_order(spread, x, lin.weight, bias)
+        z = mapped(lin, x)
         # PyG's normalized weights have the type of x, and promote the messages.
-        return _plus(spread(_promoted(z, x) if self.normalize and weight is None else z), bias)
+        return plus(spread(_promoted(z, x) if self.normalize and weight is None else z), bias)
 
 
 class SGConv(_Twin, pyg.SGConv):
@@ -72,14 +83,18 @@ class SGConv(_Twin, pyg.SGConv):
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
         needs_edges = self._cached_x is None and self.K > 0
-        call = served(self, _width(x), x, edge_index, edge_weight) if needs_edges else None
+        call = (
+            served(self, _REWEIGHING * _width(x), x, edge_index, edge_weight)
+            if needs_edges
+            else None
+        )
         if call is None or not isinstance(x, Tensor):
             return super().forward(x, edge_index, edge_weight)
         spread = partial(_restarting, _as_gcn(self, call), edge_weight, self.K, 0.0)
         if not self.cached:
-            return _spread_and_map(spread, _promoted(x, edge_weight), self.lin)
+            return spread_and_map(spread, _promoted(x, edge_weight), self.lin)
         self._cached_x = spread(x)
-        return _map(self.lin, self._cached_x)
+        return mapped(self.lin, self._cached_x)
 
 
 class APPNP(_Twin, pyg.APPNP):
@@ -97,10 +112,10 @@ class SAGEConv(_Twin, pyg.SAGEConv):
             return super().forward(x, edge_index, size)
         pair = _pair(x)
         if self.project and hasattr(self, "lin"):
-            pair = _map(self.lin, pair[0]).relu(), pair[1]
-        out = _spread_and_map(partial(_spread, call, None), pair[0], self.lin_l)
+            pair = mapped(self.lin, pair[0]).relu(), pair[1]
+        out = spread_and_map(partial(_spread, call, None), pair[0], self.lin_l)
         if self.root_weight and pair[1] is not None:
-            out = _plus(out, _map(self.lin_r, pair[1]))
+            out = plus(out, mapped(self.lin_r, pair[1]))
         return functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -116,8 +131,8 @@ class GraphConv(_Twin, pyg.GraphConv):
             return super().forward(x, edge_index, edge_weight, size)
         pair = _pair(x)
         source = _promoted(pair[0], edge_weight)
-        out = _spread_and_map(partial(_spread, call, edge_weight), source, self.lin_rel)
-        return out if pair[1] is None else _plus(out, _map(self.lin_root, pair[1]))
+        out = spread_and_map(partial(_spread, call, edge_weight), source, self.lin_rel)
+        return out if pair[1] is None else plus(out, mapped(self.lin_root, pair[1]))
 
 
 class GINConv(_Twin, pyg.GINConv):
@@ -126,7 +141,9 @@ class GINConv(_Twin, pyg.GINConv):
             return super().forward(x, edge_index, size)
         pair = _pair(x)
         out = _spread(call, None, pair[0])
-        return _map(self.nn, out if pair[1] is None else _plus(out, pair[1], 1 + self.eps))
+        out = plus(out, pair[1], 1 + self.eps)
+        with LinearMaps() if out.is_cpu and type(self.nn) in _MLPS else nullcontext():
+            return self.nn(out)
 
 
 class GATConv(_Twin, pyg.GATConv):
@@ -138,7 +155,7 @@ class GATConv(_Twin, pyg.GATConv):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        call = served(self, self.heads * self.out_channels, x, edge_index, size=size)
+        call = served(self, _REWEIGHING * self.heads * self.out_channels, x, edge_index, size=size)
         if call is None or not self._serves(call, edge_attr, size):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         pair = _pair(x)
@@ -154,8 +171,8 @@ class GATConv(_Twin, pyg.GATConv):
         if not self.concat and self.heads > 1:
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
         if self.res is not None and pair[1] is not None:
-            out = _plus(out, _map(self.res, pair[1]))
-        out = _plus(out, self.bias)
+            out = plus(out, mapped(self.res, pair[1]))
+        out = plus(out, self.bias)
         if not return_attention_weights:
             return out
         ends = torch.stack((pattern.columns, pattern.rows)[:: -1 if call.messages.sender else 1])
@@ -175,13 +192,13 @@ class GATConv(_Twin, pyg.GATConv):
     def _values_and_terms(self, sources: Tensor, targets: Tensor | None) -> tuple[Any, ...]:
         """The heads' values, and the sources' and the targets' terms of the scores."""
         is_shared = self.lin is not None
-        values = _map(self.lin if is_shared else self.lin_src, sources)
+        values = mapped(self.lin if is_shared else self.lin_src, sources)
         if is_shared and sources is targets:
             return values, *head_scores(values, self.heads, self.att_src, self.att_dst)
         own = None
         if targets is not None:
-            mapped = _map(self.lin if is_shared else self.lin_dst, targets)
-            (own,) = head_scores(mapped, self.heads, self.att_dst)
+            z = mapped(self.lin if is_shared else self.lin_dst, targets)
+            (own,) = head_scores(z, self.heads, self.att_dst)
         return values, *head_scores(values, self.heads, self.att_src), own
 
     def _edge_term(self, call: Call, edge_attr: Tensor | None) -> Tensor | None:
@@ -194,11 +211,11 @@ class GATConv(_Twin, pyg.GATConv):
                 edges.copy[:, kept], edge_attr[kept], self.fill_value, loops
             )
         edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
-        if not _is_affine(self.lin_edge, edge_attr):
+        if not is_affine(self.lin_edge, edge_attr):
             return head_scores(self.lin_edge(edge_attr), self.heads, self.att_edge)[0]
         # The two maps as one, which spares an [E, H C] tensor.
         per_head = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
-        return affine(edge_attr, (self.att_edge[0, :, :, None] * per_head).sum(1))
+        return tall_linear(edge_attr, (self.att_edge[0, :, :, None] * per_head).sum(1))
 
 
 TWINS = {_original(twin): twin for twin in _Twin.__subclasses__()}
@@ -215,10 +232,6 @@ def _width(x: Any) -> int:
 
 def _promoted(x: Tensor, other: Tensor | None) -> Tensor:
     return x if other is None else x.to(torch.promote_types(x.dtype, other.dtype))
-
-
-def _autocasts(x: Tensor) -> bool:
-    return torch.is_autocast_enabled(x.device.type)
 
 
 def _as_gcn(layer: Any, call: Call) -> Call:
@@ -238,7 +251,7 @@ def _normalized(
     if layer.normalize and layer._cached_edge_index is not None:
         edge_index, weight = layer._cached_edge_index
         return served(layer, width, x, edge_index, weight), weight
-    call = served(layer, width, x, edge_index, weight)
+    call = served(layer, _REWEIGHING * width if layer.normalize else width, x, edge_index, weight)
     if call is None or not layer.normalize:
         return call, weight
     if not layer.cached:
@@ -266,50 +279,3 @@ def _restarting(
             matrix = matrix.with_values(functional.dropout(matrix.values, dropout))
         z = multiply(matrix, z) * (1 - alpha) + alpha * x
     return z
-
-
-def _is_affine(lin: Any, x: Tensor) -> bool:
-    """Whether `affine` may stand in for `lin`. A lazy layer has a hook, and so is called."""
-    if not (is_plain(lin, pyg.Linear) or is_plain(lin, torch.nn.Linear)):
-        return False
-    weight, bias = lin.weight, lin.bias
-    return (
-        is_ordinary(weight)
-        and (bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1]))
-        and (x.shape[1:], x.device) == (weight.shape[1:], weight.device)
-        and (x.dtype == weight.dtype or _autocasts(x))
-    )
-
-
-def _map(module: Any, x: Tensor) -> Tensor:
-    """module(x), with its linear maps on our kernels."""
-    if is_plain(module, torch.nn.Sequential):
-        for part in module:
-            x = _map(part, x) if is_ordinary(x) else part(x)
-        return x
-    return affine(x, module.weight, module.bias) if _is_affine(module, x) else module(x)
-
-
-def _spread_and_map(spread: Spread, x: Tensor, lin: Any) -> Tensor:
-    if _is_affine(lin, x):
-        return _in_cheaper_order(spread, x, lin.weight, lin.bias)
-    return lin(spread(x)).clone()  # a hook may keep the result, which callers add to in place
-
-
-def _in_cheaper_order(spread: Spread, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """spread(x) weight^T + bias, with the sparse products of both passes on the fewest columns."""
-    learns = torch.is_grad_enabled()
-    columns_before = weight.shape[1] * (1 + (learns and x.requires_grad))
-    if columns_before <= weight.shape[0] * (1 + learns) or _autocasts(x):
-        return affine(spread(x), weight, bias)
-    return _plus(spread(affine(x, weight)), bias)
-
-
-def _plus(out: Tensor, term: Tensor | None, factor: Tensor | None = None) -> Tensor:
-    """out + factor term, in the memory of `out`, if that can hold it."""
-    if term is None:
-        return out
-    fits = term.shape in (out.shape, out.shape[1:]) and out.dtype == term.dtype
-    if factor is None:
-        return out.add_(term) if fits else out + term
-    return out.addcmul_(term, factor) if fits and factor.dtype == out.dtype else out + factor * term

@@ -25,6 +25,7 @@ from fastdiff.ops._edge_attention import (
     edge_products,
     edge_softmax,
     head_scores,
+    tall_linear,
 )
 from fastdiff.ops._embed import embed
 from fastdiff.ops._features import Features, SparseFeatures, compress, drop_features

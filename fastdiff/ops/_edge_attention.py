@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastdiff import _native
 from fastdiff.graph import Operator, Pattern
@@ -18,6 +19,8 @@ from fastdiff.ops._linear import linear
 from fastdiff.ops._spmm import EdgeDots
 from fastdiff.ops.reference import edge_attention as reference
 
+_TALL = 1 << 13
+
 
 def edge_softmax(pattern: Pattern, scores: Scores) -> Tensor:
     """The softmax of each row's scores: [E, H], in float32 or float64.
@@ -25,7 +28,8 @@ def edge_softmax(pattern: Pattern, scores: Scores) -> Tensor:
     A row whose priors are all 0 gets zeros.
     """
     dtype = _native.accumulator(scores.any_term.dtype)
-    *terms, prior = (t if t is None else t.to(dtype) for t in scores[:4])
+    own, other, edge, prior = (t if t is None else t.to(dtype) for t in scores[:4])
+    terms = own, other, edge
     if prior is not None and prior.requires_grad:  # the kernels have no gradient for it
         return reference.edge_softmax(pattern, *terms, prior, scores.slope)
     given = tuple(term is not None for term in terms)
@@ -41,6 +45,11 @@ def edge_attention(pattern: Pattern, weights: Tensor, values: Tensor) -> Tensor:
     return _EdgeAttention(pattern)(values, weights.to(_native.accumulator(values.dtype)))
 
 
+def tall_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` for the many rows on which it beats torch's."""
+    return (linear if len(x) >= _TALL else functional.linear)(x, weight, bias)
+
+
 def head_scores(z: Tensor, heads: int, *vectors: Tensor) -> tuple[Tensor, ...]:
     """For each vector of H C numbers, each head's dot product with it: z [N, H C] -> [N, H] each.
 
@@ -50,7 +59,7 @@ def head_scores(z: Tensor, heads: int, *vectors: Tensor) -> tuple[Tensor, ...]:
     diagonal = torch.eye(heads, dtype=stacked.dtype, device=z.device)[:, :, None]
     weight = (diagonal * stacked).view(len(vectors) * heads, z.shape[1])
     with exact_types(z.device):
-        return linear(z.to(weight.dtype), weight).chunk(len(vectors), 1)
+        return tall_linear(z.to(weight.dtype), weight).chunk(len(vectors), 1)
 
 
 def edge_products(structure: Operator, left: Tensor, right: Tensor) -> Tensor:

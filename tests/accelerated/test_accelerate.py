@@ -164,7 +164,7 @@ def test_bad_input_raises_pygs_error(arguments):
 
 
 def test_a_small_call_prepares_nothing(monkeypatch, preparations):
-    monkeypatch.setitem(_serving.LEAST_WORK, "cpu", 8 * EDGES + 1)
+    monkeypatch.setitem(_serving.LEAST_WORK, "cpu", 100 * EDGES)
     assert_same(*models(), rows(NODES, 6), edges(), served=False)
     assert not preparations
 

@@ -182,7 +182,7 @@ def test_16_bits_give_the_types_of_pyg_and_are_no_less_accurate(make, options, m
 @PLAIN
 def test_large_results_may_be_changed_in_place(make, options):
     layer = pyg.Sequential("x, e", [(make(64, 64), "x, e -> x"), nn.Hardtanh(-50, 50, True)])
-    x, edge_index = torch.randn(4200, 64, requires_grad=True), torch.randint(4200, (2, 9000))
+    x, edge_index = torch.randn(8200, 64, requires_grad=True), torch.randint(8200, (2, 9000))
     assert_same(*twins(layer.double()), x.double(), edge_index, served=False)
 
 

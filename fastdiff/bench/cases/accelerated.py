@@ -10,6 +10,7 @@ from torch.nn import Module, functional
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.utils import scatter, softmax, to_torch_csr_tensor
 
 from fastdiff.accelerated import accelerate
@@ -31,7 +32,7 @@ WIDTH, CLASSES, HEADS, SLOPE = 128, 40, 8, 0.2
 MOLECULES, MOLECULE_WIDTH = 32, 64
 EDGE_INDEX, CSR = "pyg", "pyg-csr"
 
-MODELS: dict[str, Callable[..., Module]] = {
+MODELS: dict[str, Callable[..., BasicGNN]] = {
     "GCN": pyg.GCN,
     "SAGE": pyg.GraphSAGE,
     "GIN": pyg.GIN,

@@ -1,0 +1,79 @@
+"""The linear maps and sums around a layer's sparse product."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch_geometric import nn as pyg
+
+from fastdiff.accelerated._serving import is_ordinary
+from fastdiff.nn import is_plain
+from fastdiff.ops import tall_linear
+
+Spread = Callable[[Tensor], Tensor]  # a product with a sparse matrix
+
+
+def autocasts(x: Tensor) -> bool:
+    return torch.is_autocast_enabled(x.device.type)
+
+
+def _fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """Whether `tall_linear`, which checks nothing, may take these."""
+    return (
+        is_ordinary(x)
+        and is_ordinary(weight)
+        and x.dim() == 2
+        and (x.shape[1:], x.device) == (weight.shape[1:], weight.device)
+        and (x.dtype == weight.dtype or (autocasts(x) and x.is_floating_point()))
+        and (bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1]))
+    )
+
+
+def is_affine(lin: Any, x: Tensor) -> bool:
+    """Whether `tall_linear` may stand in for `lin`. A lazy one has a hook, and so is called."""
+    is_linear = is_plain(lin, pyg.Linear) or is_plain(lin, torch.nn.Linear)
+    return is_linear and _fit(x, lin.weight, lin.bias)
+
+
+def mapped(lin: Any, x: Tensor) -> Tensor:
+    return tall_linear(x, lin.weight, lin.bias) if is_affine(lin, x) else lin(x)
+
+
+class LinearMaps(TorchFunctionMode):
+    """Puts the linear maps of any code on our kernels."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        if function is functional.linear and not named and _fit(*arguments):
+            return tall_linear(*arguments)
+        return function(*arguments, **named or {})
+
+
+def spread_and_map(spread: Spread, x: Tensor, lin: Any) -> Tensor:
+    """lin(spread(x)), in memory of its own: a hook may have kept that of `lin`."""
+    if is_affine(lin, x):
+        return in_cheaper_order(spread, x, lin.weight, lin.bias)
+    return lin(spread(x)).clone()
+
+
+def in_cheaper_order(spread: Spread, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """spread(x) weight^T + bias, with the sparse products of both passes on the fewest columns."""
+    learns = torch.is_grad_enabled()
+    columns_before = weight.shape[1] * (1 + (learns and x.requires_grad))
+    if columns_before <= weight.shape[0] * (1 + learns) or autocasts(x):
+        return tall_linear(spread(x), weight, bias)
+    return plus(spread(tall_linear(x, weight)), bias)
+
+
+def plus(out: Tensor, term: Tensor | None, factor: Tensor | None = None) -> Tensor:
+    """out + factor term, in the memory of `out` if that can hold it."""
+    if term is None:
+        return out
+    fits = term.shape in (out.shape, out.shape[1:]) and out.dtype == term.dtype
+    if factor is None:
+        return out.add_(term) if fits else out + term
+    return out.addcmul_(term, factor) if fits and factor.dtype == out.dtype else out + factor * term

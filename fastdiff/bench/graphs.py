@@ -36,6 +36,23 @@ class Source:
     directed: bool = False
     data_dir: Path | None = None
 
+    @staticmethod
+    def chosen(
+        dataset: str | None,
+        edges: Path | None,
+        scale: float | None,
+        usual_scale: float,
+        directed: bool,
+        data_dir: Path | None,
+    ) -> "Source":
+        """From options that may be absent, or contradict each other."""
+        if edges and dataset:
+            raise ValueError("give --dataset or --edges, not both")
+        dataset = dataset or "generated"
+        if scale is not None and (edges or dataset not in GENERATORS):
+            raise ValueError(f"--scale applies only to --dataset {' and '.join(GENERATORS)}")
+        return Source(dataset, edges, usual_scale if scale is None else scale, directed, data_dir)
+
 
 def labelled(data: Data, label: str, directed: bool = False) -> Data:
     tidy = coalesce if directed else to_undirected

@@ -2,7 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from rich.console import Console
+from rich.table import Column, Table
+
 from fastdiff.bench.results import Machine, Row
+
+_TABLE = ("Name", "fastdiff", "Edges/s", "Peak MiB", "Fastest baseline", "Speed-up", "Over floor")
 
 
 def digits(value: float) -> str:
@@ -54,6 +59,17 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
 
 def cells(rows: Sequence[Row], columns: Sequence[str]) -> list[list[str]]:
     return [[COLUMNS[column](row) for column in columns] for row in rows]
+
+
+def print_table(rows: Sequence[Row], offers_compiling: bool) -> None:
+    caption = "Peak MiB: fastdiff / the fastest baseline."
+    if offers_compiling:
+        caption += " --baseline all adds torch.compile."
+    columns = [Column(name, overflow="fold") for name in _TABLE]
+    table = Table(*columns, box=None, caption=caption, caption_justify="left")
+    for line in cells(rows, _TABLE):
+        table.add_row(*line)
+    Console(width=None if Console().is_terminal else 120).print("", table)
 
 
 def machine_line(machine: Machine) -> str:

@@ -11,7 +11,7 @@ from fastdiff.graph import Graph
 
 Case = Callable[[Problem], Tensor]
 
-# The largest error that passes, in roundings of the type. Long sums count for the wide types only,
+# The largest error that passes, in ulps of the type. Long sums count for the wide types only,
 # since the 16-bit types accumulate in float32.
 ALLOWED = {torch.float32: 64, torch.float64: 64, torch.bfloat16: 4, torch.float16: 4}
 
@@ -40,7 +40,7 @@ def _results(case: Case, sample: Sample, device: torch.device, dtype: torch.dtyp
 
 
 def errors(case: Case, device: torch.device, dtypes: list[torch.dtype]) -> list[float]:
-    """For each type, the worst relative error of a result in roundings. A NaN stays one."""
+    """For each type, the worst relative error of a result in ulps. A NaN stays one."""
     worst = torch.zeros(len(dtypes), dtype=torch.float64)
     for sample in SAMPLES:
         with _native.use_backend(_native.REFERENCE):

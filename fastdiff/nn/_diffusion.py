@@ -36,11 +36,16 @@ class Diffusion(GraphLayer):
         X <- X + dt (alpha (x - X) + beta (F - I) X)
 
     starting from X = x. alpha weighs fidelity to x and beta diffusion, and the diffusivity F has an
-    entry per edge and self-loop. [N, F] -> [N, F]
+    entry per edge and self-loop. With numbers as coefficients and the default F, all steps are one
+    native call that keeps nothing for the backward pass. Otherwise memory grows with `steps`.
+
+    [N, F] -> [N, F]
 
     Args:
-        alpha, beta: Each is a number; or one per step, as a sequence or a [steps] tensor, which may
-            be a `Parameter`; or a function or module of (x, X, F X) giving one per node, [N, 1].
+        alpha: A number; or one per step, as a sequence or a [steps] tensor, which may be a
+            `Parameter`; or a function or module of (x, X, F X) that gives one per node, [N, 1].
+        beta: The same. To tie it to a learned alpha use functions, since the tensor `1 - alpha`
+            would keep its first value, and is refused.
         dt: The step size.
         steps: The number of steps.
         diffusivity: None makes F the normalized adjacency with self-loops. Otherwise a function or
@@ -48,6 +53,12 @@ class Diffusion(GraphLayer):
             gathers from node v[i]. F is the softmax of each node's scores, weighted by the edge
             weights and recomputed in every step.
         norm: The normalization of the constant diffusivity: "sym", "row" or None.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> Diffusion(alpha=0.2, beta=0.8, steps=4)(x, edge_index).shape
+        torch.Size([5, 8])
     """
 
     def __init__(
@@ -144,6 +155,15 @@ class GATDiffusivity(torch.nn.Module):
     """GAT's score of node u gathering from node v: LeakyReLU(a . x_u + b . x_v), with slope 0.2.
 
     `weight` is [2, channels], a above b.
+
+    Args:
+        channels: The width of the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> Diffusion(steps=2, diffusivity=GATDiffusivity(8))(x, edge_index).shape
+        torch.Size([5, 8])
     """
 
     def __init__(self, channels: int) -> None:

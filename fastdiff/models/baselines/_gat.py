@@ -11,10 +11,33 @@ from fastdiff.ops import Features, Scores, edge_attention, edge_softmax, head_sc
 
 
 class GAT(Baseline):
-    """`num_layers` attention layers with ELU and dropout between them.
+    """The graph attention network of Velickovic et al. (2018).
 
-    A hidden layer concatenates `heads` heads to `hidden_channels`, and the output layer has one
-    head. With `classifier` every layer is hidden and an affine map follows, as in ADiT's baseline.
+        z_u <- ELU(sum_v softmax_v(LeakyReLU(a . [W z_u, W z_v])) W z_v)
+
+    Node u attends to its edges and to itself. A hidden layer concatenates its heads, and the output
+    layer has one head.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of the hidden layers, a multiple of `heads`.
+        out_channels: The width of the output.
+        num_layers: The number of layers.
+        heads: The number of heads in a hidden layer.
+        dropout: The rate of dropout in the hidden layers.
+        input_dropout: The rate of dropout on the features.
+        attention_dropout: The rate of dropout on the attention weights.
+        classifier: Make every layer a hidden one and end with an affine map, as ADiT's baseline
+            does.
+        edge_dim: The width of `edge_attr`, [E, edge_dim], which then enters the scores.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GAT(8, 16, 3, heads=2)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     def __init__(

@@ -26,11 +26,33 @@ _METHODS = ("series", *_FIXED_STEP, "dopri5")
 
 
 class GRAND(Baseline):
-    """dZ/dt = sigmoid(a) (P - I) Z + b Z(0) up to `time`, between two affine maps.
+    """Graph neural diffusion (Chamberlain et al., 2021), between two affine maps.
 
-    P is scaled dot-product attention over edges and self, averaged over `heads`. It comes from
-    Z(0), or from Z(t) if `nonlinear`. method="series" solves the linear form exactly; "euler" and
-    "rk4", with `step_size`, and "dopri5" are torchdiffeq's.
+        dZ/dt = sigmoid(a) (P - I) Z + b Z(0)
+
+    P is scaled dot-product attention on Z(0), over a node's edges and itself, and averaged over the
+    heads. The numbers a and b are learned.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of Z, a multiple of `heads`.
+        out_channels: The width of the output.
+        time: How long to integrate.
+        heads: The number of heads.
+        method: "series" solves the linear form exactly. "euler", "rk4" and "dopri5", which the
+            authors use, are torchdiffeq's.
+        step_size: The step of "euler" and "rk4".
+        nonlinear: Recompute P from Z(t), which needs one of torchdiffeq's methods.
+        dropout: The rate of dropout before the last map.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GRAND(8, 16, 3)(x, edge_index).shape
+        torch.Size([5, 3])
     """
 
     outgrows_its_weights = True  # its solver takes many steps
@@ -116,9 +138,33 @@ class GRAND(Baseline):
 
 
 class GRANDPlusPlus(GRAND):
-    """dZ/dt = (P - I) Z + source (Z(0) - its mean over the graph's training nodes), at those.
+    """GRAND with a source at the training nodes (Thorpe et al., 2022).
 
-    On a graph without `training_nodes` there is no source. The other arguments are `GRAND`'s.
+        dZ/dt = (P - I) Z + source (Z(0) - its mean over the graph's training nodes)
+
+    The source acts only at the `training_nodes` that a call names. P is that of `GRAND`.
+
+    [N, in_channels] -> [N, out_channels]
+
+    Args:
+        in_channels: The width of the features.
+        hidden_channels: The width of Z, a multiple of `heads`.
+        out_channels: The width of the output.
+        source: The strength of the source.
+        time: How long to integrate.
+        heads: The number of heads.
+        method: "series" solves the linear form exactly. "euler", "rk4" and "dopri5", which the
+            authors use, are torchdiffeq's.
+        step_size: The step of "euler" and "rk4".
+        nonlinear: Recompute P from Z(t), which needs one of torchdiffeq's methods.
+        dropout: The rate of dropout before the last map.
+        input_dropout: The rate of dropout on the features.
+
+    Examples:
+        >>> import torch
+        >>> x, edge_index = torch.randn(5, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> GRANDPlusPlus(8, 16, 3)(x, edge_index, training_nodes=torch.tensor([0, 1])).shape
+        torch.Size([5, 3])
     """
 
     reads_training_nodes = True

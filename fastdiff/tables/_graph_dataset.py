@@ -10,7 +10,7 @@ from fastdiff.tables._drift import Profile, profile_features, profile_graph, tel
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._graph_tables import check_ids, tell_network
-from fastdiff.tables._label_memory import remember
+from fastdiff.tables._label_memory import remember, show, with_marks
 from fastdiff.tables._link_trials import LinkTrials
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
@@ -59,12 +59,19 @@ def graph_dataset(
         hides_reverse = network.directed and tables.level in (EDGE, LINK)
         encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
     x = node_features(network, encoding.node_features, tables.of_nodes.values)
+    is_one_graph = not (tables.times or by_graph)  # which training, validation and test share
+    shows_labels = tables.level == NODE and is_one_graph and not (encoding.uses_labels or as_in_0_1)
+    if shows_labels:
+        memory = remember(network, split_graphs.subgraphs[TRAIN], y, parts == TRAIN)
+        encoding = replace(encoding, memory=with_marks(memory, x[parts == TRAIN]))
     edge_x = encoding.edge_features.encode(tables.of_edges.values, len(network.edges))
     graphs = [(g.nodes, g.edge_index, g.weights) for g in dict.fromkeys(split_graphs.subgraphs)]
     content = [x, edge_x, y, parts, network.batch, *(a for g in graphs for a in g)]
     shown = [roles.id] if tables.units.table is network.nodes else [roles.source, roles.dest]
     split = split_table(tables.units, parts, [tables.units.table.find(roles.graph or ""), *shown])
     views = split_graphs.views(encoding, x, edge_x, seed)
+    if shows_labels:
+        show(views["train"][0].data, encoding.memory, network, x)
     dataset = as_dataset(encoding, views, split, content)
     if tables.level != LINK:
         return dataset

@@ -87,6 +87,8 @@ class NewGraph:
         self.contents = Contents(x, encoding.edge_features.encode(edge_values, len(edges)))
         self.inputs = GraphInputs(graph, x, encoding, self.contents.edge_x)
         self._y = self._known_labels(report) if encoding.uses_labels else None
+        if encoding.memory and not encoding.uses_labels:
+            _label_memory.show_and_tell(self.inputs.data, encoding.memory, network, x, report)
 
     def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
         """For the rows in a mask, from the tables' contents or from `changed` ones."""
@@ -166,7 +168,13 @@ class NewGraph:
         graph = self.inputs.graph
         if contents.nodes is not None or contents.edges is not None:
             graph = Subgraph(self.network, contents.nodes, contents.edges)
-        return GraphInputs(graph, contents.x, self.encoding, contents.edge_x)
+        inputs, before = (
+            GraphInputs(graph, contents.x, self.encoding, contents.edge_x),
+            self.inputs.data,
+        )
+        for key in {"known_labels", "label_folds"} & set(before.keys()):
+            inputs.data[key] = before[key][graph.nodes]
+        return inputs
 
     def _known_labels(self, report: Report) -> np.ndarray:
         """[nodes or edge rows, targets]: those in the table, else those from training."""
@@ -180,7 +188,7 @@ class NewGraph:
         origin = f"from {table.name}"
         if np.isnan(y).all() and encoding.memory:
             recalled = _label_memory.recall(encoding.memory, network)
-            y, origin = (y, origin) if recalled is None else (recalled, "from training")
+            y, origin = (y, origin) if recalled is None else (recalled[0], "from training")
         if count := int((~np.isnan(y)).any(1).sum()):
             report.say("labels", f"{counted(count, 'known label')} {origin}; none predicts itself")
         else:

@@ -1,4 +1,4 @@
-"""Known labels as inputs, for a graph that has no features.
+"""Known labels as inputs.
 
 A label is never an input to its own prediction: it is scored with its whole fold hidden.
 """
@@ -6,6 +6,7 @@ A label is never an input to its own prediction: it is scored with its whole fol
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from fastdiff.graph import Graph
 from fastdiff.ops import polynomial, spmm
@@ -23,14 +24,31 @@ def folds(count: int, number: int = FOLDS) -> np.ndarray:
     return np.random.RandomState(0).permutation(count) % number
 
 
-def spread_over_nodes(heads: Heads, y: np.ndarray, graph: Graph) -> tuple[Tensor, Tensor]:
+def both_ways(data: Data, directed: bool) -> Graph:
+    edge_index, weights = data.edge_index, data.edge_weight
+    if directed:
+        edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
+        weights = None if weights is None else weights.repeat(2)
+    return Graph(edge_index, len(data.x), weights)
+
+
+def usual_labels(heads: Heads, y: np.ndarray) -> Tensor:
+    """[width]: the share of each class, or the mean scaled value."""
+    labels, known = heads.dense(torch.from_numpy(y))
+    return labels.double().sum(0) / heads.spread(known.sum(0, keepdim=True)).clamp(min=1)
+
+
+def spread_over_nodes(
+    heads: Heads, y: np.ndarray, graph: Graph, usual: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Features [N, F] from the labels one hop away, two hops away and anywhere.
 
     The second result [N, width] is the prediction of label propagation alone, as model outputs.
     """
     check_fits(f"spreading {heads.width} classes over the graph", 150 * len(y) * heads.width)
     labels, known = heads.dense(torch.from_numpy(y))
-    both, usual = torch.cat([labels, known], 1).double(), _mean(heads, labels, known)
+    both = torch.cat([labels, known], 1).double()
+    usual = usual_labels(heads, y) if usual is None else usual
     one_hop = spmm(both, graph, norm=None)
     two_hops = spmm(spmm(both, graph, norm="row"), graph, norm=None)
     far = polynomial(both, graph, _PROPAGATION, self_loops=False)
@@ -53,14 +71,10 @@ def gather_from_edges(
 ) -> Tensor:
     """Features [size, F]: the mean label of each node's edges, outgoing and incoming apart."""
     labels, known = heads.dense(torch.from_numpy(y))
-    both, usual = torch.cat([labels, known], 1).double(), _mean(heads, labels, known)
+    both, usual = torch.cat([labels, known], 1).double(), usual_labels(heads, y)
     sums = [both.new_zeros(size, both.size(1)).index_add_(0, end, both) for end in ends]
     sums = sums if directed else [sums[0] + sums[1]]
     return torch.cat([_shrunk(heads, side, usual) for side in sums], 1).float()
-
-
-def _mean(heads: Heads, labels: Tensor, known: Tensor) -> Tensor:
-    return labels.double().sum(0) / heads.spread(known.sum(0, keepdim=True)).clamp(min=1)
 
 
 def _shrunk(heads: Heads, sums: Tensor, usual: Tensor) -> Tensor:

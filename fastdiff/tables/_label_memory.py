@@ -1,15 +1,24 @@
 """The training labels of a run that takes labels as inputs, for tables that come without any.
 
 Another graph may well use the same ids for other nodes. So each label is kept with one edge of its
-node, and the labels apply only to a graph that still has most of those edges.
+node, and the labels apply only to a graph that still has most of those edges. The same mesh may
+come with unrelated features, so each label is kept with one number that stands for its node's.
 """
 
 from typing import Any
 
 import numpy as np
+import torch
+from torch_geometric.data import Data
 
+from fastdiff.tables._known_labels import folds
+from fastdiff.tables._label_inputs import UNLABELLED
+from fastdiff.tables._report import Report
 from fastdiff.tables._subgraph import Subgraph
 from fastdiff.tables.reading._network import ABSENT, Network
+from fastdiff.tables.reading._spelling import counted
+
+_ROUNDING = 1e-6
 
 
 def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray) -> dict[str, Any]:
@@ -24,16 +33,48 @@ def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray
     }
 
 
-def recall(memory: dict[str, Any], network: Network) -> np.ndarray | None:
-    """The labels [nodes, targets], or None if this is another graph."""
+def with_marks(memory: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
+    """`x` are the features of the remembered nodes."""
+    return memory | {"marks": _marks(x).round(3).tolist()}
+
+
+def recall(
+    memory: dict[str, Any], network: Network, x: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The labels [nodes, targets] and their folds, or None if this is another graph."""
     if not network.names.is_unique:
         return None
     ends = np.stack([network.names.get_indexer(memory[key]) for key in ("ids", "neighbours")])
-    both = ends[:, (ends != ABSENT).all(0)]
-    kept = network.link_of(both) != ABSENT
+    both, present = ends[:, (ends != ABSENT).all(0)], ends[0] != ABSENT
+    kept, nodes = network.link_of(both) != ABSENT, ends[0, present]
     if 2 * kept.sum() <= len(kept):
         return None
-    labels, present = np.array(memory["labels"], dtype=float), ends[0] != ABSENT
-    y = np.full((network.size, labels.shape[1]), np.nan)
-    y[ends[0, present]] = labels[present]
-    return y
+    if x is not None:  # unrelated features would be twice the variance apart
+        marks = np.array(memory["marks"])
+        if np.square(_marks(x[nodes]) - marks[present]).mean() > marks.var() + _ROUNDING:
+            return None
+    labels = np.array(memory["labels"], dtype=float)
+    y, fold = np.full((network.size, labels.shape[1]), np.nan), np.full(network.size, UNLABELLED)
+    y[nodes], fold[nodes] = labels[present], folds(len(labels))[present]
+    return y, fold
+
+
+def show(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) -> int:
+    """Gives the graph of all nodes the labels that apply to it, and returns their number."""
+    if (recalled := recall(memory, network, x)) is None:
+        return 0
+    data.known_labels, data.label_folds = map(torch.from_numpy, recalled)
+    return int((data.label_folds != UNLABELLED).sum())
+
+
+def show_and_tell(
+    data: Data, memory: dict[str, Any], network: Network, x: np.ndarray, report: Report
+) -> None:
+    if count := show(data, memory, network, x):
+        report.say("labels", f"{counted(count, 'known label')} from training; none predicts itself")
+    else:
+        report.say("labels", "none: this is not the training graph, so features and edges decide")
+
+
+def _marks(x: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(x).astype(float) @ np.random.RandomState(0).normal(size=x.shape[1])

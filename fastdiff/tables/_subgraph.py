@@ -13,7 +13,7 @@ from fastdiff.datasets import Split
 from fastdiff.graph import Graph
 from fastdiff.tables._encoding import EDGE, Encoding
 from fastdiff.tables._heads import Heads
-from fastdiff.tables._known_labels import gather_from_edges, spread_over_nodes
+from fastdiff.tables._known_labels import both_ways, gather_from_edges, spread_over_nodes
 from fastdiff.tables._pair_inputs import PairInputs
 from fastdiff.tables.reading._network import Network
 
@@ -76,7 +76,7 @@ class GraphInputs:
                 columns.append(
                     scipy.sparse.csr_array(entries, (graph.size, len(end)), np.float32) @ edge_attr
                 )
-        self._data = Data(
+        self.data = Data(
             edge_attr=None if edge_attr is None else torch.from_numpy(edge_attr),
             x=torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32)),
             edge_index=torch.from_numpy(graph.edge_index),
@@ -88,14 +88,14 @@ class GraphInputs:
         """`known` are the labels that may be inputs, for every node of the network."""
         index = torch.from_numpy(self.graph.place[nodes])
         if known is None:
-            return Split(self._data, index)
+            return Split(self.data, index)
         features, prior = spread_over_nodes(self._heads, known[self.graph.nodes], self._undirected)
         return Split(self._with(features), index, extras=prior[index])
 
     def of_graphs(self) -> Split:
         """The mean over nodes forgets a graph's size, so that goes to the output directly."""
         sizes = np.log(self.graph.sizes, dtype=np.float32) - self._encoding.typical_nodes
-        return Split(self._data, None, extras=torch.from_numpy(sizes[:, None]))
+        return Split(self.data, None, extras=torch.from_numpy(sizes[:, None]))
 
     def of_pairs(
         self,
@@ -104,7 +104,7 @@ class GraphInputs:
         known: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> Split:
         """`features` are the pairs' own. `known` are the ends and labels of other edges."""
-        graph, data = self.graph, self._data
+        graph, data = self.graph, self.data
         if known is not None:
             ends = torch.from_numpy(graph.place[known[0]])
             labels = gather_from_edges(self._heads, known[1], ends, graph.size, graph.directed)
@@ -119,15 +119,11 @@ class GraphInputs:
         return replace(self.of_pairs(pairs), offset=self.pairs.offset(self.graph.place[pairs]))
 
     def _with(self, features: Tensor) -> Data:
-        return Data(**self._data.to_dict() | {"x": torch.cat([self._data.x, features], 1)})
+        return Data(**self.data.to_dict() | {"x": torch.cat([self.data.x, features], 1)})
 
     @cached_property
     def _undirected(self) -> Graph:
-        edge_index, weights = self._data.edge_index, self._data.edge_weight
-        if self.graph.directed:
-            edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
-            weights = None if weights is None else weights.repeat(2)
-        return Graph(edge_index, self.graph.size, weights)
+        return both_ways(self.data, self.graph.directed)
 
     @cached_property
     def pairs(self) -> PairInputs:

@@ -54,7 +54,7 @@ class Checkpoint:
     def of(self, name: str) -> Self:
         """The same file, for the seeds of a further model."""
         view = copy(self)
-        view._prefix = f"{name}:"
+        view._prefix = f"{self._prefix}{name}:"
         return view
 
     def get(self, seed: int) -> Snapshot | None:

@@ -1,7 +1,7 @@
 """One model on one data set, ready to train any number of seeds."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
@@ -34,7 +34,7 @@ _BLIND_MODEL = "mlp"  # gets none of the inputs that tables derive from the edge
 
 
 class Experiment:
-    """Prepares the data on `device` once."""
+    """Prepares the data on `device` once. Events name the model by its `title`, if it has one."""
 
     def __init__(
         self,
@@ -43,7 +43,9 @@ class Experiment:
         device: torch.device | str,
         world: ProcessGroup = ALONE,
         attention: str = INPUT,
+        title: str = "",
     ) -> None:
+        self.title = title or settings.model
         self.settings, self.dataset, self.attention = settings, dataset, attention
         self.device = torch.device(device)
         self.backend = backend_name(self.device)
@@ -58,6 +60,10 @@ class Experiment:
 
     def build_model(self) -> Module:
         return self.settings.build_model(**self.dimensions).to(self.device)
+
+    def stop_after(self, epochs: int) -> None:
+        schedule = replace(self.settings.schedule, epochs=epochs)
+        self.settings = replace(self.settings, schedule=schedule)
 
     def layers(self) -> str:
         """A digest that tells one module of a user's from another."""
@@ -76,8 +82,9 @@ class Experiment:
         seed: int,
         listener: Listener = lambda event: None,
         checkpoint: Checkpoint | None = None,
+        gives_up: Callable[[Sequence[Epoch]], bool] = lambda history: False,
     ) -> Result:
-        name, schedule, task = self.settings.model, self.settings.schedule, self.task
+        name, schedule, task = self.title, self.settings.schedule, self.task
 
         def announce(epoch: Epoch) -> None:
             listener(EpochEnded(**vars(epoch), model=name, seed=seed))
@@ -86,7 +93,9 @@ class Experiment:
         result = None
         try:
             with watch_paths() as paths:
-                result = train(self.build_model, task, schedule, seed, announce, checkpoint)
+                result = train(
+                    self.build_model, task, schedule, seed, announce, checkpoint, gives_up
+                )
         finally:
             listener(SeedEnded(result))
         for path in sorted(paths):
@@ -100,7 +109,7 @@ class Experiment:
         model, task = self.build_model().eval(), self.task
         model.load_state_dict(result.weights)
         if "corrects" in self.dimensions and (plain := unless_beaten(model, task, result)):
-            result, reason = plain, f"{self.settings.model} is not clearly better on validation"
+            result, reason = plain, f"{self.title} is not clearly better on validation"
             text = f"seed {result.seed} predicts by label propagation, as {reason}"
             listener(Note("model", text))
         with task.as_predicting(model):

@@ -6,36 +6,20 @@ from typing import Any
 
 from fastdiff._options import FitOptions
 from fastdiff._printable import printable_errors
-from fastdiff.datasets import Dataset
 from fastdiff.distributed import current_group, describe_sharing, require_splittable, share_of
 from fastdiff.models import CUSTOM
-from fastdiff.tables import MOLECULE, csv_bytes
-from fastdiff.training._checkpoint import Checkpoint
-from fastdiff.training._ensemble import Ensemble
+from fastdiff.training._candidates import candidates_digest
+from fastdiff.training._comparison import baseline_settings, compare
 from fastdiff.training._experiment import INPUT, Experiment, choose_attention
-from fastdiff.training._fallback import propagation_scores
-from fastdiff.training._finish import finish
-from fastdiff.training._network import Network
 from fastdiff.training._objectives import LOSS
 from fastdiff.training._outcome import Outcome
-from fastdiff.training._reporter import Callback, Listener, Reporter, Scored, with_callbacks
+from fastdiff.training._reporter import Callback, Reporter, Scored, format_score, with_callbacks
 from fastdiff.training._request import Request, content_digest
-from fastdiff.training._results import Result, summarize
 from fastdiff.training._run import Run
-from fastdiff.training._run_folder import (
-    CURVES,
-    LABELS,
-    SPLIT,
-    RunFolder,
-    check_apart,
-    encoding_files,
-)
-from fastdiff.training._settings import Settings, load_preset
+from fastdiff.training._run_folder import REPORT, check_apart
+from fastdiff.training._settings import Settings
 from fastdiff.training._shared_folder import begin_together, choose_folder
 
-BASELINES = ("mlp", "gcn")
-_PROPAGATION = "label-propagation"
-_AS_THE_MODEL = ("epochs", "patience", "batch_size", "batch_nodes", "precision")  # for baselines
 _STAND_IN_NOTICE = "Stand-in features: they are random, so these scores do not measure accuracy."
 
 
@@ -50,16 +34,30 @@ def fit(
 ) -> Run:
     """Train a model, write its run folder and return the `Run`.
 
+    On tables, the default is a blend of several networks and boosted trees, weighted on the
+    validation rows. With `model`, `preset`, `settings` or `batch_nodes`, one network is trained.
+
     Args:
-        nodes, edges: Two tables, each a path or a DataFrame. In place of both, a `Dataset`, the
-            name of one, a prepared file or a PyG graph. For molecules, pass `molecules=`.
-        callbacks: Each is called after every epoch of the model, with an object that has `model`,
-            `seed`, `number`, `train_loss`, `valid_loss` and `valid_score`.
+        nodes: A table with a row per node, as a path or a DataFrame. In place of both tables, a
+            `Dataset`, the name of one, a prepared file or a PyG graph. For molecules, pass
+            `molecules=`.
+        edges: A table with a row per edge.
+        callbacks: Each is called after every epoch of a network that is no baseline, with an object
+            that has `model`, `seed`, `number`, `train_loss`, `valid_loss` and `valid_score`.
         quiet: Print no summary and no progress.
-        options: Every flag of `fastdiff train` is a keyword, such as `target=`, `out=`, `runs=`,
+        **options: Every flag of `fastdiff train` is a keyword, such as `target=`, `out=`, `runs=`,
             `epochs=` or `resume=`, and `settings={...}` changes the preset. `model=` is a name
             from `fastdiff list`, or a function of `in_channels` and `out_channels` that makes any
             module which is called as `module(x, edge_index)`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import fastdiff
+        >>> nodes = pd.DataFrame({"id": range(40), "age": [20, 60] * 20, "churn": [1, 0] * 20})
+        >>> edges = pd.DataFrame({"source": range(38), "dest": range(2, 40)})
+        >>> run = fastdiff.fit(nodes, edges, target="churn", out="run", epochs=10, quiet=True)
+        >>> run.metrics["test"]["roc_auc"]["mean"]
+        1.0
     """
     request = Request(FitOptions, nodes, edges, options, quiet)
     listener = with_callbacks(request.reporter, callbacks)
@@ -84,23 +82,25 @@ def fit(
             identity["attention"] = attention
         if asked.metric:
             identity["metric"] = asked.metric
+        if blends := request.blends and world.size == 1:
+            identity["blend"] = candidates_digest() + f", epochs={asked.epochs}" * bool(
+                asked.epochs
+            )
         checkpoint = begin_together(world, folder, identity)
         label = "saved" * request.has_tables
         if folder.finished:
             say(label, f"{folder.path} is finished already")
         else:
-            schedule = {key: own.values[key] for key in _AS_THE_MODEL}
-            names = [name for name in BASELINES if compares and name != own.model]
-            others = [load_preset(data, name, schedule) for name in names]
-            _describe(experiment, others, request.reporter)
-            results, networks = _train(
-                experiment, others, seeds, checkpoint, request.reporter, listener
-            )
-            scores = _scores(experiment, results)
-            if world.is_first:
-                _save_and_show(request, dataset, experiment, results, networks, scores, folder)
-            curves = f"{folder.path}, with learning curves in {CURVES}"
-            say(label, curves if request.has_tables else f"Saved to {folder.path}")
+            reporter, others = request.reporter, baseline_settings(own, data) if compares else None
+            _describe(experiment, others or (), blends, reporter)
+            found = compare(experiment, others, asked, blends, checkpoint, reporter, listener)
+            if world.is_first:  # Saving comes first, so that a closed pipe does not cost the run.
+                outcome = found.conclude(dataset, asked, reporter)
+                results = found.results[found.main.title]
+                folder.save(outcome.run, outcome.metrics, results, outcome.files)
+                _show(outcome)
+            saved = f"{folder.path}, with a report in {REPORT}"
+            say(label, saved if request.has_tables else f"Saved to {folder.path}")
     if not world.is_first:  # only the command starts several processes, and it needs no run
         return None  # type: ignore[return-value]
     return Run(folder.path, asked.model if own.model == CUSTOM else None)
@@ -125,12 +125,17 @@ def _identity(
     return identity
 
 
-def _describe(experiment: Experiment, baselines: Sequence[Settings], reporter: Reporter) -> None:
+def _describe(
+    experiment: Experiment, baselines: Sequence[Settings], blends: bool, reporter: Reporter
+) -> None:
     """Says what will be trained, and refuses what will not fit in memory."""
     own, dataset, world = experiment.settings, experiment.dataset, experiment.task.world
     device, backend, label = experiment.device, experiment.backend, "model" * bool(dataset.encoding)
     values = " ".join(f"{key}={value}" for key, value in own.values.items())
-    if dataset.encoding:
+    if blends:
+        members = f"forms of {own.model} and boosted trees, on {device} ({backend})"
+        reporter.say(label, f"a blend of {members}; --model trains one network alone")
+    elif dataset.encoding:
         reporter.say(label, f"{own.model} on {device} ({backend}): {values}")
     else:
         reporter.say(label, f"{own.model} on {own.dataset}, device {device}, back end {backend}")
@@ -147,76 +152,21 @@ def _describe(experiment: Experiment, baselines: Sequence[Settings], reporter: R
             raise
 
 
-def _train(
-    experiment: Experiment,
-    baselines: Sequence[Settings],
-    seeds: list[int],
-    checkpoint: Checkpoint,
-    reporter: Reporter,
-    listener: Listener,
-) -> tuple[dict[str, list[Result]], dict[str, Network]]:
-    name, dataset = experiment.settings.model, experiment.dataset
-    own = checkpoint.of(name) if dataset.encoding else checkpoint
-    trained = (experiment.train(seed, listener, own) for seed in seeds)
-    results = {name: [experiment.for_prediction(result, reporter) for result in trained]}
-    networks = {name: _network(experiment, results[name])}
-    for settings in baselines:
-        other = Experiment(settings, dataset, experiment.device, experiment.task.world)
-        saved = checkpoint.of(settings.model)
-        results[settings.model] = [other.train(seed, reporter, saved) for seed in seeds]
-        networks[settings.model] = _network(other, results[settings.model])
-    return results, networks
-
-
-def _network(experiment: Experiment, results: Sequence[Result]) -> Network:
-    weights, entry = [result.weights for result in results], experiment.settings.entry
-    return Network.rebuild(experiment.description()[0], weights, experiment.dataset.encoding, entry)
-
-
-def _scores(experiment: Experiment, results: dict[str, list[Result]]) -> dict[str, Any]:
-    dataset = experiment.dataset
-    summaries = {model: summarize(seeds) for model, seeds in results.items()}
-    if dataset.encoding and dataset.encoding.propagates_labels:
-        scores = propagation_scores(dataset, experiment.task, experiment.device)
-        summaries[_PROPAGATION] = summarize([Result(0, 0, {}, scores, [], 0.0)])
-    return summaries
-
-
-def _save_and_show(
-    request: Request[FitOptions],
-    dataset: Dataset,
-    experiment: Experiment,
-    results: dict[str, list[Result]],
-    networks: dict[str, Network],
-    summaries: dict[str, Any],
-    folder: RunFolder,
-) -> None:
-    """In this order, so that a closed pipe does not cost the run."""
-    encoding, reporter = dataset.encoding, request.reporter
-    name, (run, metrics) = experiment.settings.model, experiment.description()
-    metrics |= summaries.pop(name)
-    if compares := encoding or summaries:
-        metrics["baselines"] = summaries
-    ensemble = Ensemble(networks.pop(name), encoding)
-    compared = {model: Ensemble(network, encoding) for model, network in networks.items()}
-    curves = {m: [(r.history, r.best_epoch) for r in own] for m, own in results.items()}
-    context = experiment.device, request.options, reporter
-    outcome = Outcome(dataset, ensemble, compared, *context, curves, run, metrics)
-    if encoding:
-        run["summary"] = reporter.lines
-        outcome.files |= encoding_files(encoding) | {SPLIT: csv_bytes(dataset.rows)}
-        outcome.keeps[SPLIT] = "SMILES" if encoding.level == MOLECULE else "ids"
-        outcome.keeps |= {LABELS: "ids and labels"} if encoding.memory else {}
-    finish(outcome)
-    folder.save(run, metrics, results[name], outcome.files)
-
-    shown = [key for key in metrics["test"] if ":" not in key and key != LOSS]
-    rows = {split: metrics[split] for split in results[name][0].scores}
-    if compares:
-        rows = {model: own["test"] for model, own in ({name: metrics} | summaries).items()}
-    if shown:
-        cells = {row: [scores[key] for key in shown] for row, scores in rows.items()}
-        reporter(Scored(["test scores" if compares else "split", *shown], cells))
+def _show(outcome: Outcome) -> None:
+    metrics, reporter, dataset = outcome.metrics, outcome.reporter, outcome.dataset
+    name = "blend" if outcome.ensemble.members else metrics["model"]
+    title, rows = "split", {split: metrics[split] for split in (*dataset.splits, "test")}
+    if "baselines" in metrics:
+        title, rows = "test scores", {name: metrics["test"]}
+        rows |= {row: scores["test"] for row, scores in metrics["baselines"].items()}
+    if shown := [key for key in metrics["test"] if ":" not in key and key != LOSS]:
+        reporter(Scored([title, *shown], {k: [own[m] for m in shown] for k, own in rows.items()}))
+    if dataset.encoding and (seeds := outcome.options.runs) > 1 and shown:
+        alone = format_score(
+            {k: v for k, v in metrics["test"][shown[0]].items() if k != "ensemble"}
+        )
+        text = f"each score is that of the {seeds} together; one alone has {shown[0]} {alone}"
+        reporter.say("seeds", text)
     if dataset.stand_in_features:
         reporter.say("", _STAND_IN_NOTICE)
     if outcome.keeps:

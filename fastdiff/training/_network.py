@@ -15,8 +15,9 @@ from fastdiff.datasets import Split, without_edge_attr
 from fastdiff.models import CUSTOM, ModelEntry, assemble
 from fastdiff.tables import MOLECULE, Encoding
 from fastdiff.training._batches import Examples
-from fastdiff.training._experiment import inputs_of
+from fastdiff.training._experiment import Experiment, inputs_of
 from fastdiff.training._graphs import Graphs
+from fastdiff.training._results import Result
 
 OutputsOf = Callable[..., Tensor]  # (split, training_nodes=None) -> [seeds, P, width] on the CPU
 
@@ -45,6 +46,15 @@ class Network:
                 models.append(assemble(name, entry, **arguments).eval())
             models[-1].load_state_dict(state)
         return cls(description, models, encoding)
+
+    @classmethod
+    def trained(cls, experiment: Experiment, results: Sequence[Result]) -> Self:
+        run, weights = experiment.description()[0], [result.weights for result in results]
+        description = {
+            k: run[k] for k in ("model", "model_arguments", "schedule", "flow") if k in run
+        }
+        encoding, entry = experiment.dataset.encoding, experiment.settings.entry
+        return cls.rebuild(description, weights, encoding, entry)
 
     def on(self, device: torch.device) -> OutputsOf:
         name, encoding = self.description["model"], self.encoding

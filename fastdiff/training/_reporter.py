@@ -98,7 +98,7 @@ class Reporter:
         elif isinstance(event, SeedStarted):
             self._metric = event.metric
             kind = _NotebookBar if get_console().is_jupyter else _TerminalBar
-            self._bar = kind(f"{event.model:<12} seed {event.seed}", event.epochs)
+            self._bar = kind(f"{event.model:<19} seed {event.seed}", event.epochs)
         elif isinstance(event, EpochEnded):
             self._bar.update(event.number, f"valid {self._metric} {event.valid_score:.4f}")
         elif isinstance(event, SeedEnded):

@@ -16,6 +16,7 @@ from fastdiff._options import TableOptions, TrainingOptions, names_of, parse_opt
 from fastdiff.datasets import DATASETS, Dataset
 from fastdiff.distributed import ALONE, ProcessGroup, load_together, read_shards
 from fastdiff.tables import Report, TableReader
+from fastdiff.training._presets import DEFAULT
 from fastdiff.training._reporter import Reporter
 from fastdiff.training._run_folder import versioned_json
 from fastdiff.training._settings import Settings, load_preset, resolve
@@ -69,6 +70,13 @@ class Request(Generic[O]):
             _refuse(loading, "is for named data sets")
         self.has_tables = isinstance(self._data, TableReader)
         self.reporter = Reporter(quiet, aligned=self.has_tables)
+
+    @property
+    def blends(self) -> bool:
+        """Whether the choice of a model for tables is left to the run."""
+        asked = self.options
+        chooses = asked.model is not None or asked.settings or asked.preset != DEFAULT
+        return self.has_tables and not (chooses or asked.batch_nodes)
 
     def settings(self, data: str | Dataset, changes: Mapping[str, Any] | None = None) -> Settings:
         options = self.options

@@ -30,14 +30,14 @@ class Result:
     seconds: float
 
 
+def over_runs(runs: Sequence[float]) -> dict[str, Any]:
+    """The mean, the sample deviation (0 for one run) and the values."""
+    return {"mean": fmean(runs), "std": stdev(runs) if len(runs) > 1 else 0.0, "runs": list(runs)}
+
+
 def summarize(results: Sequence[Result]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Split -> metric -> the mean, sample deviation (0 for one run) and values of the runs."""
-
-    def over_runs(split: str, metric: str) -> dict[str, Any]:
-        runs = [result.scores[split][metric] for result in results]
-        return {"mean": fmean(runs), "std": stdev(runs) if len(runs) > 1 else 0.0, "runs": runs}
-
+    """Split -> metric -> its values `over_runs`."""
     return {
-        split: {metric: over_runs(split, metric) for metric in metrics}
+        split: {key: over_runs([each.scores[split][key] for each in results]) for key in metrics}
         for split, metrics in results[0].scores.items()
     }

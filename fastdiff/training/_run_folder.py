@@ -14,7 +14,6 @@ import torch
 
 from fastdiff._atomic import is_among, remove_partial, replacing, sync
 from fastdiff._locks import locked_folder
-from fastdiff.tables import Encoding
 from fastdiff.training._checkpoint import Checkpoint, differences
 from fastdiff.training._results import Result, summarize
 
@@ -25,7 +24,9 @@ HISTORY = "history.json"
 ENCODING, SPLIT, CURVES = "encoding.json", "split.csv", "curves.png"  # of a run on tables
 LABELS, MOLECULES, DOMAIN = "labels.json", "training-molecules.parquet", "domain.safetensors"
 CALIBRATION, REPORT = "calibration.json", "report.html"
-_PREDICTED_WITH = (WEIGHTS, ENCODING, LABELS, MOLECULES, DOMAIN, CALIBRATION)  # have checksums
+BLEND, MEMBERS, KERNEL = "blend.json", "blend.safetensors", "kernel.safetensors"
+_MODELS = (WEIGHTS, BLEND, MEMBERS, KERNEL)
+_PREDICTED_WITH = (*_MODELS, ENCODING, LABELS, MOLECULES, DOMAIN, CALIBRATION)  # have checksums
 FILES = (*_PREDICTED_WITH, SPLIT, CURVES, REPORT, HISTORY, METRICS, MARKER)  # in this order
 
 
@@ -174,14 +175,6 @@ def check_apart(out: Path | None, inputs: Sequence[object]) -> None:
     for path in (out / name for name in (*FILES, CHECKPOINT)) if out else ():
         if is_among(path, inputs):
             raise ValueError(f"the run would replace the input {path}; choose another --out")
-
-
-def encoding_files(encoding: Encoding) -> dict[str, bytes]:
-    """The training labels, if they are kept, are a file of their own."""
-    files = {ENCODING: versioned_json(encoding.to_json() | {"memory": {}}, indent=None)}
-    if encoding.memory:
-        files[LABELS] = versioned_json(encoding.memory, indent=None)
-    return files
 
 
 def _result_files(metrics: dict[str, Any], results: Sequence[Result]) -> dict[str, bytes]:

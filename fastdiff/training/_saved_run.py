@@ -3,6 +3,7 @@
 import builtins
 import hashlib
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,18 +45,36 @@ class SavedRun:
         if "dataset" in self.run:
             return None
         content = self.json(ENCODING)
-        if LABELS in self.run.get("sha256", {}):
+        if self.still_has(LABELS):
             content["memory"] = self.json(LABELS)
         with self.reading(ENCODING):
             return Encoding.from_json(content)
 
-    def weights(self) -> list[dict[str, Tensor]]:
+    def has(self, name: str) -> bool:
+        """Whether the run wrote this one of the files that it predicts with."""
+        return name in self.run.get("sha256", {})
+
+    def still_has(self, name: str) -> bool:
+        """A file of training data may have been deleted, so that the run could be shared."""
+        is_there = (self.path / name).exists()
+        if self.has(name) and not is_there:
+            text = f"{self.path} lacks {name}, so its predictions may be worse than its scores"
+            warnings.warn(text, stacklevel=2)
+        return self.has(name) and is_there
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        with self.reading(name):
+            return safetensors.torch.load(self.bytes(name))
+
+    def weights(self, name: str = WEIGHTS, prefix: str = "") -> list[dict[str, Tensor]]:
         """Each seed's `state_dict`."""
-        with self.reading(WEIGHTS):
+        tensors = self.tensors(name)
+        with self.reading(name):
             seeds: dict[str, dict[str, Tensor]] = {}
-            for key, value in safetensors.torch.load(self.bytes(WEIGHTS)).items():
-                seed, name = key.split("/", 1)
-                seeds.setdefault(seed, {})[name] = value
+            for key, value in tensors.items():
+                if key.startswith(prefix):
+                    seed, rest = key.removeprefix(prefix).split("/", 1)
+                    seeds.setdefault(seed, {})[rest] = value
             return [seeds[seed] for seed in sorted(seeds, key=int)]
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -37,17 +37,19 @@ def train(
     seed: int,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     checkpoint: Checkpoint | None = None,
+    gives_up: Callable[[Sequence[Epoch]], bool] = lambda history: False,
 ) -> Result:
     """Seed torch, build the model and train it. Test data is read once, after the selection.
 
     With `checkpoint`, the seed continues from what that holds, and is written to it as it goes.
+    `gives_up` may end it early, by its epochs so far.
     """
     snapshot = checkpoint.get(seed) if checkpoint else None
     if snapshot is None or snapshot.scores is None:
         trainer = Trainer(build_model, task, schedule, seed)
         if snapshot:
             trainer.restore(snapshot)
-        while not trainer.finished:
+        while not (trainer.finished or gives_up(trainer.history)):
             epoch = trainer.advance()
             if checkpoint and checkpoint.due:
                 checkpoint.put(seed, trainer.snapshot())
@@ -106,6 +108,10 @@ class Trainer:
         self._hasty_from = 1 if is_hasty else math.inf
         solves = any(getattr(part, "solver", "") == "inverse" for part in self._model.modules())
         self._savepoint = Savepoint(self._state) if is_hasty and solves else None
+
+    @property
+    def history(self) -> Sequence[Epoch]:
+        return self._history
 
     @property
     def finished(self) -> bool:

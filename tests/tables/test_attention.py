@@ -39,7 +39,8 @@ def test_unrelated_rows_move_no_prediction(task, model):
 def test_the_scores_on_a_grown_graph_are_those_of_the_predictions():
     nodes, edges = customers(200)
     nodes = nodes.assign(day=nodes.index, usage=nodes["usage"] + 30 * (nodes.index >= 140))
-    run = fastdiff.fit(nodes, edges, target="churn", time_column="day", epochs=10, **QUICK)
+    options = QUICK | {"model": "adit-series", "epochs": 10}
+    run = fastdiff.fit(nodes, edges, target="churn", time_column="day", **options)
     history = pd.read_json(run.path / "history.json")["seeds"].iloc[0]
     selected = history[run.metrics["best_epochs"][0] - 1]["valid_loss"]
     assert selected == pytest.approx(run.metrics["valid"]["loss"]["mean"])

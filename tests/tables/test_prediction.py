@@ -25,7 +25,7 @@ def february():
 
 def test_the_graph_helps_and_the_model_carries_over_to_another(churn_run, february):
     metrics = churn_run.metrics
-    assert set(metrics["baselines"]) == {"mlp", "gcn"}
+    assert set(metrics["baselines"]) == {"adit-series", "trees", "mlp", "gcn"}
     blind = metrics["baselines"]["mlp"]["test"]["roc_auc"]["mean"]
     assert metrics["test"]["roc_auc"]["mean"] > blind + 0.1
     assert (churn_run.path / "curves.png").read_bytes().startswith(b"\x89PNG")

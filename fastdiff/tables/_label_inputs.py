@@ -1,0 +1,60 @@
+"""The training labels as further inputs of nodes that have features.
+
+A graph carries them as `known_labels` [N, targets], with NaN for none, and `label_folds` [N]. A
+node that has a label is scored with its whole fold hidden, in training and in prediction alike.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastdiff.datasets import Dataset, Split
+from fastdiff.tables._encoding import Encoding
+from fastdiff.tables._heads import Heads
+from fastdiff.tables._known_labels import both_ways, spread_over_nodes, usual_labels
+
+UNLABELLED = -1  # the fold of a node without a label
+_MOST_CLASSES = 64
+_MOST_VALUES = 1 << 26  # in `x`, which each fold copies
+
+
+def has_labels(split: Split) -> bool:
+    return "known_labels" in split.data
+
+
+def suits_labels(dataset: Dataset) -> bool:
+    if not has_labels(dataset.train):
+        return False
+    is_small = dataset.train.data.x.numel() <= _MOST_VALUES
+    return is_small and Heads(dataset.encoding.targets).width <= _MOST_CLASSES
+
+
+def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tensor]]:
+    """Splits whose `x` ends with the labels, each with a mask of the rows that it is for."""
+    data, heads = split.data, Heads(encoding.targets)
+    assert split.index is not None
+    usual = usual_labels(heads, np.array(encoding.memory["labels"], dtype=float))
+    graph, folds = both_ways(data, encoding.directed), data.label_folds[split.index]
+    for fold in folds.unique():
+        y = data.known_labels.where((data.label_folds != fold)[:, None], torch.nan)
+        labels, known = heads.dense(y)
+        own = (labels - usual.float()) * heads.spread(known)
+        nearby, _ = spread_over_nodes(heads, y.numpy(), graph, usual)
+        x = torch.cat([data.x, own, known.float().mean(1, keepdim=True), nearby], 1)
+        rows = folds == fold
+        labels_of_rows = None if split.labels is None else split.labels[rows]
+        yield Split(Data(**data.to_dict() | {"x": x}), split.index[rows], labels_of_rows), rows
+
+
+def with_labels(dataset: Dataset) -> Dataset:
+    """With a step of training for each fold. Validation and test see all training labels."""
+    views = {
+        name: [view for view, _ in label_views(split, dataset.encoding)]
+        for name, split in dataset.splits.items()
+    }
+    views["test"] = [replace(views["test"][0], data=views["valid"][0].data)]
+    return dataset.with_views(views)

@@ -9,7 +9,6 @@ import pandas as pd
 import safetensors.numpy
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
 from fastdiff.datasets import Dataset, Split
 from fastdiff.tables._encoding import EDGE, LINK, Encoding
@@ -17,7 +16,7 @@ from fastdiff.tables._features import Category, Encoder
 from fastdiff.tables._nearest import Library
 from fastdiff.tables.reading._table import TEXT
 
-_SAMPLE, _AXES, _ROWS_AT_ONCE = 4000, 32, 8192
+_SAMPLE, _AXES, _CELLS_AT_ONCE = 4000, 32, 1 << 21
 _MARGIN = 0.5  # of a feature's range, on either side
 _NEAR, _SLACK = 0.99, 1.1  # the share of training rows within the radius, before it is widened
 _LEAST_VARIANCE = 0.02  # of the mean variance: rows need not stay exactly within a subspace
@@ -63,7 +62,7 @@ class Envelope:
 
     def contains(self, features: Tensor, tallies: Tensor) -> np.ndarray:
         found = []
-        for some in zip(features.split(_ROWS_AT_ONCE), tallies.split(_ROWS_AT_ONCE), strict=True):
+        for some in _chunks(features, tallies):
             rows = torch.cat(some, 1).numpy()
             offsets = rows[:, : len(self.center)] - self.center
             is_near = _distances(offsets, self.axes, self.variances) <= self.radius + 1e-6
@@ -146,8 +145,11 @@ def _descriptions(
     encoder = encoding.node_features if encoding else None
     if split.index is None:
         batch = torch.zeros(len(x), dtype=torch.int64) if batch is None else batch.cpu()
-        means, sizes = scatter(x.float(), batch, reduce="mean"), batch.bincount()[:, None].float()
-        yield "graphs", means, sizes
+        sizes = batch.bincount()[:, None].float()
+        sums = torch.zeros(len(sizes), x.size(1))
+        for own, rows in _chunks(batch, x):  # as floats, all atoms would take much memory
+            sums.index_add_(0, own, rows.float())
+        yield "graphs", sums / sizes.clamp(min=1), sizes
         if encoder and encoder.columns and encoding.smiles:
             own = split.extras[:, 2 : 2 + encoder.width]  # they follow the two of the size
             yield "columns", *_encoded(own, encoder)
@@ -169,6 +171,11 @@ def _encoded(rows: Tensor, encoder: Encoder | None) -> tuple[Tensor, Tensor]:
     pairs = zip(encoder.columns, blocks, strict=False)
     known = [block.sum(1) for column, block in pairs if isinstance(column, Category)]
     return features, torch.column_stack([features[:, :0], *known])
+
+
+def _chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    rows = max(1, _CELLS_AT_ONCE * len(tensors[0]) // max(sum(map(Tensor.numel, tensors)), 1))
+    return zip(*(tensor.split(rows) for tensor in tensors), strict=True)
 
 
 def _distances(offsets: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -83,9 +83,18 @@ def _comparison(model: str, metrics: Mapping[str, Any]) -> Iterator[str]:
 
     yield "<h2>Test scores</h2>"
     baselines = {name: own["test"] for name, own in metrics.get("baselines", {}).items()}
-    yield table("model", {f"{model} (this run)": metrics["test"]} | baselines)
+    weights = metrics.get("blend", {})
+    own = f"{'blend' if weights else model} (this run)"
+    yield table("model", {own: metrics["test"]} | baselines)
+    if weights:
+        members = ", ".join(f"{name} ({weight:.0%})" for name, weight in weights.items())
+        yield f"<p>The blend is weighted on validation: {escape(members)}.</p>"
+    if folds := metrics.get("folds"):
+        yield f"<h2>Cross-validation over {folds['count']:d} folds</h2>"
+        others = {name: scores["test"] for name, scores in folds.get("baselines", {}).items()}
+        yield table("model", {own: folds["test"]} | others)
     yield "<h2>This run by split and target</h2>"
-    rows = {k: own for k, own in metrics.items() if k.startswith(("train", "valid", "test"))}
+    rows = {k: own for k, own in metrics.items() if k.startswith(("valid", "test"))}
     for key, score in metrics["test"].items():
         metric, _, target = key.partition(":")
         if target:
@@ -123,10 +132,11 @@ def _of_classes(column: Column) -> Iterator[str]:
     shown = np.sort(commonest[: min(MOST_SERIES, (sizes > 0).sum())])
     if len(names) == 2:
         shown = [column.sought]
-    tasks = [(names[k], labels == k, chances[:, k]) for k in shown]
+    tasks = [(f"class {names[k]}", labels == k, chances[:, k]) for k in shown]
     curves = [Series(name, *roc_curve(*task)[:2]) for name, *task in tasks]
     yield plot("ROC curve", "false positive rate", "true positive rate", curves, diagonal=True)
-    curves = [Series(name, *precision_recall_curve(*task)[1::-1]) for name, *task in tasks]
+    points = ((name, precision_recall_curve(*task)) for name, *task in tasks)
+    curves = [Series(name, recall[:-1], precision[:-1]) for name, (precision, recall, _) in points]
     yield plot("Precision and recall", "recall", "precision", curves)
     name, is_so, chance = tasks[0]
     if len(names) > 2:

@@ -26,13 +26,46 @@ from fastdiff.training._settings import Model
 def load(run: str | PathLike[str], model: Model | None = None) -> "Run":
     """The run in a folder that `fit` or `fastdiff train` wrote.
 
-    A folder holds no code. To predict with a module of your own, pass the `model` that `fit` got.
+    Args:
+        run: The folder.
+        model: A folder holds no code. To predict with a module of your own, pass the `model` that
+            `fit` got.
+
+    Examples:
+        >>> import fastdiff, pandas as pd
+        >>> edges = pd.DataFrame({"source": range(39), "dest": range(1, 40), "cost": 0.5})
+        >>> edges["cost"] *= edges.index % 7
+        >>> options = {"model": "gcn", "epochs": 1, "baselines": False, "quiet": True}
+        >>> _ = fastdiff.fit(edges=edges, target="cost", out="costs", **options)
+        >>> fastdiff.load("costs")
+        Run('costs')
     """
     return Run(run, model)
 
 
 class Run:
-    """A trained model with all that it needs to read new data. `path` is its folder."""
+    """A trained model with all that it needs to read new data, as `fit` and `load` return it.
+
+    Args:
+        path: The run's folder.
+        model: As for `load`.
+
+    Examples:
+        >>> import fastdiff, pandas as pd
+        >>> nodes = pd.DataFrame({"id": range(80), "area": [n % 9 + 0.5 for n in range(80)]})
+        >>> nodes["price"] = 2.5 * nodes["area"] + nodes["id"] % 7
+        >>> edges = pd.DataFrame({"source": range(79), "dest": range(1, 80)})
+        >>> options = {"model": "gcn", "epochs": 2, "baselines": False, "quiet": True}
+        >>> run = fastdiff.fit(nodes, edges, target="price", **options)
+        >>> list(run.predict(nodes, edges, interval=0.9, quiet=True))[3:]
+        ['price_pred', 'price_low', 'price_high', 'in_domain', 'error']
+        >>> list(run.evaluate(nodes, edges, part="test", quiet=True))
+        ['rmse', 'mae', 'r2']
+        >>> len(run.embed(nodes, edges, quiet=True))
+        80
+        >>> sorted(run.explain(nodes, edges, of=[5], quiet=True)["name"])
+        ['4', '6', 'area']
+    """
 
     @printable_errors()
     def __init__(self, path: str | PathLike[str], model: Model | None = None) -> None:
@@ -85,7 +118,7 @@ class Run:
             out: A CSV, TSV, Parquet or xlsx file to write the result to.
             device: By default a GPU if there is one.
             quiet: Print nothing. The lines are in the result's `attrs["report"]` either way.
-            options: The other flags of `fastdiff predict`. `interval=0.9` adds `TARGET_low` and
+            **options: The other flags of `fastdiff predict`. `interval=0.9` adds `TARGET_low` and
                 `TARGET_high` to a regression. For a link run, `top=10, of=[ids]` gives the
                 likeliest new links of those nodes in place of the input's rows.
         """
@@ -133,7 +166,7 @@ class Run:
             out: A JSON file to write the scores to.
             device: By default a GPU if there is one.
             quiet: Print nothing.
-            options: The other flags of `fastdiff evaluate`. `part="test"` scores only the rows
+            **options: The other flags of `fastdiff evaluate`. `part="test"` scores only the rows
                 that the run held out, and `interval=0.9` adds the intervals' `coverage`.
         """
         inputs = nodes, edges, molecules, pairs
@@ -170,7 +203,7 @@ class Run:
             out: A CSV, TSV, Parquet or xlsx file to write the result to.
             device: By default a GPU if there is one.
             quiet: Print nothing.
-            options: The other flags of `fastdiff embed`.
+            **options: The other flags of `fastdiff embed`.
         """
         inputs = nodes, edges, molecules, None
         call = Call(self._saved, self._ensemble, RunOptions, inputs, out, device, quiet, options)
@@ -202,8 +235,8 @@ class Run:
             out: A CSV, TSV, Parquet or xlsx file to write the result to.
             device: By default a GPU if there is one.
             quiet: Print nothing.
-            options: The other flags of `fastdiff explain`. `of=[ids]` chooses the rows, and `top=5`
-                is how many of each kind to list for a row.
+            **options: The other flags of `fastdiff explain`. `of=[ids]` chooses the rows, and
+                `top=5` is how many of each kind to list for a row.
         """
         inputs = nodes, edges, molecules, pairs
         call = Call(

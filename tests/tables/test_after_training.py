@@ -14,7 +14,9 @@ from sklearn.linear_model import LogisticRegression
 import fastdiff
 from fastdiff.cli import main
 from fastdiff.tables import Library, _explanation, _top_links
+from tests.docs import miniature
 from tests.tables.samples import QUICK, assay, communities, customers, ids
+from tests.training.test_tasks import make_dataset
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -302,6 +304,34 @@ def test_link_probabilities_follow_the_share_of_links(friends):
     assert run.evaluate(edges=edges, pairs=pairs)["roc_auc"] == pytest.approx(auc, abs=1e-3)
     assert run.evaluate(edges=edges, pairs=hidden)["roc_auc"] == pytest.approx(auc, abs=0.05)
     assert set(run.explain(edges=edges, pairs=hidden[:1])["kind"]) == {"neighbour"}
+
+
+def test_the_commands_take_a_named_data_sets_run(capsys):
+    assert miniature.run(["train", "cora", "--model", "gcn", "--out", "run"]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        miniature.shrink(patch)
+        assert main(["predict", "run", "--out", "p.csv"]) == 0
+        assert main(["embed", "run", "cora", "--out", "z.csv"]) == 0
+        assert main(["evaluate", "run", "--out", "s.json"]) == 0
+        assert main(["explain", "run", "--out", "w.csv"]) == 1
+        assert main(["predict", "run", "--nodes", "p.csv", "--out", "q.csv"]) == 1
+    assert "so it knows no columns" in capsys.readouterr().err
+    test = pd.read_csv("p.csv").query("split == 'test'")
+    accuracy = fastdiff.load("run").metrics["test"]["accuracy"]["mean"]
+    assert (test["y_pred"] == test["id"] % 3).mean() == pytest.approx(accuracy)
+    assert json.loads(Path("s.json").read_text())["accuracy"] == pytest.approx(accuracy)
+    assert test["in_domain"].mean() > 0.8 and len(pd.read_csv("z.csv")) == 60
+    assert "Confusion matrix" in Page(Path("run")).text
+
+
+@pytest.mark.parametrize("task", ["node-multilabel", "edge-regression", "graph-binary"])
+def test_a_run_on_a_dataset_evaluates_to_its_scores_and_embeds(task):
+    data = make_dataset(task)
+    run = fastdiff.fit(data, model="gcn", epochs=3, **QUICK)
+    metric, test = run.metrics["selection_metric"], data.tests["test"]
+    expected = pytest.approx(run.metrics["test"][metric]["mean"], abs=1e-4)
+    assert run.evaluate(data)[metric] == expected and run.evaluate(test)[metric] == expected
+    assert len(run.embed(test)) == len(test.data.x if data.level == "edge" else test.y)
 
 
 class Page(HTMLParser):

@@ -86,13 +86,13 @@ class Domain:
             seen = dataset.tests["test"]
         described = {key: rows for key, *rows in _descriptions(seen, encoding, every_node=True)}
         if "edges" in described:
-            extras = torch.cat([view.extras for view in dataset.views["train"]])
+            extras = torch.cat([_extras(view) for view in dataset.views["train"]])
             described["edges"] = [*_encoded(extras, encoding.edge_features)]
         envelopes = {key: Envelope.fit(*rows) for key, rows in described.items()}
         if not encoding or seen.smiles is None:
             return cls(encoding, envelopes)
-        library = Library.of(seen.smiles, seen.fingerprints.numpy())
-        similarities = library.nearest(dataset.valid.fingerprints.numpy())[1]
+        library = Library.of(seen.smiles, _counts(seen))
+        similarities = library.nearest(_counts(dataset.valid))[1]
         least = min(float(np.quantile(similarities, _UNLIKE, method="lower")), _ALWAYS_ALIKE)
         return cls(encoding, envelopes, library, least)
 
@@ -122,13 +122,13 @@ class Domain:
             verdicts = []
             for key, features, tallies in _descriptions(split, self.encoding):
                 verdict = self.envelopes[key].contains(features, tallies)
-                if key == "nodes":
+                if key == "nodes" and split.index is not None:
                     places = split.index.cpu().unique(return_inverse=True)[1]
                     verdict = verdict[torch.atleast_2d(places).numpy()].all(0)
                 verdicts.append(verdict)
             inside = np.all(verdicts, axis=0)
             if self.library:
-                smiles, similarities = self.library.nearest(split.fingerprints.numpy())
+                smiles, similarities = self.library.nearest(_counts(split))
                 inside &= similarities >= self.least_similarity
         columns = {"in_domain": pd.array(inside, dtype="boolean")}
         if self.library:
@@ -142,7 +142,6 @@ def _descriptions(
 ) -> Iterator[tuple[str, Tensor, Tensor]]:
     """The features and tallies of the split's graphs, or of its distinct nodes and its edges."""
     x, batch = split.data.x.detach().cpu(), split.data.batch
-    encoder = encoding.node_features if encoding else None
     if split.index is None:
         batch = torch.zeros(len(x), dtype=torch.int64) if batch is None else batch.cpu()
         sizes = batch.bincount()[:, None].float()
@@ -150,16 +149,16 @@ def _descriptions(
         for own, rows in _chunks(batch, x):  # as floats, all atoms would take much memory
             sums.index_add_(0, own, rows.float())
         yield "graphs", sums / sizes.clamp(min=1), sizes
-        if encoder and encoder.columns and encoding.smiles:
-            own = split.extras[:, 2 : 2 + encoder.width]  # they follow the two of the size
+        if encoding and encoding.smiles and (encoder := encoding.node_features).columns:
+            own = _extras(split)[:, 2 : 2 + encoder.width]  # they follow the two of the size
             yield "columns", *_encoded(own, encoder)
         return
     nodes = slice(None) if every_node else split.index.cpu().unique()
     degrees = split.data.edge_index.cpu().flatten().bincount(minlength=len(x))[nodes]
-    features, tallies = _encoded(x[nodes], encoder)
+    features, tallies = _encoded(x[nodes], encoding.node_features if encoding else None)
     yield "nodes", features, torch.column_stack([tallies, degrees.float()])
     if encoding and encoding.level == EDGE and encoding.edge_features.columns:
-        yield "edges", *_encoded(split.extras, encoding.edge_features)
+        yield "edges", *_encoded(_extras(split), encoding.edge_features)
 
 
 def _encoded(rows: Tensor, encoder: Encoder | None) -> tuple[Tensor, Tensor]:
@@ -171,6 +170,16 @@ def _encoded(rows: Tensor, encoder: Encoder | None) -> tuple[Tensor, Tensor]:
     pairs = zip(encoder.columns, blocks, strict=False)
     known = [block.sum(1) for column, block in pairs if isinstance(column, Category)]
     return features, torch.column_stack([features[:, :0], *known])
+
+
+def _extras(split: Split) -> Tensor:
+    assert split.extras is not None
+    return split.extras
+
+
+def _counts(split: Split) -> np.ndarray:
+    assert split.fingerprints is not None
+    return split.fingerprints.numpy()
 
 
 def _chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fastdiff.chem import deletions, featurize_chunks, spellings
@@ -79,7 +80,8 @@ class _Causes:
     """Of a regression its value is explained, and else the probability of the predicted class."""
 
     def __init__(self, calibration: Calibration, top: int) -> None:
-        self._calibration, self.top, self._frames = calibration, top, []
+        self._calibration, self.top = calibration, top
+        self._frames: list[pd.DataFrame] = []
         self._scales = np.array([target.scale for target in calibration.targets])
         self._names = np.array(
             [
@@ -109,21 +111,23 @@ class _Causes:
         self,
         kind: str,
         places: np.ndarray,
-        names: Sequence[str],
-        values: Sequence[str],
+        names: ArrayLike,
+        values: ArrayLike,
         effects: np.ndarray,
     ) -> None:
         """An entry for each cause, with the place of its row. `effects` are [causes, targets]."""
         for target, scale in enumerate(self._scales):
             own = effects[:, target]
             order = np.lexsort([-abs(own), places])
-            kept = order[np.arange(len(order)) - np.searchsorted(*[places[order]] * 2) < self.top]
-            kept = kept[own[kept].round(6) != 0]
+            ranks = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+            kept = order[ranks < self.top]
+            kept = kept[own[kept] != 0]
             at = places[kept]
             columns = [self._rows[at], self._names[self._places[at, target]]]
             columns += [rounded(self._whole[at, target], scale), kind]
             columns += [np.asarray(texts, dtype=object)[kept] for texts in (names, values)]
-            columns.append(rounded(own[kept] * scale, scale))
+            # By significant digits, since little moves a probability that is nearly 1.
+            columns.append(np.array([float(f"{effect:.5g}") for effect in own[kept] * scale]))
             self._frames.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
 
     def frame(self) -> pd.DataFrame:
@@ -164,6 +168,8 @@ def _of_graph(
     kind = "node" if encoding.level == GRAPH else "neighbour"
     if len(rows) > _MOST_ROWS and not are_named:
         reason = f"each costs a prediction, and there are {counted(len(rows), 'row')}"
+        if not features:
+            raise ValueError(f"only {kind}s explain this run, but {reason}; name some with --of")
         tables.report.say("left out", f"the {kind}s, as {reason}; name some with --of")
         return
     ids = as_text(graph.node_ids).to_numpy(dtype=object)

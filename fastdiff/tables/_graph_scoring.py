@@ -127,6 +127,7 @@ class NewGraph:
 
     @cached_property
     def graph_of_row(self) -> np.ndarray:
+        assert self.network.batch is not None
         return np.append(self.network.batch, ABSENT)[self.ends[0]]
 
     @cached_property

@@ -121,10 +121,12 @@ class NewTables:
         if self.graph and self.encoding.level in (EDGE, LINK):
             ids = pd.DataFrame({self.graph.network.roles.id or "id": self.graph.node_ids})
             return _joined(ids, describe(self.graph.of_all_nodes()), self.report)
-        columns = self.collect(describe).reindex(range(len(self.table)))
+        if (found := self.collect(describe)).empty:
+            raise ValueError(f"{self.table.name} has no valid row to embed")
+        columns = found.reindex(range(len(self.table)))
         frame = _joined(self.table.frame[self.keys], columns, self.report)
         if self.graph and self.encoding.level == GRAPH:
-            firsts = self.graph.distinct(columns.dropna().index.to_numpy())
+            firsts = self.graph.distinct(found.index.to_numpy())
             return frame.iloc[firsts].reset_index(drop=True)
         return frame.set_axis(self._shown.index)
 

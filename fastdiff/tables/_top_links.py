@@ -72,7 +72,7 @@ class _Candidates:
         self._joins[*self._sides[network.ends[:, network.usable]]] = True
         if not network.kinds and self._sides.any():  # a few odd rows do not merge two sides
             np.fill_diagonal(self._joins, False)
-        self.can_start = self._joins.any(1)[self._sides]
+        self.can_start = self._joins[self._sides].any(1)
         batch = np.zeros(network.size, dtype=int) if network.batch is None else network.batch
         self._firsts = np.searchsorted(batch, batch)  # a graph's nodes are numbered in a row
         self._sizes = np.bincount(batch)[batch]

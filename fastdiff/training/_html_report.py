@@ -131,7 +131,7 @@ def _of_classes(column: Column) -> Iterator[str]:
         return
     shown = np.sort(commonest[: min(MOST_SERIES, (sizes > 0).sum())])
     if len(names) == 2:
-        shown = [column.sought]
+        shown = np.array([column.sought])
     tasks = [(f"class {names[k]}", labels == k, chances[:, k]) for k in shown]
     curves = [Series(name, *roc_curve(*task)[:2]) for name, *task in tasks]
     yield plot("ROC curve", "false positive rate", "true positive rate", curves, diagonal=True)
@@ -142,8 +142,8 @@ def _of_classes(column: Column) -> Iterator[str]:
     if len(names) > 2:
         name, is_so, chance = "the predicted class", labels == said, chances.max(1)
     bins = np.array_split(chance.argsort(), np.clip(len(chance) // _LEAST_IN_A_BIN, 1, _BINS))
-    means = ([values[rows].mean() for rows in bins] for values in (chance, is_so))
-    reliability = [Series(name, *means, marks=True)]
+    predicted, observed = ([values[rows].mean() for rows in bins] for values in (chance, is_so))
+    reliability = [Series(name, predicted, observed, marks=True)]
     yield plot("Calibration", "predicted probability", "observed share", reliability, diagonal=True)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fastdiff.graph import Graph
     from fastdiff.training import Run, fit, load, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Graph",
     "Run",

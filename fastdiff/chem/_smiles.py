@@ -1,6 +1,7 @@
 """Reading a SMILES string: its molecule, its standard form and its scaffold."""
 
 import re
+from functools import cache
 from typing import Any, Literal
 
 from fastdiff._extras import require
@@ -10,6 +11,8 @@ Form = Literal["written", "canonical", "standard"]
 
 _STEREO = re.compile(r"[@/\\|]")
 _NOT_STANDARD = re.compile(r"\.|\[\d|[+-]\d?(?::\d+)?\]")  # fragments, isotopes and charges
+_NITRO = re.compile(r"\[N\+\](?:\(=O\)\[O-\]|\(\[O-\]\))")  # whose charges stay
+_ISOTOPE = re.compile(r"\[\d")
 
 
 def read_smiles(smiles: str) -> Mol:
@@ -49,22 +52,28 @@ def read_as(smiles: str, form: Form) -> Mol:
 
 def _standard(smiles: str) -> Mol:
     chem, molecule = require("rdkit.Chem"), read_smiles(smiles)
-    if not _NOT_STANDARD.search(smiles):
+    if not _NOT_STANDARD.search(_NITRO.sub("", smiles)):
         return molecule
-    for atom in molecule.GetAtoms():
-        atom.SetIsotope(0)
-    # Parsed again, as a deuterium may have been all that made a centre chiral.
-    return read_smiles(chem.MolToSmiles(_parent(read_smiles(chem.MolToSmiles(molecule)))))
+    if _ISOTOPE.search(smiles):
+        for atom in molecule.GetAtoms():
+            atom.SetIsotope(0)
+        # Parsed again, as a deuterium may have been all that made a centre chiral.
+        molecule = read_smiles(chem.MolToSmiles(molecule))
+    return read_smiles(chem.MolToSmiles(_parent(molecule)))
 
 
 def _parent(molecule: Mol) -> Mol:
+    chooser, uncharger = _standardizers()
+    with require("rdkit.rdBase").BlockLogs():
+        return uncharger.uncharge(chooser.choose(molecule))
+
+
+@cache
+def _standardizers() -> tuple[Any, Any]:
     standard = require("rdkit.Chem.MolStandardize.rdMolStandardize")
     options = standard.CleanupParameters()
     options.largestFragmentChooserCountHeavyAtomsOnly = True  # counter-ions are rich in hydrogen
-    with require("rdkit.rdBase").BlockLogs():
-        return standard.Uncharger().uncharge(
-            standard.LargestFragmentChooser(options).choose(molecule)
-        )
+    return standard.LargestFragmentChooser(options), standard.Uncharger()
 
 
 def scaffold(smiles: str) -> str:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import Linear, Module, Parameter, ReLU, Sequential
 
 from fastdiff.graph import Graph, check_choice
+from fastdiff.models._custom import CUSTOM
 from fastdiff.models._decoders import EdgeDecoder, GraphDecoder
 from fastdiff.models._registry import MODELS, ModelEntry
 from fastdiff.ops import Features, gather_edges
@@ -61,7 +62,7 @@ def assemble(
     if edge_channels and edge_features:
         if "edge_dim" in inspect.signature(build).parameters:
             edge_use, arguments["edge_dim"] = "messages", edge_channels
-        else:
+        elif name != CUSTOM:  # a user's own module gets x as it is
             edge_use, in_channels = "features", in_channels + edge_channels
 
     head: EdgeDecoder | GraphDecoder | None = None

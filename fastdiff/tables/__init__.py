@@ -15,5 +15,6 @@ from fastdiff.tables._reader import TableReader, without_structure
 from fastdiff.tables._report import Report
 from fastdiff.tables._targets import Target
 from fastdiff.tables._top_links import top_links
+from fastdiff.tables._version_0_1 import read_as_0_1
 from fastdiff.tables._write import SUFFIXES, check_destination, csv_bytes, write_table
 from fastdiff.tables.reading._edge_list import read_edge_list

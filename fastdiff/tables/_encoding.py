@@ -23,7 +23,7 @@ _TASKS = {
     MOLECULE: ("graph", "molecule"),
 }
 _SWITCHES = ["hides_reverse", "adds_degrees", "needs_symmetry", "standardizes", "typical_nodes"]
-_SWITCHES += ["describes", "head_inputs"]
+_SWITCHES += ["describes", "head_inputs", "as_given"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Encoding:
     needs_symmetry: bool = False  # whether a PyG graph is undirected only as it was symmetric
     standardizes: bool = False  # whether molecules lose their salts, charges and isotopes
     typical_nodes: float = 0.0  # the mean of log(nodes), for a target per graph
+    as_given: bool = False  # whether a PyG graph's features reach the model unchanged
     describes: bool = False  # whether splits of molecules have `descriptors`
     head_inputs: HeadInputs | None = None  # what a network gets of those and of fingerprints
 

@@ -1,13 +1,13 @@
 """Feature columns as numbers for a model, by statistics of the rows that training sees."""
 
 import re
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastdiff.tables._list_features import WORDS, Bag, Bags, read_components, read_list_features
 from fastdiff.tables.reading._dates import looks_like_dates
@@ -48,21 +48,28 @@ class Number:
     marks_blanks: bool
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray) -> Self | None:
-        known = np.sort(values[~np.isnan(values)])  # sorted, so that row order changes no sum
-        has_blanks = len(known) < len(values)
-        if not len(known):
-            return None
-        fill, knee, nonzero = float(np.median(known)), 0.0, known[known != 0]
-        if known[-1] - known[0] <= _ROUNDING * abs(fill):  # its deviation would magnify noise
-            return cls(name, fill, knee, fill, abs(fill) or 1.0, True) if has_blanks else None
-        if len(nonzero) and abs(np.mean(_standardized(known) ** 3)) > _SKEWED:
-            typical = float(np.median(abs(nonzero)))
-            knee = typical / 10 if abs(nonzero).max() > 10 * typical else 0.0
-        known, nonzero = _softened(known, knee), _softened(nonzero, knee)
-        if 0 < 2 * len(nonzero) < len(known):  # zeros stay zeros, and bags of words sparse
-            return cls(name, fill, knee, 0.0, float(np.sqrt(np.mean(nonzero**2))), has_blanks)
-        return cls(name, fill, knee, *shift_and_scale(known), has_blanks)
+    def fit_all(cls, columns: dict[str, np.ndarray]) -> list[Self]:
+        """Without those from which nothing can be learned."""
+        fitted, unscaled = [], []
+        for name, values in columns.items():
+            known = np.sort(values[~np.isnan(values)])  # sorted, so that row order changes no sum
+            has_blanks = len(known) < len(values)
+            if not len(known):
+                continue
+            fill, nonzero = _middle(known), known[known != 0]
+            if known[-1] - known[0] <= _ROUNDING * abs(fill):  # its deviation would magnify noise
+                fitted += [cls(name, fill, 0.0, fill, abs(fill) or 1.0, True)] * has_blanks
+                continue
+            knee = _knee(known, np.sort(abs(nonzero)))
+            if 2 * len(nonzero) < len(known):  # zeros stay zeros, and bags of words sparse
+                scale = float(np.sqrt(np.mean(_softened(nonzero, knee) ** 2)))
+                fitted.append(cls(name, fill, knee, 0.0, scale, has_blanks))
+            else:
+                unscaled.append((cls(name, fill, knee, 0, 1, has_blanks), _softened(known, knee)))
+        scalings = shifts_and_scales([known for _, known in unscaled])
+        for (column, _), (shift, scale) in zip(unscaled, scalings, strict=True):
+            fitted.append(replace(column, shift=shift, scale=scale))
+        return fitted
 
     @property
     def width(self) -> int:
@@ -85,6 +92,24 @@ class Number:
 
 
 @dataclass(frozen=True)
+class Unscaled(Number):
+    """A column that reaches the model as it is."""
+
+    fill: float = 0.0
+    knee: float = 0.0
+    shift: float = 0.0
+    scale: float = 1.0
+    marks_blanks: bool = False
+    unscaled: bool = True
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def count_clipped(self, values: np.ndarray) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
 class Category:
     """One-hot. A blank is a category, and an unseen one is all zeros."""
 
@@ -93,11 +118,17 @@ class Category:
 
     @classmethod
     def fit(cls, name: str, keys: pd.Series) -> Self | None:
-        counts = Counter(keys.tolist())
-        kept = sorted(key for key in counts if counts[key] > 1 or len(counts) <= _FEW_VALUES)
-        if len(counts) < 2 or not kept:
+        if len(distinct := sorted(keys.unique(), reverse=True)) < 2:
             return None
-        return cls(name, sorted(sorted(kept, key=lambda key: -counts[key])[:MAX_CATEGORIES]))
+        # Of categories that are equally frequent, it keeps those that are listed last.
+        one_hot = OneHotEncoder(
+            categories=[distinct],
+            min_frequency=2 if len(distinct) > _FEW_VALUES else 1,
+            max_categories=MAX_CATEGORIES + 1,
+        ).fit(keys.to_numpy(dtype=object)[:, None])
+        (rare,) = one_hot.infrequent_categories_
+        kept = sorted(set(distinct) - set(() if rare is None else rare))
+        return cls(name, kept) if kept else None
 
     @property
     def width(self) -> int:
@@ -118,21 +149,22 @@ class Encoder:
     @classmethod
     def fit(cls, values: Values, training_rows: np.ndarray) -> Self:
         """Leaves out a column from which those rows can teach nothing."""
-        fitted = [
-            Category.fit(name, cells[training_rows])
-            if isinstance(cells, pd.Series)
-            else Bag.fit(name, cells[training_rows])
-            if isinstance(cells, Bags)
-            else Number.fit(name, cells[training_rows])
-            for name, cells in sorted(values.items(), key=lambda item: name_key(item[0]))
-        ]
-        return cls([column for column in fitted if column])
+        trained = {name: cells[training_rows] for name, cells in values.items()}
+        numbers = {name: cells for name, cells in trained.items() if isinstance(cells, np.ndarray)}
+        fitted: list[Number | Category | Bag | None] = [*Number.fit_all(numbers)]
+        fitted += [Category.fit(n, c) for n, c in trained.items() if isinstance(c, pd.Series)]
+        fitted += [Bag.fit(n, c) for n, c in trained.items() if isinstance(c, Bags)]
+        return cls(sorted(filter(None, fitted), key=lambda column: name_key(column.name)))
+
+    @classmethod
+    def as_given(cls, values: Values) -> Self:
+        """Every number, unchanged and in order."""
+        return cls([Unscaled(name) for name in values if isinstance(values[name], np.ndarray)])
 
     @classmethod
     def from_json(cls, content: list[dict[str, Any]]) -> Self:
-        kinds = (
-            Category if "vocabulary" in c else Bag if "terms" in c else Number for c in content
-        )
+        marks = {"vocabulary": Category, "terms": Bag, "unscaled": Unscaled}
+        kinds = (next((marks[key] for key in marks if key in c), Number) for c in content)
         return cls([kind(**fields) for kind, fields in zip(kinds, content, strict=True)])
 
     def to_json(self) -> list[dict[str, Any]]:
@@ -169,12 +201,12 @@ class Encoder:
     def encode(self, values: Values, rows: int) -> np.ndarray:
         width = self.width
         check_fits(f"a matrix of {rows:,} rows by {width:,} encoded features", 12 * rows * width)
-        x, start = np.zeros((rows, width), dtype=np.float32), 0
+        x, start = np.zeros((rows, width), dtype=np.float32, order="F"), 0
         for column in self.columns:
             cells: Any = values[column.name]
             column.encode(cells, x[:, start : start + column.width])
             start += column.width
-        return x
+        return np.ascontiguousarray(x)
 
 
 def read_features(
@@ -268,13 +300,24 @@ def _softened(values: np.ndarray, knee: float) -> np.ndarray:
     return np.arcsinh(values / knee) if knee else values
 
 
-def shift_and_scale(values: np.ndarray) -> tuple[float, float]:
-    from sklearn.preprocessing import StandardScaler  # slow to import, and `predict` needs none
+def shifts_and_scales(columns: Sequence[np.ndarray]) -> list[tuple[float, float]]:
+    """Each one's mean and deviation. One scaler fits all columns that have as many values."""
+    found = np.empty((len(columns), 2))
+    for length in set(map(len, columns)):
+        places = [place for place, column in enumerate(columns) if len(column) == length]
+        scaler = StandardScaler().fit(np.array([columns[place] for place in places]).T)
+        # Its own `scale_` would be 1 where the spread is small beside the mean.
+        found[places] = np.column_stack([scaler.mean_, np.sqrt(scaler.var_)])
+    return [(shift, scale or 1.0) for shift, scale in found.tolist()]
 
-    scaler = StandardScaler().fit(values[:, None])
-    # Its own `scale_` would be 1 where the spread is small beside the mean.
-    return float(scaler.mean_[0]), float(np.sqrt(scaler.var_[0])) or 1.0
+
+def _knee(known: np.ndarray, sizes: np.ndarray) -> float:
+    """0 without a long tail. `sizes` are those of the values other than 0, in order."""
+    if sizes[-1] <= 10 * (typical := _middle(sizes)):
+        return 0.0
+    skew = np.mean(((known - known.mean()) / (known.std() or 1.0)) ** 3)
+    return typical / 10 if abs(skew) > _SKEWED else 0.0
 
 
-def _standardized(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() or 1.0)
+def _middle(ordered: np.ndarray) -> float:
+    return float(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean())

@@ -19,29 +19,34 @@ from fastdiff.tables._splits import PARTS, TRAIN, Splitter
 from fastdiff.tables._splitting import Units, split_table, tell_single_classes
 from fastdiff.tables._targets import fit_targets
 from fastdiff.tables._training_tables import Columns, TrainingTables
-from fastdiff.tables.reading._graph_input import Sources
 from fastdiff.tables.reading._network import ABSENT
 
 _HELD_OUT = 0.15
 _ENOUGH_GRAPHS = 5  # to hold some out by default
 
 
-def graph_dataset(
-    nodes: Sources | None,
-    edges: Sources | None,
+def graph_dataset(tables: TrainingTables, options: Options, seed: int, report: Report) -> Dataset:
+    graphs = split_graph(tables, options, seed, report)
+    encoding = fit_encoding(tables, graphs, graphs.subgraphs[TRAIN].nodes, report)
+    hides_reverse = tables.network.directed and tables.level in (EDGE, LINK)
+    encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
+    is_one_graph = not (tables.times or graphs.by_graph)  # for training, validation and test
+    shows_labels = tables.level == NODE and is_one_graph and not encoding.uses_labels
+    return assemble_dataset(tables, graphs, encoding, seed, report, shows_labels=shows_labels)
+
+
+def split_graph(
+    tables: TrainingTables,
     options: Options,
     seed: int,
     report: Report,
-    *,
-    as_in_0_1: bool = False,
-) -> Dataset:
-    """A checkpoint of version 0.1 fits only inputs that are encoded `as_in_0_1`."""
-    tables = TrainingTables(nodes, edges, options, report, as_in_0_1)
+    splitter: type[Splitter] = Splitter,
+) -> SplitGraphs:
     network, roles, plan = tables.network, tables.network.roles, tables.plan
     tell_network(report, network, dated=tables.node_time is not None)
     check_ids(network, options)
     y = tables.labels(report)
-    parts = _split(tables, y, seed)
+    parts = _split(tables, y, splitter(~np.isnan(y).all(1), _HELD_OUT, seed))
     plan.tell(report, parts, ~np.isnan(y).all(1))
     if tables.level != LINK:
         tell_single_classes(report, tables.targets, y, parts)
@@ -52,15 +57,21 @@ def graph_dataset(
             f"by {plan.column}, no edge is early enough for training; name the edges' times with "
             "--edge-time-column, or --ignore a column that holds none"
         )
+    return split_graphs
 
-    seen = split_graphs.trained_nodes if as_in_0_1 else split_graphs.subgraphs[TRAIN].nodes
-    encoding = _fit_encoding(tables, split_graphs, parts == TRAIN, seen, y, by_graph, report)
-    if not as_in_0_1:
-        hides_reverse = network.directed and tables.level in (EDGE, LINK)
-        encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
+
+def assemble_dataset(
+    tables: TrainingTables,
+    split_graphs: SplitGraphs,
+    encoding: Encoding,
+    seed: int,
+    report: Report,
+    *,
+    shows_labels: bool = False,
+) -> Dataset:
+    network, roles = tables.network, tables.network.roles
+    y, parts = split_graphs.y, split_graphs.parts
     x = node_features(network, encoding.node_features, tables.of_nodes.values)
-    is_one_graph = not (tables.times or by_graph)  # which training, validation and test share
-    shows_labels = tables.level == NODE and is_one_graph and not (encoding.uses_labels or as_in_0_1)
     if shows_labels:
         memory = remember(network, split_graphs.subgraphs[TRAIN], y, parts == TRAIN)
         encoding = replace(encoding, memory=with_marks(memory, x[parts == TRAIN]))
@@ -93,28 +104,23 @@ def _tell_sample(report: Report, views: dict[str, list[Split]], parts: np.ndarra
         report.say("sample", f"only some of the links are scored: {', '.join(sizes)}")
 
 
-def _fit_encoding(
-    tables: TrainingTables,
-    split_graphs: SplitGraphs,
-    trained: np.ndarray,
-    nodes: np.ndarray,
-    y: np.ndarray,
-    by_graph: bool,
-    report: Report,
+def fit_encoding(
+    tables: TrainingTables, split_graphs: SplitGraphs, nodes: np.ndarray, report: Report
 ) -> Encoding:
-    """Every statistic comes from the `trained` units, the `nodes` or the graph of training."""
+    """Every statistic comes from the units, the `nodes` or the graph of training."""
     network, level, graph = tables.network, tables.level, split_graphs.subgraphs[TRAIN]
+    y, trained, as_given = split_graphs.y, split_graphs.parts == TRAIN, tables.as_given
     node_rows = np.append(nodes, False)[network.node_of_row]
-    of_nodes, node_profile = _fit_features(tables.of_nodes, node_rows, "features", report)
+    of_nodes, node_profile = _fit_features(tables.of_nodes, node_rows, "features", report, as_given)
     edge_rows = tables.units.rows(trained, False) if level == EDGE else graph.rows
-    of_edges, edge_profile = _fit_features(tables.of_edges, edge_rows, "of edges", report)
+    of_edges, edge_profile = _fit_features(tables.of_edges, edge_rows, "of edges", report, as_given)
 
     reasons = why_unused(of_nodes, tables.of_nodes.values, tables.of_nodes.left_out)
     reasons |= why_unused(of_edges, tables.of_edges.values, tables.of_edges.left_out)
     tables.choice.require_used([of_nodes, of_edges], reasons)
 
     is_bare = not (of_nodes.columns or (of_edges.columns and level == EDGE))
-    uses_labels = is_bare and level != LINK and not by_graph
+    uses_labels = is_bare and level != LINK and not split_graphs.by_graph
     if is_bare:
         labels = " and from the training labels" if uses_labels else ""
         report.say(
@@ -134,26 +140,26 @@ def _fit_encoding(
         uses_labels=uses_labels,
         typical_size=float(np.log1p(graph.degrees).mean()),
         typical_nodes=float(np.log(graph.sizes).mean()) if level == GRAPH else 0.0,
-        typical_weight=float(weights.mean()),
+        typical_weight=1.0 if as_given else float(weights.mean()),
+        as_given=as_given,
         profile={"graph": profile_graph(graph), "nodes": node_profile, "edges": edge_profile},
         memory=remember(network, graph, y, trained) if uses_labels and level == NODE else {},
     )
 
 
 def _fit_features(
-    columns: Columns, rows: np.ndarray, label: str, report: Report
+    columns: Columns, rows: np.ndarray, label: str, report: Report, as_given: bool
 ) -> tuple[Encoder, Profile]:
-    encoder = Encoder.fit(columns.values, rows)
+    encoder = Encoder.as_given(columns.values) if as_given else Encoder.fit(columns.values, rows)
     tell_features(report, label, encoder, columns.values, columns.left_out)
     tell_clipped(report, encoder, columns.values)
     return encoder, profile_features(encoder, columns.values, rows)
 
 
-def _split(tables: TrainingTables, y: np.ndarray, seed: int) -> np.ndarray:
+def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter) -> np.ndarray:
     """By default whole graphs are held out if there are enough, and else rows at random."""
     network, plan, level = tables.network, tables.plan, tables.level
-    labelled = ~np.isnan(y).all(1)
-    splitter = Splitter(labelled, _HELD_OUT, seed)
+    labelled = splitter.labelled
     if plan.way == "scaffold":
         raise ValueError("--split scaffold is for --molecules")
     if level == LINK and plan.way == "group" and plan.column in (None, network.roles.graph):
@@ -177,4 +183,4 @@ def _split(tables: TrainingTables, y: np.ndarray, seed: int) -> np.ndarray:
     if level in (EDGE, LINK):
         return splitter.with_copies_together(original)
     is_classified = len(tables.targets) == 1 and tables.targets[0].classes
-    return splitter.at_random(y[:, 0] if is_classified else None)
+    return splitter.stratified(y[:, 0]) if is_classified else splitter.at_random()

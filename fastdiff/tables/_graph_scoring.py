@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from fastdiff.datasets import Split
 from fastdiff.tables import _drift, _label_memory
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding
+from fastdiff.tables._features import Values
 from fastdiff.tables._graph_tables import (
     check_dangling,
     request_of,
@@ -18,6 +20,7 @@ from fastdiff.tables._graph_tables import (
 )
 from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._options import Options
+from fastdiff.tables._pyg import PygGraph
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import fold_of_units, node_features
 from fastdiff.tables._splitting import Units
@@ -27,7 +30,6 @@ from fastdiff.tables.reading._graph_input import read_graph, read_pairs
 from fastdiff.tables.reading._network import ABSENT, Network
 from fastdiff.tables.reading._numbers import is_blank
 from fastdiff.tables.reading._read import Source
-from fastdiff.tables.reading._roles import Roles
 from fastdiff.tables.reading._spelling import counted, listing
 from fastdiff.tables.reading._table import Table
 
@@ -55,19 +57,14 @@ class NewGraph:
 
     def __init__(
         self,
-        sources: dict[str, Source | None],
+        sources: dict[str, Any],
         options: Options,
         encoding: Encoding,
         report: Report,
     ) -> None:
         self.encoding = encoding
-        nodes, edges, roles = _read(sources, options, encoding)
-        tell_tables(report, nodes, edges, roles)
-        node_values = {} if nodes is None else encoding.node_features.read(nodes)
-        edge_values = encoding.edge_features.read(edges)
-        self.network = network = Network(
-            nodes, edges, roles, encoding.directed, encoding.keep_unlisted
-        )
+        network, node_values, edge_values = _read(sources, options, encoding, report)
+        self.network, nodes, edges = network, network.nodes, network.edges
         tell_network(report, network)
         check_dangling(network)
         self._find_rows(sources["pairs"], options, report)
@@ -245,11 +242,14 @@ def read_labels(table: Table, column: str, target: Target, report: Report) -> np
 
 
 def _read(
-    sources: dict[str, Source | None], options: Options, encoding: Encoding
-) -> tuple[Table | None, Table, Roles]:
+    sources: dict[str, Any], options: Options, encoding: Encoding, report: Report
+) -> tuple[Network, Values, Values]:
+    """With the features of the nodes and of the edges."""
     usual, given = encoding.roles, options.roles
     if sources["pairs"] is not None and encoding.level != LINK:
         raise ValueError("--pairs is for a run trained with --task link")
+    if isinstance(sources["nodes"], PygGraph):
+        return sources["nodes"].read_for(encoding, options.dialect)
     if usual.weight is None:
         options.refuse(["weight"], "does not apply: the run was trained without weights")
 
@@ -259,4 +259,8 @@ def _read(
     nodes, edges, roles = read_graph(sources["nodes"], sources["edges"], request)
     if nodes is None and (encoding.level == NODE or encoding.node_features.columns):
         raise ValueError("the run needs a table of nodes; pass --nodes")
-    return nodes, edges, roles
+    tell_tables(report, nodes, edges, roles)
+    node_values = {} if nodes is None else encoding.node_features.read(nodes)
+    edge_values = encoding.edge_features.read(edges)
+    network = Network(nodes, edges, roles, encoding.directed, encoding.keep_unlisted)
+    return network, node_values, edge_values

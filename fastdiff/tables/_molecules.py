@@ -33,7 +33,13 @@ _HELD_OUT = 0.1
 
 
 def molecule_dataset(
-    source: Sources, options: Options, seed: int, report: Report, *, as_in_0_1: bool = False
+    source: Sources,
+    options: Options,
+    seed: int,
+    report: Report,
+    *,
+    splitter_type: type[Splitter] = Splitter,
+    standardizes: bool = True,
 ) -> Dataset:
     if options.task == "link":
         raise ValueError("--task link needs --edges, not --molecules")
@@ -46,7 +52,7 @@ def molecule_dataset(
         plan.values, plan.is_date = read_times(table, plan.column)
     names = choice.targets(table, [column, plan.column, *plan.masks])
     texts = read_smiles_column(table, column)
-    spelled = np.array(spellings(texts, standardizes=not as_in_0_1), dtype=object)
+    spelled = np.array(spellings(texts, standardizes=standardizes), dtype=object)
     reject_smiles(table, column, texts, np.flatnonzero(spelled == ""))
     targets, labels, bounds, consulted = _read_targets(table, names, options, choice)
     taken = [column, plan.column, *plan.masks, *names, *consulted]
@@ -70,7 +76,7 @@ def molecule_dataset(
     if repeats := int(alike.duplicated().sum()):
         report.say("checks", f"{counted(repeats, 'row')} with the molecule of another")
 
-    splitter = Splitter(~np.isnan(y).all(1), _HELD_OUT, seed)
+    splitter = splitter_type(~np.isnan(y).all(1), _HELD_OUT, seed)
     if plan.way == "time":
         plan.values = plan.values[rows]
     if plan.column:
@@ -98,9 +104,9 @@ def molecule_dataset(
         typical_size=float(np.log(trained.atoms).mean()),
         node_features=encoder,
         profile=profile,
-        standardizes=not as_in_0_1,
-        describes=not as_in_0_1,
-        head_inputs=None if as_in_0_1 else HeadInputs.fit(members[TRAIN]),
+        standardizes=standardizes,
+        describes=True,
+        head_inputs=HeadInputs.fit(members[TRAIN]),
     )
     x, views = encoder.encode(values, len(table))[rows], {}
     if bounds.any():

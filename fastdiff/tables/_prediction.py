@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 
 from fastdiff._options import ReadingOptions
 from fastdiff.datasets import Split
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, MOLECULE, Encoding
 from fastdiff.tables._graph_scoring import NewGraph, read_labels
-from fastdiff.tables._hetero import hetero_for_prediction
 from fastdiff.tables._molecules import read_molecule_table, score_molecules
 from fastdiff.tables._options import Options
-from fastdiff.tables._pyg import FEATURE_COLUMNS, as_data, for_prediction
+from fastdiff.tables._pyg import PygGraph, as_data
 from fastdiff.tables._report import Report
 from fastdiff.tables._training_tables import LABEL_NAMES
 from fastdiff.tables._write import csv_bytes, write_table
@@ -58,12 +56,9 @@ class NewTables:
         self.encoding, self.report, self.graph = encoding, report, None
 
         data = as_data(sources["nodes"], sources["edges"])
-        self._is_pyg = data is not None or isinstance(sources["nodes"], HeteroData)
-        if isinstance(sources["nodes"], HeteroData):
-            tables = hetero_for_prediction(sources["nodes"], sources["edges"], encoding)
-            sources["nodes"], sources["edges"] = tables
-        elif isinstance(data, Data):
-            sources["nodes"], sources["edges"], options = for_prediction(data, options, encoding)
+        self._is_pyg = data is not None
+        if data is not None:
+            sources["nodes"] = PygGraph(data)
         if molecules is not None:
             self.table, column = read_molecule_table(molecules, options, encoding, report)
             self.keys, given = [column], molecules
@@ -104,8 +99,6 @@ class NewTables:
         table, shown = self.table, self._shown
         columns = self.collect(describe).reindex(range(len(table)))
         columns[ERROR] = pd.Series(table.problems, dtype=TEXT).reindex(columns.index, fill_value="")
-        if self._is_pyg:
-            shown = shown.drop(columns=shown.filter(regex=FEATURE_COLUMNS).columns)
         frame = _joined(shown, columns, self.report)
         if self._is_pyg and self.encoding.level == GRAPH:
             frame = frame.drop(columns="id").drop_duplicates("graph").reset_index(drop=True)

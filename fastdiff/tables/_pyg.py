@@ -1,205 +1,338 @@
-"""PyG graphs as the two tables, with the options that their attributes imply."""
+"""PyG's graphs as a network with features and labels, straight from their tensors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
-from torch_geometric.data import Batch, Data, Dataset
+from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
-from fastdiff._options import as_names
 from fastdiff.graph import checked_tensors, unpack
-from fastdiff.tables._encoding import Encoding
-from fastdiff.tables._options import Options
+from fastdiff.tables._encoding import EDGE, Encoding
+from fastdiff.tables._features import Category, Encoder, Values
+from fastdiff.tables._splits import PARTS, SPLIT_NAME, TRAIN, UNUSED
+from fastdiff.tables.reading._dialect import Dialect
+from fastdiff.tables.reading._graph_input import KIND
+from fastdiff.tables.reading._kinds import kind_name
+from fastdiff.tables.reading._network import NumberedNetwork
+from fastdiff.tables.reading._numbers import as_numbers
+from fastdiff.tables.reading._roles import Roles
+from fastdiff.tables.reading._spelling import category_keys, listing
+from fastdiff.tables.reading._table import Table, as_text
 
-_GRAPH, _SPLIT = "graph", "split"
-_MASKS = {"train_mask": "train", "val_mask": "valid", "test_mask": "test"}
+_MASKS = ("train_mask", "val_mask", "test_mask")
 _READ = ("x", "edge_index", "edge_weight", "edge_attr", "batch", *_MASKS)
 _ROUNDING = 1e-6  # of weights in float32
-FEATURE_COLUMNS = r"^(?:(?:.+ )?(?:x|edge_attr)\d+|edge_type)$"
+_RELATION = "relation"
+
+Columns = dict[str, np.ndarray]
 
 
-def as_data(source: object, edges: object) -> Data | None:
-    """One `Data` for a graph, or for a list or data set of graphs, and None for anything else."""
-    if isinstance(source, list | tuple | Dataset) and len(source) and isinstance(source[0], Data):
-        data = Batch.from_data_list([_with_tensors(graph) for graph in source])
-    elif isinstance(source, Data):
-        data = _with_tensors(source)
-    else:
+class Labels(NamedTuple):
+    """[nodes or edges, columns], with NaN for the kinds and relations that have none."""
+
+    values: np.ndarray
+    are_floats: bool
+    of_edges: bool
+
+    def columns(self, name: str, negative_is_none: bool) -> Columns:
+        """An attribute y of several columns gives y0, y1, ..."""
+        y = np.where(self.values < 0, np.nan, self.values) if negative_is_none else self.values
+        return {name: y[:, 0]} if y.shape[1] == 1 else _numbered(name, y.T)
+
+
+def as_data(source: object, edges: object) -> Data | HeteroData | None:
+    """One graph for a graph, or for a list or data set of graphs, and None for anything else."""
+    is_many = isinstance(source, list | tuple | Dataset) and len(source) > 0
+    graphs: Any = source if is_many else [source]
+    if not isinstance(graphs[0], Data | HeteroData):
         return None
     if edges is not None:
         raise ValueError("a PyG graph has its own edges; pass it alone")
-    return data
+    graphs = [_with_tensors(graph) for graph in graphs]
+    return Batch.from_data_list(graphs) if is_many else graphs[0]
 
 
-def for_training(
-    data: Data, options: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    given = {key: value for key, value in options.items() if value is not None}
-    implied: dict[str, Any] = {"id": "id", "graph": None if data.batch is None else _GRAPH}
-    labels: dict[str, np.ndarray] = {}
-    if given.get("task") != "link":
-        tasks: dict[str, str] = {}
-        asked = given.pop("task", None)
-        for name in as_names(given.pop("target", "y")):
-            if (y := _per_node(data, name)) is None:
-                raise ValueError(
-                    f"the graph needs {name} with one row per node or graph, of numbers"
-                )
-            columns, task = labels_and_task(name, y, asked)
-            labels |= columns
-            tasks |= dict.fromkeys(columns, task)
-        implied |= {"target": list(labels), "task": tasks}
-    edges = edge_table(data)
-    if data.edge_weight is None and "weight" in edges and (edges["weight"] == 1).all():
-        del edges["weight"]  # a sparse matrix has values whether or not they mean anything
-    if "weight" not in edges and edges.duplicated().any():
-        edges["weight"] = 1.0  # as in a Graph, repeats add up
-    given.setdefault("directed", not _is_symmetric(edges))
-    nodes, edges = node_table(data, labels), edges.join(edge_features(data, len(edges)))
-    names = [*nodes.filter(regex=FEATURE_COLUMNS), *edges.filter(regex=FEATURE_COLUMNS)]
-    patterns = {re.sub(r"\d+", "*", name) for name in names}
-    return nodes, edges, implied | {"features": sorted(patterns) or None} | given
+class PygGraph:
+    """The nodes of all kinds are numbered in turn. A `Data` has one kind and one relation.
 
+    The network's tables name the rows of results, and hold no features.
+    """
 
-def labels_and_task(name: str, y: Tensor, asked: Any) -> tuple[dict[str, np.ndarray], str]:
-    values = set(y[~y.isnan()].unique()[-4:].tolist())
-    is_flag = values <= {-1, 0, 1}  # which a loss for yes and no takes as floats
-    usual = "regression" if y.is_floating_point() and not is_flag else "classification"
-    own = asked.get(name) if isinstance(asked, Mapping) else asked
-    task = own or usual
-    if y.is_floating_point() and is_flag and {-1, 0} <= values and not own:
-        raise ValueError(
-            f"{name} holds -1 and 0 as floats; pass task='classification' if -1 means "
-            "no label, and else task='regression'"
+    def __init__(self, data: Data | HeteroData) -> None:
+        self._data, self.is_hetero = data, isinstance(data, HeteroData)
+        if self.is_hetero:
+            if not data.edge_types:
+                raise ValueError("the HeteroData has no edges")
+            data.validate()
+            self._relations = dict(data.edge_items())
+            self._kinds = {kind: data[kind] for key in data.edge_types for kind in key[::2]}
+            listed = [_edges(Data(**_of_edges(store))) for store in data.edge_stores]
+        else:
+            self._relations, self._kinds, listed = {("", "", ""): data}, {"": data}, [_edges(data)]
+        self._sizes = [store.num_nodes or 0 for store in self._kinds.values()]
+        starts = dict(zip(self._kinds, np.cumsum([0, *self._sizes]), strict=False))
+        self._own_ends = [ends for ends, _ in listed]
+        self._counts = [ends.shape[1] for ends in self._own_ends]
+        shifts = ([[starts[key[0]]], [starts[key[2]]]] for key in self._relations)
+        self._ends = np.hstack([*map(np.add, self._own_ends, shifts)])
+        self.has_weights = any(weights is not None for _, weights in listed)
+        self._weights = np.concatenate([np.ones(e.shape[1]) if w is None else w for e, w in listed])
+        self.has_batch = all("batch" in store for store in self._kinds.values())
+        self.has_x = any("x" in store for store in self._kinds.values())
+        self.width = None if self.is_hetero else data.num_node_features
+
+    @property
+    def kinds(self) -> str | None:
+        """As in `Roles`."""
+        ends = [kind_name(kind) for key in self._relations for kind in key[::2]]
+        if len(set(ends)) < len(self._kinds):
+            raise ValueError(f"the kinds {listing(self._kinds)} are too much alike; rename them")
+        return ",".join(ends) if len(self._kinds) > 1 else None
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        matrix = self._matrix
+        return not (abs(matrix - matrix.T) > _ROUNDING * matrix).nnz
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self._matrix.nnz < len(self._weights))
+
+    @cached_property
+    def _matrix(self) -> csr_array:
+        return csr_array((self._weights, tuple(self._ends)), shape=(sum(self._sizes),) * 2)
+
+    def labels(self, name: str) -> Labels | None:
+        """Of the nodes, else of the graphs, whose labels their nodes repeat, else of the edges."""
+        if (values := self._per_graph(name)) is not None:
+            return Labels(_rows(values.double())[self._batch], values.is_floating_point(), False)
+        ways = [(self._kinds, self._sizes)]
+        if f"{name}_index" not in self._data.keys():  # noqa: SIM118  (else they are of other pairs)
+            ways.append((self._relations, self._counts))
+        for of_edges, (stores, sizes) in enumerate(ways):
+            found = [_tensor(store, name) for store in stores.values()]
+            own = [(y, size) for y, size in zip(found, sizes, strict=True) if y is not None]
+            if own and all(y.shape[:1] == (size,) for y, size in own):
+                stacked = _stacked([None if y is None else _rows(y) for y in found], sizes)
+                return Labels(stacked, own[0][0].is_floating_point(), bool(of_edges))
+        return None
+
+    def network(
+        self, roles: Roles, directed: bool, labels: Columns, of_edges: bool, dialect: Dialect
+    ) -> NumberedNetwork:
+        nodes: dict[str, Any] = {"id": np.concatenate([*map(np.arange, self._sizes)])}
+        source, dest = np.hstack(self._own_ends)
+        edges: dict[str, Any] = {"source": source, "dest": dest}
+        if roles.weight:
+            edges["weight"] = self._weights
+        (edges if of_edges else nodes).update(labels)
+        if roles.graph:
+            nodes["graph"] = self._batch
+        if (parts := self._parts()) is not None:
+            nodes[SPLIT_NAME] = np.array([*PARTS, ""], dtype=object)[parts]
+        if len(self._kinds) > 1:
+            nodes[KIND] = np.array([*self._kinds], dtype=object).repeat(self._sizes)
+        if len(self._relations) > 1:
+            edges[_RELATION] = self._relation_of_edge
+        of_nodes, of_pairs = (
+            Table.of_frame(f"the graph's {role}", pd.DataFrame(columns), dialect)
+            for role, columns in (("nodes", nodes), ("edges", edges))
         )
-    return _labels(name, y, task == "classification" and values != {-1, 1}), task
+        kinds = dict(zip(map(kind_name, self._kinds), self._sizes, strict=True))
+        return NumberedNetwork(of_nodes, of_pairs, roles, directed, self._ends, kinds)
+
+    def node_values(self, nodes: Table) -> Values:
+        """x0, x1, ..., after the name of their kind. A bad value is a problem of its row."""
+        return _features(nodes, "x", self._kinds, self._sizes)
+
+    def edge_values(self, edges: Table) -> Values:
+        named = {" ".join(filter(None, key)): store for key, store in self._relations.items()}
+        values = _features(edges, "edge_attr", named, self._counts)
+        types = _tensor(self._data, "edge_type")
+        if types is not None and types.shape == (len(edges),):
+            values["edge_type"] = "type " + _categories(_array(types))
+        if len(self._relations) > 1:
+            values[_RELATION] = _categories(self._relation_of_edge)
+        return values
+
+    def read_for(
+        self, encoding: Encoding, dialect: Dialect
+    ) -> tuple[NumberedNetwork, Values, Values]:
+        """The network as a run sees it, with the features of its nodes and of its edges."""
+        self._check_like(encoding)
+        labels: Columns = {}
+        for name in self._data.keys():  # noqa: SIM118  (a Data iterates over its items)
+            own = [t for t in encoding.targets if re.fullmatch(rf"{re.escape(name)}\d*", t.name)]
+            if own and (y := self.labels(name)) and y.of_edges == (encoding.level == EDGE):
+                labels |= y.columns(name, all(t.classes and "-1" not in t.classes for t in own))
+        usual = encoding.roles
+        roles = plain_roles(bool(usual.weight), self.has_batch or bool(usual.graph), usual.kinds)
+        network = self.network(roles, encoding.directed, labels, encoding.level == EDGE, dialect)
+        of_nodes, of_edges = self.node_values(network.nodes), self.edge_values(network.edges)
+        if self.is_hetero:  # which may have only one of the relations left
+            of_edges[_RELATION] = _categories(self._relation_of_edge)
+        if encoding.as_given:
+            self.require_complete()
+        of_nodes = _needed(encoding.node_features, of_nodes)
+        return network, of_nodes, _needed(encoding.edge_features, of_edges)
+
+    def require_complete(self) -> None:
+        for store in (*self._kinds.values(), *self._relations.values()):
+            for name in ("x", "edge_attr"):
+                if (values := _tensor(store, name)) is not None and values.isnan().to_dense().any():
+                    raise ValueError(f"{name} holds NaN, and your own module gets it as it is")
+
+    def _check_like(self, encoding: Encoding) -> None:
+        if encoding.data_width not in (None, self.width):
+            has = "is heterogeneous" if self.is_hetero else f"has {self.width} columns"
+            raise ValueError(f"x {has}, but had {encoding.data_width} in training")
+        if encoding.needs_symmetry and not self.is_symmetric:
+            raise ValueError(
+                "the run was trained on a graph that lists each edge both ways, but this one does "
+                "not; make it undirected, as torch_geometric.transforms.ToUndirected does"
+            )
+        known = encoding.roles.kinds.split(",") if encoding.roles.kinds else []
+        if (known or len(self._kinds) > 1) and not set(map(kind_name, self._kinds)) <= set(known):
+            had = f"the kinds {listing(dict.fromkeys(known))}" if known else "one kind"
+            raise ValueError(f"the graph has other kinds of node than the run, which knows {had}")
+
+    @cached_property
+    def _batch(self) -> np.ndarray:
+        if not self.has_batch:
+            return np.zeros(sum(self._sizes), dtype=int)
+        return np.concatenate([_array(store.batch) for store in self._kinds.values()])
+
+    @property
+    def _relation_of_edge(self) -> np.ndarray:
+        return np.array([*map(" ".join, self._relations)], dtype=object).repeat(self._counts)
+
+    def _per_graph(self, name: str) -> Tensor | None:
+        values = _tensor(self._data, name)
+        if values is None or not self.has_batch or not values.numel():
+            return None
+        if not self.is_hetero and values.shape[:1] == (self._sizes[0],):
+            return None
+        count = int(self._batch.max()) + 1
+        if isinstance(self._data, Batch):  # which knows each graph's own rows
+            is_even = len(self._data._slice_dict[name].diff().unique()) == 1
+        else:
+            is_even = values.numel() % count == 0
+        return values.reshape(count, -1) if is_even else None
+
+    def _parts(self) -> np.ndarray | None:
+        """Without a mask for training, that has the nodes in no other."""
+        masks = {mask for mask in _MASKS for store in self._kinds.values() if mask in store}
+        if not masks:
+            return None
+        parts = [np.full(size, UNUSED if _MASKS[TRAIN] in masks else TRAIN) for size in self._sizes]
+        for own, store in zip(parts, self._kinds.values(), strict=True):
+            for part, mask in enumerate(_MASKS):
+                if mask not in store:
+                    continue
+                if store[mask].shape[:1] != own.shape:
+                    raise ValueError(f"{mask} must be true or false for each of {len(own)} nodes")
+                own[_rows(store[mask])[:, 0] != 0] = part  # of several splits, the first
+        return np.concatenate(parts)
 
 
-def known_labels(data: Data, encoding: Encoding) -> dict[str, np.ndarray]:
-    labels: dict[str, np.ndarray] = {}
-    for name in data.keys():  # noqa: SIM118  (a Data iterates over its items)
-        own = [t for t in encoding.targets if re.fullmatch(rf"{re.escape(name)}\d*", t.name)]
-        if own and (y := _per_node(data, name)) is not None:
-            are_classes = all(t.classes and "-1" not in t.classes for t in own)
-            labels |= _labels(name, y, are_classes)
-    return labels
+def plain_roles(has_weights: bool, has_batch: bool, kinds: str | None) -> Roles:
+    weight, graph = "weight" if has_weights else None, "graph" if has_batch else None
+    return Roles("id", "source", "dest", weight, graph, kinds)
 
 
-def for_prediction(
-    data: Data, options: Options, encoding: Encoding
-) -> tuple[pd.DataFrame, pd.DataFrame, Options]:
-    if encoding.data_width not in (None, data.num_node_features):
-        raise ValueError(
-            f"x has {data.num_node_features} columns, but had {encoding.data_width} in training"
-        )
-    edges = edge_table(data)
-    if encoding.needs_symmetry and not _is_symmetric(edges):
-        raise ValueError(
-            "the run was trained on a graph that lists each edge both ways, but this one does not; "
-            "make it undirected, as torch_geometric.transforms.ToUndirected does"
-        )
-    if encoding.roles.weight and "weight" not in edges:
-        edges["weight"] = 1.0
-    nodes = node_table(data, known_labels(data, encoding))
-    edges = edges.join(edge_features(data, len(edges)))
-    if data.batch is not None or encoding.roles.graph:
-        nodes[_GRAPH] = nodes.get(_GRAPH, 0)
-        options = replace(options, roles=replace(options.roles, graph=_GRAPH))
-    return nodes, edges, options
-
-
-def _with_tensors(data: Data) -> Data:
+def _with_tensors(data: Data | HeteroData) -> Data | HeteroData:
     """A copy with tensors in place of NumPy's arrays."""
     data = copy(data)
-    for name, value in data.to_dict().items():
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            data[name] = torch.from_numpy(value.copy())
-        elif name in _READ and not isinstance(value, Tensor):
-            kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value)
-            raise ValueError(f"{name} must be a tensor or a NumPy array of numbers, got {kind}")
-    if data.x is not None and len(data.x) != data.num_nodes:
-        raise ValueError(f"x has {len(data.x)} rows, but the graph has {data.num_nodes} nodes")
+    for store in data.stores:
+        for name, value in store.to_dict().items():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+                store[name] = torch.from_numpy(value.copy())
+            elif name in _READ and not isinstance(value, Tensor):
+                is_array = isinstance(value, np.ndarray)
+                kind = f"an array of {value.dtype}" if is_array else type(value)
+                raise ValueError(f"{name} must be a tensor or a NumPy array of numbers, got {kind}")
+    for store in data.node_stores:
+        if "x" in store and len(store.x) != store.num_nodes:
+            count = store.num_nodes
+            raise ValueError(f"x has {len(store.x)} rows, but the graph has {count} nodes")
     return data
 
 
-def _per_node(data: Data, name: str) -> Tensor | None:
-    """The attribute with a row per node. That of a graph is repeated for its nodes."""
-    if not isinstance(values := getattr(data, name, None), Tensor):
-        return None
-    if values.shape[:1] == (data.num_nodes,):
-        return values
-    graphs = 0 if data.batch is None else int(data.batch.max()) + 1
-    is_per_graph = graphs and values.numel() and values.numel() % graphs == 0
-    if isinstance(data, Batch):  # which knows each graph's own rows
-        is_per_graph = is_per_graph and len(data._slice_dict[name].diff().unique()) == 1
-    return values.reshape(graphs, -1)[data.batch] if is_per_graph else None
+def _of_edges(store: Any) -> dict[str, Any]:
+    """A relation as a graph of its own, which both its kinds of node fit in."""
+    names = "edge_index", "edge_weight"
+    if "edge_index" not in store:
+        raise ValueError(f"the relation {store._key} has no edge_index")
+    return {name: store.get(name) for name in names} | {"num_nodes": max(store.size())}
 
 
-def _labels(name: str, values: Tensor, negative_is_none: bool) -> dict[str, np.ndarray]:
-    """An attribute y of several columns gives y0, y1, ..."""
-    y = _array(values).reshape(len(values), -1).astype(float)
-    y = np.where(y < 0, np.nan, y) if negative_is_none else y
-    names = [name] if y.shape[1] == 1 else [f"{name}{place}" for place in range(y.shape[1])]
-    return dict(zip(names, y.T, strict=True))
-
-
-def node_table(data: Data, labels: dict[str, np.ndarray]) -> pd.DataFrame:
-    """With id, x0, x1, ..., the labels, graph and split."""
-    count = data.num_nodes or 0
-    nodes = {"id": np.arange(count)}
-    if data.x is not None:
-        x = _array(data.x).reshape(count, -1).astype(np.float32)
-        nodes |= {f"x{place}": column for place, column in enumerate(x.T)}
-    nodes |= labels
-    if data.batch is not None:
-        nodes[_GRAPH] = _array(data.batch)
-    if masks := [mask for mask in _MASKS if mask in data]:
-        nodes[_SPLIT] = np.full(count, "" if "train_mask" in masks else "train", dtype=object)
-    for mask in masks:
-        if len(data[mask]) != count:
-            raise ValueError(f"{mask} must be true or false for each of the {count} nodes")
-        # Of several splits side by side, the first.
-        nodes[_SPLIT][_array(data[mask]).reshape(count, -1)[:, 0].astype(bool)] = _MASKS[mask]
-    return pd.DataFrame(nodes)
-
-
-def edge_table(data: Data) -> pd.DataFrame:
-    """With source, dest and weight."""
+def _edges(data: Data) -> tuple[np.ndarray, np.ndarray | None]:
     if data.edge_index is None and "adj_t" not in data:
-        return pd.DataFrame(np.empty((0, 2), dtype=int), columns=["source", "dest"])
+        return np.empty((2, 0), dtype=int), None
     edge_index, _, weights, _ = checked_tensors(*unpack(data, None, None, None), copy=False)
-    edges = pd.DataFrame(_array(edge_index).T.astype(int), columns=["source", "dest"])
-    return edges if weights is None else edges.assign(weight=_array(weights))
+    # A sparse matrix has values whether or not they mean anything.
+    if weights is None or (data.edge_weight is None and (weights == 1).all()):
+        return _array(edge_index).astype(int), None
+    return _array(edge_index).astype(int), _array(weights).astype(float)
 
 
-def _is_symmetric(edges: pd.DataFrame) -> bool:
-    if edges.empty:
-        return True
-    ends = edges["source"], edges["dest"]
-    weights = np.array(edges.get("weight", np.ones(len(edges))), dtype=float)
-    matrix = csr_array((weights, ends), shape=(max(map(np.max, ends)) + 1,) * 2)
-    return not (abs(matrix - matrix.T) > _ROUNDING * matrix).nnz
+def _features(table: Table, name: str, stores: Mapping[str, Any], sizes: list[int]) -> Values:
+    values: Values = {}
+    for (owner, store), size, end in zip(stores.items(), sizes, np.cumsum(sizes), strict=True):
+        if (tensor := _tensor(store, name)) is None:
+            continue
+        if tensor.shape[:1] != (size,):
+            shape = list(tensor.shape)
+            raise ValueError(f"{name} must have a row for each of {size} edges, got {shape}")
+        own = _rows(tensor.float() if name == "x" else tensor).T
+        matrix = np.full((len(own), len(table)), np.nan)
+        matrix[:, end - size : end] = own
+        matrix, invalid = as_numbers(matrix, np.isnan(matrix), table.dialect)
+        table.reject(invalid.any(0), f"{name} holds an infinite or absurdly large value")
+        values |= _numbered(f"{owner} {name}".lstrip(), matrix)
+    return values
 
 
-def edge_features(data: Data, count: int) -> pd.DataFrame:
-    """With edge_attr0, edge_attr1, ..., and a relation for `edge_type`."""
-    frame = pd.DataFrame(index=range(count))
-    if data.edge_attr is not None:
-        if data.edge_attr.shape[:1] != (count,):
-            shape = list(data.edge_attr.shape)
-            raise ValueError(f"edge_attr must have a row for each of {count} edges, got {shape}")
-        values = _array(data.edge_attr.unsqueeze(-1).flatten(1)).astype(float)
-        frame = pd.DataFrame(values).add_prefix("edge_attr")
-    if isinstance(types := getattr(data, "edge_type", None), Tensor) and types.shape == (count,):
-        frame["edge_type"] = [f"type {number}" for number in types.tolist()]
-    return frame
+def _needed(encoder: Encoder, values: Values) -> Values:
+    if absent := [column.name for column in encoder.columns if column.name not in values]:
+        raise ValueError(f"the run was trained on {listing(absent)}, which the graph lacks")
+    needed: dict[str, Any] = {column.name: values[column.name] for column in encoder.columns}
+    for column in encoder.columns:
+        if isinstance(column, Category) and isinstance(needed[column.name], np.ndarray):
+            needed[column.name] = _categories(needed[column.name])
+    return needed
+
+
+def _categories(values: np.ndarray) -> pd.Series:
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return pd.Series(category_keys(as_text(pd.Series(distinct))).array.take(codes))
+
+
+def _numbered(name: str, columns: Iterable[np.ndarray]) -> Columns:
+    return {f"{name}{place}": column for place, column in enumerate(columns)}
+
+
+def _stacked(blocks: list[np.ndarray | None], sizes: list[int]) -> np.ndarray:
+    width = next(block.shape[1] for block in blocks if block is not None)
+    sized = zip(blocks, sizes, strict=True)
+    filled = [np.full((size, width), np.nan) if block is None else block for block, size in sized]
+    return np.vstack(filled, dtype=float)
+
+
+def _tensor(store: Any, name: str) -> Tensor | None:
+    return value if isinstance(value := getattr(store, name, None), Tensor) else None
+
+
+def _rows(tensor: Tensor) -> np.ndarray:
+    """[rows, ...] -> [rows, width]"""
+    return _array(tensor.to_dense().unsqueeze(-1).flatten(1))
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -6,50 +6,61 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 
 from fastdiff.datasets import Dataset, Split
 from fastdiff.tables._encoding import EDGE, MOLECULE, Encoding
 from fastdiff.tables._graph_dataset import graph_dataset
-from fastdiff.tables._hetero import hetero_for_training
 from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
-from fastdiff.tables._pyg import as_data, for_training
+from fastdiff.tables._pyg import PygGraph, as_data
 from fastdiff.tables._report import Report
+from fastdiff.tables._training_tables import TrainingTables
+from fastdiff.tables._training_tensors import TrainingTensors
 
 
 class TableReader:
-    """Checks the arguments at once, and reads the files on request."""
+    """Checks the arguments at once, and reads the files on request.
 
-    def __init__(self, nodes: Any, edges: Any, molecules: Any, keywords: Mapping[str, Any]) -> None:
-        self._width, self._needs_symmetry = None, False
-        if (data := as_data(nodes, edges)) is not None:
-            is_unsaid = keywords.get("directed") is None
-            nodes, edges, keywords = for_training(data, dict(keywords))
-            self._width = data.num_node_features
-            self._needs_symmetry = is_unsaid and not keywords["directed"]
-        elif isinstance(nodes, HeteroData):
-            nodes, edges, keywords = hetero_for_training(nodes, edges, dict(keywords))
+    With `as_given`, a PyG graph's features are not encoded, as a user's own module expects them.
+    """
+
+    def __init__(
+        self,
+        nodes: Any,
+        edges: Any,
+        molecules: Any,
+        keywords: Mapping[str, Any],
+        as_given: bool = False,
+    ) -> None:
         if (molecules is None) == (nodes is None and edges is None):
             raise ValueError("pass --nodes and --edges, or else --molecules")
-        self._nodes, self._edges, self._molecules = nodes, edges, molecules
-        self._options = Options.parse(keywords)
+        self.nodes, self.edges, self.molecules = nodes, edges, molecules
+        self.data, self._as_given = as_data(nodes, edges), as_given
+        self.options = Options.parse(keywords)
         self.name = "graph" if molecules is None else "molecules"
+        if molecules is None:
+            self.options.refuse(["smiles_column"], "is for --molecules")
 
-    def read(self, seed: int, report: Report, as_in_0_1: bool = False) -> Dataset:
-        """A checkpoint of version 0.1 fits only inputs that are encoded `as_in_0_1`."""
-        options = self._options
-        if self._molecules is not None:
-            dataset = molecule_dataset(self._molecules, options, seed, report, as_in_0_1=as_in_0_1)
+    def read(self, seed: int, report: Report) -> Dataset:
+        options = self.options
+        if self.molecules is not None:
+            return self.completed(molecule_dataset(self.molecules, options, seed, report))
+        if self.data is None:
+            tables = TrainingTables(self.nodes, self.edges, options, report)
         else:
-            options.refuse(["smiles_column"], "is for --molecules")
-            tables = self._nodes, self._edges
-            dataset = graph_dataset(*tables, options, seed, report, as_in_0_1=as_in_0_1)
+            tables = TrainingTensors(PygGraph(self.data), options, report, self._as_given)
+        is_unsaid = isinstance(self.data, Data) and options.directed is None
+        dataset = graph_dataset(tables, options, seed, report)
+        return self.completed(dataset, needs_symmetry=is_unsaid and not tables.network.directed)
+
+    def completed(self, dataset: Dataset, needs_symmetry: bool = False) -> Dataset:
+        """With what prediction must know of the form that the inputs came in."""
         encoding = replace(
             dataset.encoding,
-            data_width=self._width,
-            missing=options.dialect.missing,
-            needs_symmetry=self._needs_symmetry and not as_in_0_1,
+            data_width=self.data.num_node_features if isinstance(self.data, Data) else None,
+            missing=self.options.dialect.missing,
+            needs_symmetry=needs_symmetry,
         )
         return replace(dataset, name=self.name, encoding=encoding)
 

@@ -54,7 +54,8 @@ class SplitGraphs:
         cuts: list[float],
         by_graph: bool,
     ) -> None:
-        self._network, self._level, self._parts, self._y = network, level, parts, y
+        self._network, self._level, self.parts, self.y = network, level, parts, y
+        self.by_graph = by_graph
         self._masks: list[tuple[np.ndarray | None, np.ndarray | None]] = [(None, None)] * len(PARTS)
         if level == GRAPH:
             self._masks = [(parts[network.batch] == part, None) for part in range(len(PARTS))]
@@ -73,25 +74,17 @@ class SplitGraphs:
         else:
             self.subgraphs = [Subgraph(network)] * len(PARTS)
 
-    @property
-    def trained_nodes(self) -> np.ndarray:
-        """Those of the training part, or the ends of its edges."""
-        if self._level == NODE:
-            return self._parts == TRAIN
-        ends = self._network.links if self._level == LINK else self._network.ends
-        return np.bincount(ends[:, self._parts == TRAIN].ravel(), minlength=self._network.size) > 0
-
     def views(
         self, encoding: Encoding, x: np.ndarray, edge_x: np.ndarray, seed: int
     ) -> dict[str, list[Split]]:
         """Where labels or links are inputs, training has a view per fold, with that fold hidden."""
-        trained, random = self._parts == TRAIN, torch.Generator().manual_seed(seed)
+        trained, random = self.parts == TRAIN, torch.Generator().manual_seed(seed)
         views: dict[str, list[Split]] = {}
         inputs, drawn = None, np.empty((2, 0), dtype=int)
         for part, (name, graph) in enumerate(zip(PARTS, self.subgraphs, strict=True)):
             if inputs is None or inputs.graph is not graph:
                 inputs = GraphInputs(graph, x, encoding, edge_x)
-            groups = [self._parts == part]
+            groups = [self.parts == part]
             if part == TRAIN and (encoding.uses_labels or self._level == LINK):
                 fold = fold_of_units(self._network, encoding)
                 groups = [trained & (fold == number) for number in np.unique(fold[trained])]
@@ -122,7 +115,7 @@ class SplitGraphs:
     def _labelled(
         self, inputs: GraphInputs, scored: np.ndarray, known: np.ndarray | None, edge_x: np.ndarray
     ) -> Split:
-        y, ends = self._y, self._network.ends
+        y, ends = self.y, self._network.ends
         if self._level == EDGE:
             labels = None if known is None else (ends[:, known], y[known])
             view = inputs.of_pairs(ends[:, scored], edge_x[scored], labels)
@@ -140,7 +133,7 @@ class SplitGraphs:
         return links[:, proper[torch.randperm(len(proper), generator=random)[:_MOST_LINKS].numpy()]]
 
     def _up_to(self, part: int) -> np.ndarray:
-        return (self._parts != UNUSED) & (self._parts <= part)
+        return (self.parts != UNUSED) & (self.parts <= part)
 
     def _linked(self, part: int, links: np.ndarray) -> Subgraph:
         rows = np.append(links, False)[self._network.link_of_row]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import resample
 
 from fastdiff.tables.reading._numbers import is_blank
 from fastdiff.tables.reading._spelling import category_keys, counted, name_key
@@ -31,18 +32,17 @@ class Splitter:
         if (count := int(self.labelled.sum())) < 2 + len(PARTS):
             raise ValueError(f"{counted(count, 'labelled row')} cannot be split; 5 are the least")
 
-    def at_random(self, strata: np.ndarray | None = None) -> np.ndarray:
+    def at_random(self) -> np.ndarray:
+        return self._in_order(self._generator.permutation(np.flatnonzero(self.labelled)))
+
+    def stratified(self, strata: np.ndarray) -> np.ndarray:
         """Each stratum, such as a class, is spread evenly over the parts."""
-        units = self._generator.permutation(np.flatnonzero(self.labelled))
-        if strata is not None:
-            members = pd.Series(units).groupby(strata[units])
-            position = (members.cumcount() + 0.5) / members.transform("size")
-            units = units[np.argsort(position.to_numpy(), kind="stable")]
-        parts = np.full(len(self.labelled), UNUSED)
-        parts[units] = np.repeat(np.arange(len(PARTS)), self._sizes)
-        if strata is not None:
-            for part in (TEST, VALID):
-                _add_second_stratum(parts, part, units, strata)
+        parts, random = np.where(self.labelled, TRAIN, UNUSED), self._generator
+        for part in (TEST, VALID):  # `train_test_split` would refuse a class of one member
+            free, size = np.flatnonzero(parts == TRAIN), self._sizes[part]
+            options = {"n_samples": size, "stratify": strata[free], "random_state": random}
+            parts[resample(free, replace=False, **options)] = part
+            _add_second_stratum(parts, part, strata, random)
         return parts
 
     def with_copies_together(self, original: np.ndarray) -> np.ndarray:
@@ -101,6 +101,16 @@ class Splitter:
             parts[drawn == TEST] = VALID
         return parts
 
+    def without_straddling(self, parts: np.ndarray, original: np.ndarray, keep: str) -> np.ndarray:
+        """Units of one `original` stay only in the first (`min`) or last (`max`) of their parts."""
+        kept = pd.Series(parts).mask(parts == UNUSED).groupby(original).transform(keep)
+        return np.where(parts == kept.to_numpy(), parts, UNUSED)
+
+    def _in_order(self, units: np.ndarray) -> np.ndarray:
+        parts = np.full(len(self.labelled), UNUSED)
+        parts[units] = np.repeat(np.arange(len(PARTS)), self._sizes)
+        return parts
+
     @property
     def _generator(self) -> np.random.RandomState:
         return np.random.RandomState(self.seed)  # whose stream NumPy never changes
@@ -113,20 +123,14 @@ class Splitter:
 
 
 def _add_second_stratum(
-    parts: np.ndarray, part: int, units: np.ndarray, strata: np.ndarray
+    parts: np.ndarray, part: int, strata: np.ndarray, random: np.random.RandomState
 ) -> None:
     """A part of one class has no score, so it trades a unit for one that training can spare."""
-    own, trained = (units[parts[units] == each] for each in (part, TRAIN))
+    own, trained = (random.permutation(np.flatnonzero(parts == each)) for each in (part, TRAIN))
     if len(own) > 1 and np.ptp(strata[own]) == 0:
         others = trained[strata[trained] != strata[own[0]]]
         for spare in others[pd.Series(strata[others]).duplicated().to_numpy()][:1]:
             parts[spare], parts[own[0]] = part, TRAIN
-
-
-def without_straddling(parts: np.ndarray, original: np.ndarray, keep: str) -> np.ndarray:
-    """Units of one `original` stay only in the first (`min`) or last (`max`) of their parts."""
-    kept = pd.Series(parts).mask(parts == UNUSED).groupby(original).transform(keep)
-    return np.where(parts == kept.to_numpy(), parts, UNUSED)
 
 
 def holds_parts(table: Table, column: str) -> bool:

@@ -15,7 +15,6 @@ from fastdiff.tables._splits import (
     Splitter,
     holds_parts,
     read_parts,
-    without_straddling,
 )
 from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._dates import spell_time
@@ -102,7 +101,7 @@ class Plan:
                 parts = splitter.by_group(values, f"values of {column}")
             else:
                 parts = splitter.as_given(values, column)
-        kept = without_straddling(parts, original, "min" if self.way == "time" else "max")
+        kept = splitter.without_straddling(parts, original, "min" if self.way == "time" else "max")
         self.repeats = int((kept != parts).sum())
         for part, name in enumerate(PARTS):
             if not (kept == part).any():

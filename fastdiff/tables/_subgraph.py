@@ -76,6 +76,7 @@ class GraphInputs:
                 columns.append(
                     scipy.sparse.csr_array(entries, (graph.size, len(end)), np.float32) @ edge_attr
                 )
+        columns = columns[:1] if encoding.as_given else columns
         self.data = Data(
             edge_attr=None if edge_attr is None else torch.from_numpy(edge_attr),
             x=torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fastdiff.tables._features import shift_and_scale
+from fastdiff.tables._features import shifts_and_scales
 from fastdiff.tables.reading._numbers import NOT_APPLICABLE, Numbers, read_numbers
 from fastdiff.tables.reading._spelling import (
     category_keys,
@@ -79,14 +79,14 @@ def find_target(table: Table, column: str, task: str | None) -> Target:
         is_known = ~np.isnan(truths.values)
         is_binary = not truths.invalid.any() and set(truths.values[is_known]) == {0, 1}
         if is_binary and keys[is_known].nunique() > 2 and task != "regression":
-            return _of_numbers(column, truths, task)
+            return target_of_numbers(column, truths, task)
     has_leading_zeros = fullmatch(texts, r"0\d+").any()
     has_text = has_leading_zeros or (task == "classification" and numbers.invalid.any())
     bounds = numbers.invalid & texts.str.match(_BOUND).to_numpy()
     words = numbers.invalid & ~bounds
     if task != "regression" and (has_text or not numbers._replace(invalid=words).mostly_valid):
         return _of_texts(table, column, task)
-    target = _of_numbers(column, numbers, task, bounds.any())
+    target = target_of_numbers(column, numbers, task, bounds.any())
     if target.classes and (is_none := keys == "none").any():
         if missing is None:
             raise _class_or_blank(table, column, is_none)
@@ -109,7 +109,7 @@ def fit_targets(targets: Sequence[Target], training_labels: np.ndarray) -> list[
         if not len(known):
             raise ValueError(f"no training row has a label in {target.name}; see --ignore")
         varies |= known[0] < known[-1]
-        shift, scale = shift_and_scale(known)
+        ((shift, scale),) = shifts_and_scales([known])
         fitted.append(target if target.classes else replace(target, shift=shift, scale=scale))
     if not varies:
         value = target.classes[int(known[0])] if target.classes else f"{known[0]:g}"
@@ -136,7 +136,7 @@ def _evident_task(column: str, known: np.ndarray, has_bounds: bool) -> str:
     )
 
 
-def _of_numbers(
+def target_of_numbers(
     column: str, numbers: Numbers, task: str | None, has_bounds: bool = False
 ) -> Target:
     known = numbers.values[~np.isnan(numbers.values)]

@@ -26,7 +26,7 @@ from fastdiff.tables.reading._table import Table
 LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
 _SAMPLE = 1000
 _FEWEST_GRAPHS = 5  # that can be split
-_LINK = Target("link", ["0", "1"], numbered=True)
+LINK_TARGET = Target("link", ["0", "1"], numbered=True)
 
 
 @dataclass
@@ -41,13 +41,14 @@ class Columns:
 class TrainingTables:
     """Reads every column that training needs. Invalid rows stop it here, or are skipped."""
 
+    as_given = False  # whether features stay unscaled, and nothing is added to them
+
     def __init__(
         self,
         nodes_source: Sources | None,
         edges_source: Sources | None,
         options: Options,
         report: Report,
-        as_in_0_1: bool = False,
     ) -> None:
         nodes, edges, roles = read_graph(nodes_source, edges_source, request_of(options))
         tables = [edges] if nodes is None else [nodes, edges]
@@ -68,11 +69,12 @@ class TrainingTables:
         roles = self._find_id(nodes, edges, roles, options)
         names = [] if self.level == LINK else choice.targets(labelled, own.taken)
         own.taken += names
-        self.targets = [find_target(labelled, n, options.task_of(n)) for n in names] or [_LINK]
+        found = [find_target(labelled, name, options.task_of(name)) for name in names]
+        self.targets = found or [LINK_TARGET]
         roles = replace(roles, weight=self._find_weight(edges, roles, choice))
         tell_tables(report, nodes, edges, roles)
 
-        self._read_features(nodes, edges, roles, choice, as_in_0_1)
+        self._read_features(nodes, edges, roles, choice)
         skipped = {*self.of_edges.taken, roles.weight, *choice.named("ignore", edges)}
         spare = [column for column in edges.columns if column not in skipped]
         if node_time and not edge_time:
@@ -86,7 +88,7 @@ class TrainingTables:
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
         self.units = self._units(labelled)
-        if self.level != LINK and not as_in_0_1 and (graphs := self._graphs_if_uniform()):
+        if self.level != LINK and (graphs := self._graphs_if_uniform()):
             self.level, self.units = GRAPH, graphs
         if self.times:
             times, batch = self.times.of_nodes, self.network.batch
@@ -164,7 +166,7 @@ class TrainingTables:
         return column
 
     def _read_features(
-        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice, as_in_0_1: bool
+        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice
     ) -> None:
         of_nodes, of_edges, targets = self.of_nodes, self.of_edges, self.targets
         if nodes is not None:
@@ -172,7 +174,7 @@ class TrainingTables:
             of_nodes.values, of_nodes.left_out = choice.features(nodes, of_nodes.taken, own)
         if self.level == EDGE:
             of_edges.values, of_edges.left_out = choice.features(edges, of_edges.taken, targets)
-        elif self.level == NODE and not as_in_0_1:
+        elif self.level == NODE:
             is_feature = roles.weight in choice.named("features", edges)
             taken = of_edges.taken if is_feature else [*of_edges.taken, roles.weight]
             of_edges.values, of_edges.left_out = choice.features(edges, taken, [])

@@ -23,7 +23,7 @@ MIN_SECONDS = 1.0  # between two checkpoints
 MAX_SHARE = 0.02  # of the time goes into writing them
 # An identity of 0.1.0 lacks these, and its run behaved as with these values.
 _LATER_SETTINGS = {
-    **{"precision": "float32", "descriptors": False},
+    **{"precision": "float32", "descriptors": False, "attention": "input"},
     **{"blocks": 0, "block_kind": "residual", "block_norm": "row", "directions": "forward"},
     **{"consistency": 0.0, "views": 2, "temperature": 0.5, "node_dropout": 0.0},
 }
@@ -98,6 +98,7 @@ class Checkpoint:
         """Continue from another checkpoint's `contents`."""
         if changes := differences(state["identity"], self.identity):
             raise ValueError(f"cannot resume {self.path.parent}, which was started with {changes}")
+        self.identity = state["identity"]  # which shows the version that began the run
         for name, seed in state["seeds"].items():
             history = [Epoch(*epoch) for epoch in seed["history"]]
             self._snapshots[name] = Snapshot(history, seed["seconds"], {}, seed["scores"])

@@ -66,11 +66,10 @@ def fit(
     stem = Path("runs", request.name)
     folder = choose_folder(world, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
     with folder, request.training():
-        began = world.announce(folder.identity_to_resume())
-        as_in_0_1 = request.has_tables and began is not None and "attention" not in began
-        dataset, data = request.load(world, asked.shards, as_in_0_1)
+        request.follow(world.announce(folder.identity_to_resume()))
+        asked, (dataset, data) = request.options, request.load(world, asked.shards)
         own = request.settings(data)
-        attention = INPUT if as_in_0_1 else choose_attention(asked.attention, own.model, dataset)
+        attention = choose_attention(asked.attention, own.model, dataset)
         share = share_of(dataset, world) if data is dataset else dataset
         require_splittable(own.model, share.train.data)
         experiment = Experiment(own, share, request.device, world, attention)
@@ -78,7 +77,7 @@ def fit(
         compares = request.has_tables if asked.baselines is None else asked.baselines
 
         identity = _identity(experiment, seeds, compares, data is dataset)
-        if not as_in_0_1 and (request.has_tables or attention != INPUT):
+        if request.has_tables or attention != INPUT:
             identity["attention"] = attention
         if asked.metric:
             identity["metric"] = asked.metric

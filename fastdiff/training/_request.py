@@ -1,7 +1,7 @@
 """The data and the model that `fit` or `tune` is asked for, checked before anything is read."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,8 @@ from fastdiff._device import as_current, resolve_device
 from fastdiff._options import TableOptions, TrainingOptions, names_of, parse_options
 from fastdiff.datasets import DATASETS, Dataset
 from fastdiff.distributed import ALONE, ProcessGroup, load_together, read_shards
-from fastdiff.tables import Report, TableReader
-from fastdiff.training._presets import DEFAULT
+from fastdiff.tables import Report, TableReader, read_as_0_1
+from fastdiff.training._presets import DEFAULT, find_preset
 from fastdiff.training._reporter import Reporter
 from fastdiff.training._run_folder import versioned_json
 from fastdiff.training._settings import Settings, load_preset, resolve
@@ -33,6 +33,7 @@ _CANDIDATES = {
     },
     "molecules": {"tables/molecule": "graph"},
 }
+_NO_SETTINGS = {"model", "seeds", "baselines", "outputs", "data"}  # in an identity of 0.1
 
 
 class Request(Generic[O]):
@@ -62,7 +63,7 @@ class Request(Generic[O]):
             again = "; with --resume, repeat the whole command" * bool(own.get("resume"))
             raise ValueError(f"name a data set, or pass --nodes and --edges, or --molecules{again}")
         else:
-            self._data = TableReader(nodes, edges, molecules, of_tables)
+            self._data = TableReader(nodes, edges, molecules, of_tables, callable(options.model))
             self.name = self._data.name
             self._check_for_tables()
         if not isinstance(self._data, str):
@@ -70,6 +71,20 @@ class Request(Generic[O]):
             _refuse(loading, "is for named data sets")
         self.has_tables = isinstance(self._data, TableReader)
         self.reporter = Reporter(quiet, aligned=self.has_tables)
+        self._read: Callable[[TableReader, int, Report], Dataset] = TableReader.read
+
+    def follow(self, began: Mapping[str, Any] | None) -> None:
+        """A run on tables that version 0.1 `began` goes on with the inputs and defaults of then."""
+        if self.has_tables and began is not None and "attention" not in began:
+            asked, self._read = self.options, read_as_0_1
+            stored = {key: began[key] for key in began.keys() - _NO_SETTINGS}
+            self.options = replace(
+                asked,
+                model=asked.model or began["model"],
+                attention=asked.attention or "input",
+                preset=str(find_preset("tables/version-0.1")),
+                settings=stored | dict(asked.settings or {}),
+            )
 
     @property
     def blends(self) -> bool:
@@ -85,11 +100,11 @@ class Request(Generic[O]):
         )
 
     def load(
-        self, world: ProcessGroup = ALONE, shards: Path | None = None, as_in_0_1: bool = False
+        self, world: ProcessGroup = ALONE, shards: Path | None = None
     ) -> tuple[Dataset, str | Dataset]:
         """The data, of which a process may get only its part, and what `settings` knows it by."""
         if isinstance(data := self._data, TableReader):
-            data = data.read(self.options.seed, Report(self.reporter.say), as_in_0_1)
+            data = self._read(data, self.options.seed, Report(self.reporter.say))
         if isinstance(data, Dataset):
             data = self._with_metric(data)
             return data, data

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fastdiff.tables._graph_dataset import graph_dataset
-from fastdiff.tables._options import Options
+from fastdiff.tables import TableReader
 from fastdiff.tables._report import Report
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._graph_input import Request, read_graph
@@ -60,7 +59,7 @@ def assay():
 def understand(nodes, edges, **options):
     """What training would start from, and the summary that it would print."""
     report = Reporter(quiet=True)
-    dataset = graph_dataset(nodes, edges, Options.parse(options), 0, Report(report.say))
+    dataset = TableReader(nodes, edges, None, options).read(0, Report(report.say))
     return dataset, "\n".join(report.lines)
 
 

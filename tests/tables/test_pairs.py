@@ -6,8 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fastdiff
-from fastdiff.tables._graph_dataset import graph_dataset
-from fastdiff.tables._options import Options
+from fastdiff.tables import TableReader
 from fastdiff.tables._report import Report
 from tests.tables.samples import QUICK, communities, customers, ids, shuffled, understand
 
@@ -119,9 +118,8 @@ def test_a_link_is_never_in_the_graph_that_predicts_it(options):
 def test_validation_and_test_share_no_pair():
     edges = communities(25, 0.3, 0.3)[1]
     for seed in range(10):
-        views = graph_dataset(
-            None, edges, Options.parse({"task": "link"}), seed, Report(lambda label, text: None)
-        ).views
+        reader = TableReader(None, edges, None, {"task": "link"})
+        views = reader.read(seed, Report(lambda label, text: None)).views
         valid, test = (pairs_of(views[name][0].index.chunk(2, 1)[1]) for name in ("valid", "test"))
         assert valid and test and not valid & test
 

@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
 import fastdiff
-from fastdiff.tables._pyg import as_data, for_training
 from tests.tables.samples import QUICK, communities, understand
 
 
@@ -20,8 +19,7 @@ def graph(seed=0, size=100, **attributes):
 
 
 def understand_data(data, **options):
-    nodes, edges, options = for_training(as_data(data, None), options)
-    return understand(nodes, edges, **options)
+    return understand(data, None, **options)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +92,7 @@ def test_known_labels_of_several_columns_are_read():
     first, second = (graph(seed, x=None, y=torch.randint(2, (100, 2))) for seed in range(2))
     second.y[:10] = -1
     report = fastdiff.fit(first, out="run", epochs=1, **QUICK).predict(second).attrs["report"]
-    assert "90 known labels from the nodes table" in report
+    assert "90 known labels from the graph's nodes" in report
     assert "warning" not in report
 
 
@@ -137,7 +135,7 @@ def test_edge_attributes_are_inputs_except_for_links():
 
     run, new = fastdiff.fit(sample(), out="run", epochs=30, **QUICK), sample()
     assert (run.predict(new)["y_pred"] == new.y.numpy()).mean() > 0.9
-    with pytest.raises(ValueError, match="no column 'edge_attr0'"):
+    with pytest.raises(ValueError, match="trained on edge_attr0, which the graph lacks"):
         run.predict(Data(new.x, new.edge_index))
     assert "left out    edge_attr" in understand_data(new, task="link")[1]
 
@@ -146,3 +144,53 @@ def test_each_targets_type_settles_its_task():
     data = graph(region=torch.arange(100) % 18, y=(torch.arange(100) % 19).float())
     targets = understand_data(data, target=["y", "region"])[0].encoding.targets
     assert [target.width for target in targets] == [1, 18]
+
+
+def test_an_own_module_gets_the_graph_as_given():
+    seen = []
+
+    class Spy(torch.nn.Linear):
+        def forward(self, x, edge_index):
+            seen.append((x, sorted(edge_index.T.tolist())))
+            return super().forward(x / 1e4)
+
+    x = torch.cat([1e4 * torch.randn(100, 11), torch.ones(100, 1)], 1)
+    data = graph(x=x)
+    data.edge_attr = torch.randn(data.num_edges, 2)
+    fastdiff.fit(data, model=Spy(12, 1), out="run", epochs=1, **QUICK)
+    trained = len(seen)
+    fastdiff.load("run", model=Spy(12, 1)).predict(data, quiet=True)
+    assert 0 < trained < len(seen)
+    for features, edges in seen:
+        assert torch.equal(features, x) and edges == sorted(data.edge_index.T.tolist())
+    data.x[0, 0] = torch.nan
+    with pytest.raises(ValueError, match="x holds NaN"):
+        fastdiff.fit(data, model=Spy(12, 1), **QUICK)
+
+
+def test_a_graph_is_encoded_as_its_tables_are():
+    data = ToUndirected()(graph())
+    data.x[::7, 0], data.x[:, 2] = torch.nan, data.x[:, 2].mul(3).exp()
+    nodes = pd.DataFrame(data.x.numpy()).add_prefix("x").assign(id=range(100), y=data.y.numpy())
+    edges = pd.DataFrame(data.edge_index.T.numpy(), columns=["source", "dest"])
+    expected = understand(nodes, edges, target="y", features="x*")[0]
+    assert understand_data(data)[0].fingerprint == expected.fingerprint
+
+
+def test_a_list_of_heterogeneous_graphs_with_a_label_each():
+    def sample():
+        data, ends = HeteroData(), torch.arange(3).repeat(2, 1)
+        data["site"].x, data["Bond"].num_nodes = torch.randn(3, 1), 3
+        data["site", "has", "Bond"].edge_index, data.y = ends, data["site"].x.mean()[None]
+        return data
+
+    run = fastdiff.fit([sample() for _ in range(100)], out="run", epochs=20, **QUICK)
+    new = [sample() for _ in range(30)]
+    frame = run.predict(new, quiet=True)
+    assert frame["graph"].tolist() == [*range(30)]
+    assert np.corrcoef(frame["y_pred"], [float(data.y) for data in new])[0, 1] > 0.9
+
+
+def test_options_for_columns_are_refused():
+    with pytest.raises(ValueError, match="is for tables"):
+        understand_data(graph(), ignore="x1")

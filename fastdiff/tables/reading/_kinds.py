@@ -70,7 +70,7 @@ class Ids:
     def declared(self) -> str:
         typed = TYPED_NAME.fullmatch(self.column)
         kind = self.table.kinds.get(self.column) or (typed and typed["kind"])
-        return _noun(str(kind), keep_all=True) if kind else ""
+        return kind_name(str(kind)) if kind else ""
 
     @cached_property
     def noun(self) -> str:
@@ -137,7 +137,7 @@ def assign_kinds(
 
 
 def _as_asked(asked: str, files: int) -> list[tuple[str, str]]:
-    kinds = [_noun(kind, keep_all=True) for kind in asked.split(",")]
+    kinds = [kind_name(kind) for kind in asked.split(",")]
     if len(kinds) not in (1, 2, 2 * files):
         raise ValueError(
             f"--kinds takes one name, or two for each of {counted(files, 'edge file')}"
@@ -277,6 +277,11 @@ def _kind_of_end(
             "pass --kinds with the source's and the dest's kind for each --edges in turn"
         )
     return found.pop()
+
+
+def kind_name(given: str) -> str:
+    """As it stands in `Roles`: user for Users."""
+    return _noun(given, keep_all=True)
 
 
 def _noun(name: str, keep_all: bool = False) -> str:

@@ -247,6 +247,48 @@ class Network:
             )
 
 
+class NumberedNetwork(Network):
+    """A network whose `ends` are rows of `nodes` already, so no id is read.
+
+    `kinds` has the number of rows of each kind of node, in their order.
+    """
+
+    nodes: Table
+
+    def __init__(
+        self,
+        nodes: Table,
+        edges: Table,
+        roles: Roles,
+        directed: bool,
+        ends: np.ndarray,
+        kinds: dict[str, int],
+    ) -> None:
+        self.nodes, self.edges, self.roles, self.directed = nodes, edges, roles, directed
+        self.size, self.ends, self.node_of_row = len(nodes), ends, np.arange(len(nodes))
+        self.kinds = sorted(set(roles.kinds.split(","))) if roles.kinds else []
+        self.unlisted_kinds, self._sizes = set(), kinds
+        self._keys, self._graphs, self._merge = pd.RangeIndex(self.size), None, True
+        self.batch = pd.factorize(nodes.frame[roles.graph], sort=True)[0] if roles.graph else None
+        self.reject_between_graphs(edges, ends)
+        self.weights = self._read_weights()
+        self.dangling, self.usable = np.zeros(len(edges), dtype=bool), edges.sound
+
+    @cached_property
+    def ids(self) -> pd.Index:  # type: ignore[override]
+        ids = pd.Index(self.nodes.text(str(self.roles.id)))
+        return pd.Index(self.kinds, TEXT)[self.kind_of_node] + ":" + ids if self.kinds else ids
+
+    @cached_property
+    def names(self) -> pd.Index:
+        graph = self.roles.graph
+        return pd.Index(self.nodes.text(graph)) + "/" + self.ids if graph else self.ids
+
+    @cached_property
+    def kind_of_node(self) -> np.ndarray:
+        return pd.Index(self.kinds).get_indexer([*self._sizes]).repeat([*self._sizes.values()])
+
+
 class _Cells:
     """A column of ids as its distinct texts and a code per row. A blank is the row's problem."""
 

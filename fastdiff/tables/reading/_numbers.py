@@ -1,12 +1,14 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 12%, $5 or (5)."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow
 
+from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._spelling import fullmatch, normalized
 from fastdiff.tables.reading._table import TEXT, Table, text_blocks
 
@@ -41,6 +43,20 @@ class Numbers(NamedTuple):
         return bool(len(valid) + 9 * (valid % 1 != 0).sum() > self.invalid.sum())
 
 
+def as_numbers(values: np.ndarray, is_empty: np.ndarray, dialect: Dialect) -> Numbers:
+    """Without the numbers that stand for none, such as -999, and those too large to be meant."""
+    missing = is_empty | np.isin(values, _stand_ins(tuple(dialect.missing or ())))
+    values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
+    return Numbers(values, np.isnan(values) & ~missing)
+
+
+@lru_cache(maxsize=1)
+def _stand_ins(missing: tuple[str, ...]) -> np.ndarray:
+    words = [word.lower() for word in missing]
+    finite = _parse(pd.Series(words, dtype=TEXT), ".") if words else np.empty(0)
+    return np.append(finite, [float(word) for word in words if word in ("inf", "+inf", "-inf")])
+
+
 def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
     """With `truths`, yes and true are 1, and no and false are 0."""
     return read_columns(table, [column], truths=truths)[column]
@@ -50,15 +66,6 @@ def read_columns(
     table: Table, columns: Iterable[str], *, truths: bool = False
 ) -> dict[str, Numbers]:
     """As `read_numbers`, and much faster than one column after another."""
-    words = [word.lower() for word in table.dialect.missing or ()]
-    stand_ins = _parse(pd.Series(words, dtype=TEXT), ".") if words else np.empty(0)  # like -999
-    stand_ins = np.append(stand_ins, [float(w) for w in words if w in ("inf", "+inf", "-inf")])
-
-    def numbers(values: np.ndarray, is_empty: np.ndarray) -> Numbers:
-        missing = is_empty | np.isin(values, stand_ins)
-        values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
-        return Numbers(values, np.isnan(values) & ~missing)
-
     found, written = {}, {}
     for column in columns:
         cells = table.frame[column]
@@ -66,7 +73,7 @@ def read_columns(
             cells = cells.dt.total_seconds()
         if cells.dtype.kind in "iuf":
             values = cells.to_numpy(dtype=float, na_value=np.nan)
-            found[column] = numbers(values, np.isnan(values))
+            found[column] = as_numbers(values, np.isnan(values), table.dialect)
         else:
             written[column] = cells
 
@@ -81,7 +88,8 @@ def read_columns(
             column, used = next(names), pd.unique(own)
             shown = _shown_mark(point[used], comma[used])
             mark = _choose_mark(table, column, shown, point[own], comma[own])
-            found[column] = numbers((comma if mark == "," else point)[own], is_empty[own])
+            values = (comma if mark == "," else point)[own]
+            found[column] = as_numbers(values, is_empty[own], table.dialect)
     return found
 
 

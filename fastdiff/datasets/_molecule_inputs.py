@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 
 from fastdiff.chem import ATOM_WIDTHS, BOND_WIDTHS, QUICK_DESCRIPTORS, Molecules
 
-_LEAST_MOLECULES = 2  # that have a bit, for it to be an input
 _MAX_DEVIATIONS = 5.0
 
 
@@ -34,24 +33,22 @@ def both_ways(bonds: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class HeadInputs:
-    """The quick descriptors, standardized after asinh, and log(1 + count) of the Morgan `bits`."""
+    """The quick descriptors, standardized after asinh, and log(1 + count) of each Morgan bit."""
 
     shift: list[float]
     scale: list[float]
-    bits: list[int]
 
     @classmethod
     def fit(cls, trained: Molecules) -> Self:
         from sklearn.preprocessing import StandardScaler  # slow to import, and `predict` needs none
 
         scaler = StandardScaler().fit(_softened(trained))
-        bits = np.flatnonzero(np.count_nonzero(trained.fingerprints, axis=0) >= _LEAST_MOLECULES)
-        return cls(scaler.mean_.tolist(), scaler.scale_.tolist(), bits.tolist())
+        return cls(scaler.mean_.tolist(), scaler.scale_.tolist())
 
     def __call__(self, molecules: Molecules) -> Tensor:
         scaled = (_softened(molecules) - self.shift) / self.scale
         bounded = torch.from_numpy(scaled).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).float()
-        counts = torch.from_numpy(molecules.fingerprints.take(self.bits, 1))
+        counts = torch.from_numpy(molecules.fingerprints)
         return torch.cat([bounded, counts.float().log1p_()], 1)
 
 

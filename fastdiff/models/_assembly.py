@@ -14,16 +14,16 @@ from torch.nn import Linear, Module, Parameter, ReLU, Sequential
 
 from fastdiff.graph import Graph, check_choice
 from fastdiff.models._custom import CUSTOM
-from fastdiff.models._decoders import EdgeDecoder, GraphDecoder
+from fastdiff.models._decoders import EdgeDecoder, GraphDecoder, JointHead
 from fastdiff.models._registry import MODELS, ModelEntry
-from fastdiff.ops import Features, gather_edges
+from fastdiff.ops import Features, check_rate, gather_edges
 
 _DIRECT_WIDTH = 32
 _FIRST_SAY = 0.1
 _DECODER_SETTINGS: dict[str, dict[str, Any]] = {
     "node": {},
     "edge": {"decoder": "affine"},
-    "graph": {"decoder": "affine", "pooling": "mean"},
+    "graph": {"decoder": "affine", "pooling": "mean", "fingerprint_dropout": 0.0},
 }
 
 
@@ -45,7 +45,9 @@ def assemble(
     edge_features: bool = True,
     decoder: str = "affine",
     pooling: str = "mean",
+    fingerprint_dropout: float = 0.0,
     extra_channels: int | None = None,
+    fingerprint_channels: int = 0,
     corrects: bool = False,
     **arguments: Any,
 ) -> Module:
@@ -66,10 +68,18 @@ def assemble(
             edge_use, in_channels = "features", in_channels + edge_channels
 
     head: EdgeDecoder | GraphDecoder | None = None
+    joint = None
     if level == "edge":
         head = EdgeDecoder(hidden_channels, out_channels, decoder)
     elif level == "graph":
-        head = GraphDecoder(hidden_channels, out_channels, decoder, pooling)
+        check_choice("a graph task", "decoder", decoder, ("affine", "mlp", "joint"))
+        check_rate("a graph task", "fingerprint_dropout", fingerprint_dropout)
+        if decoder == "joint" and extra_channels:
+            sizes = 2 * hidden_channels, extra_channels, fingerprint_channels, out_channels
+            joint = JointHead(*sizes, arguments.get("dropout", 0.0), fingerprint_dropout)
+            head = GraphDecoder(hidden_channels, sizes[0], False, pooling)
+        else:
+            head = GraphDecoder(hidden_channels, out_channels, decoder != "affine", pooling)
     backbone = build(
         in_channels=in_channels,
         hidden_channels=hidden_channels,
@@ -79,7 +89,7 @@ def assemble(
     network = Assembly(backbone, head, edge_use) if head or edge_channels else backbone
     if extra_channels is None:
         return network
-    return Predictor(network, extra_channels, out_channels, corrects)
+    return Predictor(network, extra_channels, out_channels, corrects, joint)
 
 
 class Assembly(Module):
@@ -127,17 +137,23 @@ class Predictor(Module):
     """A network, to whose output `combine` adds an MLP of inputs that go past it.
 
     With `corrects`, those extras are a prediction already, and the network starts with little say.
+    With a `joint` head, that takes both the output and the extras.
     """
 
     def __init__(
-        self, network: Module, extra_channels: int, out_channels: int, corrects: bool
+        self,
+        network: Module,
+        extra_channels: int,
+        out_channels: int,
+        corrects: bool,
+        joint: JointHead | None,
     ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.joint = network, joint
         self.reads_booleans = getattr(network, "reads_booleans", False)
         self.shares = Parameter(torch.tensor([_FIRST_SAY, 1.0])) if corrects else None
         self.direct: Module = torch.nn.Identity()
-        if extra_channels and not corrects:
+        if extra_channels and not corrects and joint is None:
             last = Linear(_DIRECT_WIDTH, out_channels)
             self.direct = Sequential(Linear(extra_channels, _DIRECT_WIDTH), ReLU(), last)
 
@@ -145,6 +161,8 @@ class Predictor(Module):
         return self.network(*args, **kwargs)
 
     def combine(self, output: Tensor, extras: Tensor) -> Tensor:
+        if self.joint is not None:
+            return self.joint(output, extras)
         if self.shares is None:
             return output + self.direct(extras)
         return self.shares[0] * output + self.shares[1] * extras

@@ -6,7 +6,7 @@ the backbone's last layer serves as it.
 
 import torch
 from torch import Tensor
-from torch.nn import Identity, Module, ReLU, Sequential
+from torch.nn import Dropout, Identity, Module, ReLU, Sequential
 
 from fastdiff.graph import Graph, check_choice
 from fastdiff.nn import Linear
@@ -42,14 +42,13 @@ class GraphDecoder(Module):
     [N, in_channels] -> [G, out_channels]
     """
 
-    def __init__(self, hidden_channels: int, out_channels: int, kind: str, pooling: str) -> None:
+    def __init__(self, hidden_channels: int, out_channels: int, is_mlp: bool, pooling: str) -> None:
         super().__init__()
-        check_choice("a graph task", "decoder", kind, ("affine", "mlp"))
         check_choice("a graph task", "pooling", pooling, ("mean", "sum", "max"))
         self.pooling = pooling
         self.in_channels = hidden_channels
         self.mlp: Module
-        if kind == "mlp":
+        if is_mlp:
             self.mlp = _mlp(hidden_channels, hidden_channels, out_channels)
         elif pooling != "mean":  # a sum would repeat the bias for each node
             self.mlp = Linear(hidden_channels, out_channels)
@@ -58,6 +57,39 @@ class GraphDecoder(Module):
 
     def forward(self, z: Tensor, graph: Graph) -> Tensor:
         return self.mlp(pool(z, graph, self.pooling))
+
+
+class JointHead(Module):
+    """An MLP of a graph's pooled row beside its extras, whose last columns are a fingerprint.
+
+    Fingerprints can tell every training molecule apart. With most of their bits dropped, the graph
+    model still has something to learn.
+
+    [G, channels] and [G, extra_channels] -> [G, out_channels]
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        extra_channels: int,
+        bits: int,
+        out_channels: int,
+        dropout: float,
+        fingerprint_dropout: float,
+    ) -> None:
+        super().__init__()
+        self._dense = extra_channels - bits
+        self.extras = torch.nn.Linear(extra_channels, channels)
+        with torch.no_grad():  # so that a bit which training never sees adds nothing
+            self.extras.weight[:, self._dense :] = 0
+        self.drop_bits = Dropout(fingerprint_dropout)
+        self.mlp = Sequential(ReLU(), Dropout(dropout), Linear(channels, out_channels))
+
+    def forward(self, pooled: Tensor, extras: Tensor) -> Tensor:
+        if self.training:
+            dense, bits = extras.tensor_split([self._dense], 1)
+            extras = torch.cat([dense, self.drop_bits(bits)], 1)
+        return self.mlp(pooled + self.extras(extras)).to(pooled.dtype)
 
 
 def _mlp(in_channels: int, hidden_channels: int, out_channels: int) -> Module:

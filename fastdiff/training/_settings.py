@@ -29,7 +29,7 @@ _TYPES = {bool: bool, int: int, float: FiniteFloat, str: str}
 _WIDTH = Parameter("hidden_channels", Parameter.KEYWORD_ONLY, default=64)
 # Stored cells are named by what differs from the defaults, so there a default can never change.
 _FIRST_DEFAULTS = {"leak_free": False}
-_PRESET_OF_LEVEL = {"node": "tables/node", "edge": "tables/pairs", "graph": "tables/molecule"}
+_PRESET_OF_LEVEL = {"node": "tables/node", "edge": "tables/pairs", "graph": "tables/graph"}
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ class Task:
             self.dimensions["edge_channels"] = first.data.edge_attr.size(1)
         if dataset.encoding or first.extras is not None:
             self.dimensions["extra_channels"] = 0 if first.extras is None else first.extras.size(1)
+        if first.fingerprints is not None:
+            self.dimensions["fingerprint_channels"] = first.fingerprints.size(1)
 
     def check_memory(self, build_model: Callable[[], Module], schedule: Schedule) -> str:
         """Refuses a run that will not fit in memory, and else says in words what it will take."""

@@ -186,7 +186,7 @@ def test_an_affine_decoder_can_give_every_graph_the_same_output(pooling):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_nodes_that_tie_for_the_maximum_share_its_gradient(sign):
-    decoder = GraphDecoder(1, 1, "affine", "max")
+    decoder = GraphDecoder(1, 1, False, "max")
     top = torch.tensor([[2.0]], requires_grad=True)
     z = torch.cat([top, torch.ones(1, 1), top])
     (sign * decoder(z, Graph(torch.tensor([[0], [1]]), 3))).sum().backward()

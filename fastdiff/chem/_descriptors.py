@@ -9,23 +9,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastdiff._extras import require
-from fastdiff.chem._smiles import Mol
+from fastdiff.chem._smiles import Mol, quietly
 
 _BITS, _RADIUS = 2048, 2
 _LARGEST = 1e6
-# A microsecond or a few each, so a network's head can have them.
+# These take 50 microseconds in all, so a network's head can have them.
 QUICK_DESCRIPTORS = (
-    *("CalcExactMolWt", "CalcNumHeavyAtoms", "CalcNumHeteroatoms", "CalcFractionCSP3", "CalcTPSA"),
-    *("CalcNumLipinskiHBA", "CalcNumLipinskiHBD", "CalcNumHBD", "CalcNumAmideBonds"),
+    *("CalcExactMolWt", "CalcNumHeavyAtoms", "CalcFractionCSP3", "CalcTPSA", "CalcNumAmideBonds"),
+    *("CalcNumLipinskiHBA", "CalcNumLipinskiHBD", "CalcHallKierAlpha", "CalcKappa1"),
     *("CalcNumRings", "CalcNumAromaticRings", "CalcNumAromaticHeterocycles"),
     *("CalcNumSaturatedRings", "CalcNumAliphaticHeterocycles", "CalcNumBridgeheadAtoms"),
-    *("CalcNumSpiroAtoms", "CalcHallKierAlpha", "CalcKappa1", "CalcLabuteASA"),
-    *("CalcChi0n", "CalcChi0v", "CalcChi1n", "CalcChi1v"),
+    "CalcNumSpiroAtoms",
 )
-# With the counts of functional groups, about a millisecond in all. Most give several numbers.
+# With the counts of functional groups, these take over a millisecond. Some give several numbers.
 _FURTHER = (
-    *("CalcCrippenDescriptors", "SlogP_VSA_", "SMR_VSA_", "PEOE_VSA_", "MQNs_"),
-    *("CalcNumHBA", "CalcKappa2"),
+    *("CalcCrippenDescriptors", "SlogP_VSA_", "SMR_VSA_", "PEOE_VSA_", "MQNs_", "CalcLabuteASA"),
+    *("CalcNumHBA", "CalcNumHBD", "CalcNumHeteroatoms", "CalcKappa2"),
+    *("CalcChi0n", "CalcChi0v", "CalcChi1n", "CalcChi1v"),
 )
 
 
@@ -44,7 +44,7 @@ def descriptors(molecules: Sequence[Mol], *, further: bool) -> np.ndarray:
         groups = vars(require("rdkit.Chem.Fragments"))
         functions += [groups[name] for name in sorted(groups) if name.startswith("fr_")]
     rows = molecules or [require("rdkit.Chem").MolFromSmiles("C")]  # which shows the width
-    with require("rdkit.rdBase").BlockLogs():
+    with quietly():
         values = np.column_stack([[*map(function, rows)] for function in functions])
     bounded = np.nan_to_num(values[: len(molecules)]).clip(-_LARGEST, _LARGEST)
     return bounded.astype(np.float32)

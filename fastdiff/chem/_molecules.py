@@ -9,7 +9,15 @@ import numpy as np
 
 from fastdiff.chem._atoms import atom_columns, bond_columns
 from fastdiff.chem._descriptors import descriptors, morgan_counts
-from fastdiff.chem._smiles import Form, canonical, read_as, read_smiles, scaffold, standardized
+from fastdiff.chem._smiles import (
+    Form,
+    canonical,
+    quietly,
+    read_as,
+    read_smiles,
+    scaffold,
+    standardized,
+)
 from fastdiff.chem._workers import map_chunks
 
 T = TypeVar("T")
@@ -64,7 +72,8 @@ def scaffolds(smiles: Sequence[str]) -> list[str]:
 
 
 def _featurize(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
-    found = [_unless_invalid(partial(read_as, form=form), None, text) for text in smiles]
+    with quietly():
+        found = [_unless_invalid(partial(read_as, form=form), None, text) for text in smiles]
     molecules = [molecule for molecule in found if molecule is not None]
     return Molecules(
         np.array([molecule is not None for molecule in found], bool),

@@ -1,6 +1,8 @@
 """Reading a SMILES string: its molecule, its standard form and its scaffold."""
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Literal
 
@@ -17,15 +19,13 @@ _ISOTOPE = re.compile(r"\[\d")
 
 def read_smiles(smiles: str) -> Mol:
     """RDKit's molecule, or a ValueError in place of RDKit's log message."""
-    chem = require("rdkit.Chem")
-    options = chem.SmilesParserParams()
-    options.parseName = False  # or "CC O" would be ethane, named "O"
-    with require("rdkit.rdBase").BlockLogs():
-        molecule = chem.MolFromSmiles(smiles.strip(), options)
-    # RDKit drops other characters at either end without a word.
-    if molecule is None or not molecule.GetNumAtoms() or not smiles.strip().isascii():
-        raise ValueError(f"{smiles!r} is not a valid SMILES string")
-    return molecule
+    with quietly():
+        return _parsed(smiles)
+
+
+def quietly() -> AbstractContextManager[Any]:
+    """Inside, RDKit logs nothing."""
+    return require("rdkit.rdBase").BlockLogs()
 
 
 def canonical(smiles: str) -> str:
@@ -35,36 +35,56 @@ def canonical(smiles: str) -> str:
 
 def standardized(smiles: str) -> str:
     """The canonical SMILES of the largest fragment, uncharged and without isotopes."""
-    return require("rdkit.Chem").MolToSmiles(_standard(smiles))
+    with quietly():
+        return require("rdkit.Chem").MolToSmiles(_standard(smiles))
 
 
 def read_as(smiles: str, form: Form) -> Mol:
     """The molecule as it is "written", or that of its "canonical" or "standard" SMILES.
 
     Its atoms are in that SMILES' order only if it has stereochemistry, whose features depend on
-    their order.
+    their order. Call it `quietly`.
     """
-    molecule = _standard(smiles) if form == "standard" else read_smiles(smiles)
+    molecule = _standard(smiles) if form == "standard" else _parsed(smiles)
     if form != "written" and _STEREO.search(smiles):
-        return read_smiles(require("rdkit.Chem").MolToSmiles(molecule))
+        return _parsed_again(molecule)
     return molecule
 
 
+def _parsed(smiles: str) -> Mol:
+    molecule = _parser()(smiles.strip())
+    # RDKit drops other characters at either end without a word.
+    if molecule is None or not molecule.GetNumAtoms() or not smiles.strip().isascii():
+        raise ValueError(f"{smiles!r} is not a valid SMILES string")
+    return molecule
+
+
+@cache
+def _parser() -> Callable[[str], Mol]:
+    chem = require("rdkit.Chem")
+    options = chem.SmilesParserParams()
+    options.parseName = False  # or "CC O" would be ethane, named "O"
+    return lambda smiles: chem.MolFromSmiles(smiles, options)
+
+
+def _parsed_again(molecule: Mol) -> Mol:
+    return _parsed(require("rdkit.Chem").MolToSmiles(molecule))
+
+
 def _standard(smiles: str) -> Mol:
-    chem, molecule = require("rdkit.Chem"), read_smiles(smiles)
+    molecule = _parsed(smiles)
     if not _NOT_STANDARD.search(_NITRO.sub("", smiles)):
         return molecule
     if _ISOTOPE.search(smiles):
         for atom in molecule.GetAtoms():
             atom.SetIsotope(0)
-        # Parsed again, as a deuterium may have been all that made a centre chiral.
-        molecule = read_smiles(chem.MolToSmiles(molecule))
-    return read_smiles(chem.MolToSmiles(_parent(molecule)))
+        molecule = _parsed_again(molecule)  # a deuterium may be all that made a centre chiral
+    return _parsed_again(_parent(molecule))
 
 
 def _parent(molecule: Mol) -> Mol:
     chooser, uncharger = _standardizers()
-    with require("rdkit.rdBase").BlockLogs():
+    with quietly():
         return uncharger.uncharge(chooser.choose(molecule))
 
 

@@ -69,7 +69,7 @@ def _find_labels(
         return LINK, {}, {}
     if options.split == "time":
         raise ValueError("a PyG graph has no times; give it masks instead of --split time")
-    levels, columns, tasks = set(), {}, dict[str, str]()
+    levels, columns, tasks = set(), dict[str, np.ndarray](), dict[str, str]()
     for name in options.target or ["y"]:
         if (y := graph.labels(name)) is None:
             raise ValueError(f"the graph needs {name} with one row per node, edge or graph")

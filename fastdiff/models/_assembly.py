@@ -75,7 +75,7 @@ def assemble(
         check_choice("a graph task", "decoder", decoder, ("affine", "mlp", "joint"))
         check_rate("a graph task", "fingerprint_dropout", fingerprint_dropout)
         if decoder == "joint" and extra_channels:
-            sizes = 2 * hidden_channels, extra_channels, fingerprint_channels, out_channels
+            sizes = 4 * hidden_channels, extra_channels, fingerprint_channels, out_channels
             joint = JointHead(*sizes, arguments.get("dropout", 0.0), fingerprint_dropout)
             head = GraphDecoder(hidden_channels, sizes[0], False, pooling)
         else:

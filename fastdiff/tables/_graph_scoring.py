@@ -53,6 +53,7 @@ class NewGraph:
     """`table` has the rows to predict, and was given as `role`.
 
     `ends` [1 or 2, rows] are their nodes, and `keys` the columns that say which row is which.
+    It `is_aided` if it is the training graph, whose labels stand beside its features.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class NewGraph:
         encoding: Encoding,
         report: Report,
     ) -> None:
-        self.encoding = encoding
+        self.encoding, self.is_aided = encoding, False
         network, node_values, edge_values = _read(sources, options, encoding, report)
         self.network, nodes, edges = network, network.nodes, network.edges
         tell_network(report, network)
@@ -86,6 +87,7 @@ class NewGraph:
         self._y = self._known_labels(report) if encoding.uses_labels else None
         if encoding.memory and not encoding.uses_labels:
             _label_memory.show_and_tell(self.inputs.data, encoding.memory, network, x, report)
+            self.is_aided = "known_labels" in self.inputs.data
 
     def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
         """For the rows in a mask, from the tables' contents or from `changed` ones."""
@@ -166,12 +168,9 @@ class NewGraph:
         graph = self.inputs.graph
         if contents.nodes is not None or contents.edges is not None:
             graph = Subgraph(self.network, contents.nodes, contents.edges)
-        inputs, before = (
-            GraphInputs(graph, contents.x, self.encoding, contents.edge_x),
-            self.inputs.data,
-        )
-        for key in {"known_labels", "label_folds"} & set(before.keys()):
-            inputs.data[key] = before[key][graph.nodes]
+        inputs = GraphInputs(graph, contents.x, self.encoding, contents.edge_x)
+        for key in ("known_labels", "label_folds") if self.is_aided else ():
+            inputs.data[key] = self.inputs.data[key][graph.nodes]
         return inputs
 
     def _known_labels(self, report: Report) -> np.ndarray:

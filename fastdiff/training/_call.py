@@ -49,7 +49,7 @@ class Call(Generic[O]):
         own = {name: keywords.pop(name) for name in names_of(declared) if name in keywords}
         self.options, self._keywords = parse_options(declared, own), keywords
         self._inputs = dict(zip(names_of(Inputs), inputs, strict=True))
-        self._run, self._encoding = saved.run, ensemble.encoding
+        self._run, self._encoding, self._members = saved.run, ensemble.encoding, ensemble.members
         if self._encoding and self.options.data_dir:
             raise ValueError("--data-dir is for a run on a named data set")
         self.out = None if out is None else Path(out).expanduser()
@@ -78,13 +78,21 @@ class Call(Generic[O]):
                 f"{purpose} needs a run on tables, molecules or a PyG graph, but this one was "
                 f"trained on the data set {self._run['dataset']}"
             )
-        return NewTables(self._inputs, self._keywords, self._encoding, self._report)
+        tables = NewTables(self._inputs, self._keywords, self._encoding, self._report)
+        if tables.graph and not tables.graph.is_aided:
+            self.inference.calibrate(is_aided=False)
+        return tables
 
     def tell_attention(self) -> None:
         is_graph = self._encoding and self._encoding.level != MOLECULE
         if is_graph and self._run["model"] in _ATTEND_GLOBALLY:
             remembers = self._run.get("attention") == REMEMBERED
             self._report.say("attention", _AS_IN_TRAINING if remembers else _WITHIN_THE_INPUT)
+
+    def tell_blend(self, label: str, text: str) -> None:
+        """`text` has a place for the names of the members."""
+        if names := [member.name for member in self._members]:
+            self._report.say(label, text.format(", ".join(names)))
 
     def reported(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame.attrs["report"] = "\n".join(self._reporter.lines)

@@ -1,5 +1,7 @@
 """The steps between training and the writing of the run folder: calibration, domain and report."""
 
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from statistics import fmean, stdev
 
@@ -12,6 +14,7 @@ from fastdiff.tables import LINK, Calibration, Domain
 from fastdiff.training._curves import draw_curves
 from fastdiff.training._ensemble import pooled
 from fastdiff.training._html_report import report_html
+from fastdiff.training._inference import UNAIDED
 from fastdiff.training._judging import Judged
 from fastdiff.training._outcome import Outcome
 from fastdiff.training._plain_prediction import (
@@ -46,7 +49,10 @@ def finish(outcome: Outcome) -> None:
         tested = _calibrate_only(outcome)
     if tested:
         domain = Domain.fit(dataset)
-        files[CALIBRATION] = versioned_json(tested.calibration.to_json(), indent=None)
+        content = tested.calibration.to_json()
+        if any(member.reads_labels for member in outcome.ensemble.members):
+            content[UNAIDED] = _unaided(outcome).to_json()
+        files[CALIBRATION] = versioned_json(content, indent=None)
         files[DOMAIN] = domain.to_bytes()
         if domain.library:
             files[MOLECULES] = domain.library.to_bytes()
@@ -84,6 +90,14 @@ def _rescore(outcome: Outcome, baseline: str | None) -> Judged:
             summary = {"mean": fmean(runs), "std": spread, "runs": runs, "ensemble": score}
             metrics.setdefault(name, {})[metric] = summary
     return Judged(calibration, outputs, y)
+
+
+def _unaided(outcome: Outcome) -> Calibration:
+    """That of the blend as it predicts on any graph but the training graph."""
+    dataset, data = outcome.dataset, copy(outcome.dataset.valid.data)
+    del data.known_labels
+    outputs = outcome.ensemble.on(outcome.device)(replace(dataset.valid, data=data))
+    return calibrate(dataset, pooled(outputs, dataset.encoding.targets))
 
 
 def _calibrate_only(outcome: Outcome) -> Judged:

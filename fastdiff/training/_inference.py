@@ -20,6 +20,8 @@ from fastdiff.training._plain_prediction import as_for_targets, plain_targets
 from fastdiff.training._run_folder import CALIBRATION, DOMAIN, MOLECULES
 from fastdiff.training._saved_run import SavedRun
 
+UNAIDED = "without_labels"  # in calibration.json
+
 
 class Inference:
     """Its methods that take a split give a row for each of its rows with finite outputs."""
@@ -35,21 +37,27 @@ class Inference:
     ) -> None:
         self._saved, self._ensemble, self._device, self._report = saved, ensemble, device, report
         encoding = ensemble.encoding
-        self._targets = targets = encoding.targets if encoding else plain_targets(saved.run)
-        self.calibration = Calibration.identity(targets)
-        self._is_calibrated = CALIBRATION in saved.run.get("sha256", {})
-        if self._is_calibrated:
-            content = saved.json(CALIBRATION)
-            with saved.reading(CALIBRATION):
-                self.calibration = Calibration.from_json(targets, content)
-        elif interval is not None or link_share is not None:
+        self._targets = encoding.targets if encoding else plain_targets(saved.run)
+        self._interval, self._link_share = interval, link_share
+        self._is_calibrated = saved.has(CALIBRATION)
+        if not self._is_calibrated and (interval is not None or link_share is not None):
             option = "--interval" if link_share is None else "--link-share"
             raise ValueError(f"{option} needs a calibrated run, but {self._why_uncalibrated}")
-        self._radii = {} if interval is None else self.calibration.radii(interval)
-        if link_share is not None:
-            if not encoding or encoding.level != LINK:
-                raise ValueError("--link-share is for a run trained with --task link")
-            self.calibration = self.calibration.for_link_share(link_share)
+        if link_share is not None and not (encoding and encoding.level == LINK):
+            raise ValueError("--link-share is for a run trained with --task link")
+        self.calibrate(is_aided=True)
+
+    def calibrate(self, *, is_aided: bool) -> None:
+        """A blend is another one on a graph without known labels, and errs in other ways."""
+        self.calibration = Calibration.identity(self._targets)
+        if self._is_calibrated:
+            content = self._saved.json(CALIBRATION)
+            content = content if is_aided else content.get(UNAIDED, content)
+            with self._saved.reading(CALIBRATION):
+                self.calibration = Calibration.from_json(self._targets, content)
+        if self._link_share is not None:
+            self.calibration = self.calibration.for_link_share(self._link_share)
+        self._radii = {} if self._interval is None else self.calibration.radii(self._interval)
 
     def tell_limits(self) -> None:
         """Of `predictions`."""

@@ -207,7 +207,9 @@ class Run:
         """
         inputs = nodes, edges, molecules, None
         call = Call(self._saved, self._ensemble, RunOptions, inputs, out, device, quiet, options)
-        return call.written(call.read().embeddings(call.inference.embeddings))
+        rows = call.read()
+        call.tell_blend("embedding", "of the main network alone; the predictions blend {}")
+        return call.written(rows.embeddings(call.inference.embeddings))
 
     @printable_errors()
     def explain(
@@ -244,6 +246,7 @@ class Run:
         )
         asked, inference = call.options, call.inference
         tables = call.read_tables("explain")
+        call.tell_blend("explaining", "the whole blend of {}, by predicting without each thing")
         return call.written(
             explain(tables, asked.of, asked.top, inference.outputs, inference.calibration)
         )

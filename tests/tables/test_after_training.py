@@ -115,6 +115,23 @@ def test_intervals_cover_new_rows():
     assert run.evaluate(*sample(1), interval=0.9)["coverage"] == pytest.approx(covered)
 
 
+def test_intervals_widen_on_a_graph_whose_labels_the_blend_does_not_know():
+    def sample(seed):
+        """Rings of ten nodes share a value, which only a known label can tell."""
+        random, rows = np.random.default_rng(seed), np.arange(1000)
+        value = random.normal(size=100).repeat(10) + random.normal(size=1000) / 10
+        names = np.array(ids(rows + 1000 * seed))
+        edges = pd.DataFrame({"source": names, "dest": names[rows // 10 * 10 + (rows + 1) % 10]})
+        return pd.DataFrame({"id": names, "noise": random.normal(size=1000), "y": value}), edges
+
+    run = fastdiff.fit(*sample(0), target="y", epochs=3, **QUICK)
+    known, new = (run.predict(*sample(seed), interval=0.9) for seed in (0, 1))
+    assert (new["y_high"] - new["y_low"])[0] > 2 * (known["y_high"] - known["y_low"])[0]
+    assert new["y"].between(new["y_low"], new["y_high"]).mean() > 0.8
+    why = run.explain(*sample(0), of="u5", top=1)
+    assert why["prediction"][0] == known["y_pred"][5] and "whole blend" in why.attrs["report"]
+
+
 def test_rows_unlike_the_training_data_are_marked(churn_run):
     nodes, edges = customers(200, seed=1)
     assert churn_run.predict(nodes, edges)["in_domain"].mean() > 0.95
@@ -244,7 +261,7 @@ def test_whole_graphs_and_edges_are_scored_embedded_and_explained():
     nodes = pd.DataFrame({"id": rows, "g": rows // 4, "size": random.normal(size=120)})
     nodes["total"] = nodes.groupby("g")["size"].transform("sum") + random.normal(size=30).repeat(4)
     edges = pd.DataFrame({"source": rows, "dest": rows // 4 * 4})[rows % 4 > 0]
-    run = fastdiff.fit(nodes, edges, target="total", graph="g", epochs=3, **QUICK)
+    run = fastdiff.fit(nodes, edges, target="total", graph="g", epochs=3, model="gcn", **QUICK)
     expected = run.metrics["test"]["rmse"]["mean"]
     assert run.evaluate(nodes, edges, part="test")["rmse"] == pytest.approx(expected, abs=1e-4)
     assert run.embed(nodes, edges)["g"].tolist() == [*range(30)]
@@ -253,7 +270,7 @@ def test_whole_graphs_and_edges_are_scored_embedded_and_explained():
 
     nodes, edges = nodes[["id", "size"]], edges.assign(cost=random.normal(size=90))
     edges["fee"] = edges["cost"] + random.normal(size=90)
-    run = fastdiff.fit(nodes, edges, target="fee", epochs=3, **QUICK)
+    run = fastdiff.fit(nodes, edges, target="fee", epochs=3, model="gcn", **QUICK)
     expected = run.metrics["test"]["rmse"]["mean"]
     assert run.evaluate(nodes, edges, part="test")["rmse"] == pytest.approx(expected, abs=1e-4)
     assert len(run.embed(nodes, edges)) == 120
@@ -280,7 +297,7 @@ def test_users_are_offered_items_and_items_users():
         {"user": random.integers(60, size=400), "item": random.integers(30, size=400)}
     )
     edges["item"] += 20
-    run = fastdiff.fit(edges=edges, task="link", epochs=1, **QUICK)
+    run = fastdiff.fit(edges=edges, task="link", epochs=1, model="gcn", **QUICK)
     top = run.predict(edges=edges, top=100, of=25)
     assert set(top["user"]) == {25}
     assert set(top["item"]) == set(edges["item"]) - set(edges["item"][edges["user"] == 25])
@@ -291,7 +308,7 @@ def test_users_are_offered_items_and_items_users():
 def test_link_probabilities_follow_the_share_of_links(friends):
     hidden = friends.sample(frac=0.15, random_state=0)
     edges = friends.drop(hidden.index)
-    run = fastdiff.fit(edges=edges, task="link", epochs=6, **QUICK)
+    run = fastdiff.fit(edges=edges, task="link", epochs=6, model="adit-series", **QUICK)
     first, second = np.triu_indices(120, 1)
     pairs = pd.DataFrame({"source": ids(first), "dest": ids(second)})
     index = pd.MultiIndex.from_frame(pairs)
@@ -361,7 +378,9 @@ def test_the_report_runs_and_loads_nothing_of_a_users_text():
     name, label = "<script>1</script>", '"><img src=x onerror=1>'
     nodes = nodes.replace("yes", label).rename(columns={"churn": name, "usage": "<iframe>{0}"})
     nodes["<video>"] = nodes["plan"].sample(frac=1, random_state=0).to_numpy()
-    page = Page(fastdiff.fit(nodes, edges, target=[name, "<video>"], epochs=1, **QUICK).path)
+    page = Page(
+        fastdiff.fit(nodes, edges, target=[name, "<video>"], epochs=1, model="gcn", **QUICK).path
+    )
     assert name in page.text and label in page.text and "<iframe>{0}" in page.text
     assert not page.tags & {"script", "img", "iframe", "video", "link"}
     assert not page.attributes & {"src", "href", "onerror"}

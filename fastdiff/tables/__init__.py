@@ -5,6 +5,7 @@ from fastdiff.tables._calibration import Calibration, Correction
 from fastdiff.tables._domain import Domain
 from fastdiff.tables._encoding import LINK, MOLECULE, Encoding
 from fastdiff.tables._explanation import explain
+from fastdiff.tables._folds import FoldSplitter
 from fastdiff.tables._heads import Heads
 from fastdiff.tables._known_labels import FOLDS
 from fastdiff.tables._label_inputs import has_labels, label_views, suits_labels, with_labels

@@ -15,7 +15,7 @@ from fastdiff.tables._link_trials import LinkTrials
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
-from fastdiff.tables._splits import PARTS, TRAIN, Splitter
+from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
 from fastdiff.tables._splitting import Units, split_table, tell_single_classes
 from fastdiff.tables._targets import fit_targets
 from fastdiff.tables._training_tables import Columns, TrainingTables
@@ -25,8 +25,14 @@ _HELD_OUT = 0.15
 _ENOUGH_GRAPHS = 5  # to hold some out by default
 
 
-def graph_dataset(tables: TrainingTables, options: Options, seed: int, report: Report) -> Dataset:
-    graphs = split_graph(tables, options, seed, report)
+def graph_dataset(
+    tables: TrainingTables,
+    options: Options,
+    seed: int,
+    report: Report,
+    splitter: SplitterOf = Splitter,
+) -> Dataset:
+    graphs = split_graph(tables, options, seed, report, splitter)
     encoding = fit_encoding(tables, graphs, graphs.subgraphs[TRAIN].nodes, report)
     hides_reverse = tables.network.directed and tables.level in (EDGE, LINK)
     encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
@@ -40,7 +46,7 @@ def split_graph(
     options: Options,
     seed: int,
     report: Report,
-    splitter: type[Splitter] = Splitter,
+    splitter: SplitterOf = Splitter,
 ) -> SplitGraphs:
     network, roles, plan = tables.network, tables.network.roles, tables.plan
     tell_network(report, network, dated=tables.node_time is not None)

@@ -15,7 +15,7 @@ from fastdiff.tables._encoding import MOLECULE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._options import FOR_GRAPHS, Options
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import PARTS, TRAIN, Splitter
+from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
 from fastdiff.tables._splitting import Plan, Units, split_table, tell_single_classes
 from fastdiff.tables._targets import Target, find_target, fit_targets
 from fastdiff.tables.reading._assay import read_measurements
@@ -38,7 +38,7 @@ def molecule_dataset(
     seed: int,
     report: Report,
     *,
-    splitter_type: type[Splitter] = Splitter,
+    splitter_type: SplitterOf = Splitter,
     standardizes: bool = True,
 ) -> Dataset:
     if options.task == "link":

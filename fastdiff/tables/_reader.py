@@ -15,6 +15,7 @@ from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import PygGraph, as_data
 from fastdiff.tables._report import Report
+from fastdiff.tables._splits import Splitter, SplitterOf
 from fastdiff.tables._training_tables import TrainingTables
 from fastdiff.tables._training_tensors import TrainingTensors
 
@@ -42,16 +43,17 @@ class TableReader:
         if molecules is None:
             self.options.refuse(["smiles_column"], "is for --molecules")
 
-    def read(self, seed: int, report: Report) -> Dataset:
+    def read(self, seed: int, report: Report, splitter: SplitterOf = Splitter) -> Dataset:
         options = self.options
         if self.molecules is not None:
-            return self.completed(molecule_dataset(self.molecules, options, seed, report))
+            read = molecule_dataset(self.molecules, options, seed, report, splitter_type=splitter)
+            return self.completed(read)
         if self.data is None:
             tables = TrainingTables(self.nodes, self.edges, options, report)
         else:
             tables = TrainingTensors(PygGraph(self.data), options, report, self._as_given)
         is_unsaid = isinstance(self.data, Data) and options.directed is None
-        dataset = graph_dataset(tables, options, seed, report)
+        dataset = graph_dataset(tables, options, seed, report, splitter)
         return self.completed(dataset, needs_symmetry=is_unsaid and not tables.network.directed)
 
     def completed(self, dataset: Dataset, needs_symmetry: bool = False) -> Dataset:

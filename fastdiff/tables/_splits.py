@@ -1,5 +1,6 @@
 """Dividing labelled units (nodes, edges or molecules) into training, validation and test."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,6 +121,9 @@ class Splitter:
         count = int(self.labelled.sum())
         held = max(1, round(self.held_out * count))
         return [count - 2 * held, held, held]
+
+
+SplitterOf = Callable[[np.ndarray, float, int], Splitter]
 
 
 def _add_second_stratum(

@@ -49,7 +49,13 @@ class Comparison:
     compared: dict[str, Ensemble] = field(default_factory=dict)
     summaries: dict[str, Any] = field(default_factory=dict)
 
-    def conclude(self, dataset: Dataset, options: FitOptions, reporter: Reporter) -> Outcome:
+    def conclude(
+        self,
+        dataset: Dataset,
+        options: FitOptions,
+        reporter: Reporter,
+        folds: dict[str, Any] | None = None,
+    ) -> Outcome:
         """`dataset` is whole, even where this process trained on a share of it."""
         main, ensemble, encoding = self.main, self.ensemble, dataset.encoding
         run, metrics = main.description()
@@ -60,6 +66,8 @@ class Comparison:
         curves = {m: [(r.history, r.best_epoch) for r in own] for m, own in self.results.items()}
         context = main.device, options, reporter
         outcome = Outcome(dataset, ensemble, self.compared, *context, curves, run, metrics)
+        if folds:
+            metrics["folds"] = folds
         if ensemble.members:
             metrics["blend"] = {m.name: m.weight for m in ensemble.members if m.weight}
         if encoding:

@@ -10,16 +10,19 @@ from fastdiff.distributed import current_group, describe_sharing, require_splitt
 from fastdiff.models import CUSTOM
 from fastdiff.training._candidates import candidates_digest
 from fastdiff.training._comparison import baseline_settings, compare
+from fastdiff.training._cross_validation import cross_validate
 from fastdiff.training._experiment import INPUT, Experiment, choose_attention
 from fastdiff.training._objectives import LOSS
 from fastdiff.training._outcome import Outcome
 from fastdiff.training._reporter import Callback, Reporter, Scored, format_score, with_callbacks
 from fastdiff.training._request import Request, content_digest
+from fastdiff.training._results import over_runs
 from fastdiff.training._run import Run
 from fastdiff.training._run_folder import REPORT, check_apart
 from fastdiff.training._settings import Settings
 from fastdiff.training._shared_folder import begin_together, choose_folder
 
+_WITH_SPREADS = 3  # scores that fit on a line with their deviations
 _STAND_IN_NOTICE = "Stand-in features: they are random, so these scores do not measure accuracy."
 
 
@@ -60,8 +63,10 @@ def fit(
         1.0
     """
     request = Request(FitOptions, nodes, edges, options, quiet)
-    listener = with_callbacks(request.reporter, callbacks)
-    asked, world, say = request.options, current_group(), request.reporter.say
+    asked, reporter, world = request.options, request.reporter, current_group()
+    listener, say = with_callbacks(reporter, callbacks), reporter.say
+    if asked.folds and world.size > 1:
+        raise ValueError("--folds runs in one process; start it without torchrun")
     check_apart(asked.out, request.inputs)
     stem = Path("runs", request.name)
     folder = choose_folder(world, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
@@ -73,28 +78,21 @@ def fit(
         share = share_of(dataset, world) if data is dataset else dataset
         require_splittable(own.model, share.train.data)
         experiment = Experiment(own, share, request.device, world, attention)
-        seeds = list(range(asked.seed, asked.seed + asked.runs))
-        compares = request.has_tables if asked.baselines is None else asked.baselines
-
-        identity = _identity(experiment, seeds, compares, data is dataset)
-        if request.has_tables or attention != INPUT:
-            identity["attention"] = attention
-        if asked.metric:
-            identity["metric"] = asked.metric
-        if blends := request.blends and world.size == 1:
-            identity["blend"] = candidates_digest() + f", epochs={asked.epochs}" * bool(
-                asked.epochs
-            )
+        blends = request.blends and world.size == 1
+        identity = _identity(experiment, asked, request.compares, blends, data is dataset)
         checkpoint = begin_together(world, folder, identity)
         label = "saved" * request.has_tables
         if folder.finished:
             say(label, f"{folder.path} is finished already")
         else:
-            reporter, others = request.reporter, baseline_settings(own, data) if compares else None
+            others = baseline_settings(own, data) if request.compares else None
             _describe(experiment, others or (), blends, reporter)
+            folds = (
+                cross_validate(request, asked.folds, attention, checkpoint) if asked.folds else None
+            )
             found = compare(experiment, others, asked, blends, checkpoint, reporter, listener)
             if world.is_first:  # Saving comes first, so that a closed pipe does not cost the run.
-                outcome = found.conclude(dataset, asked, reporter)
+                outcome = found.conclude(dataset, asked, reporter, folds)
                 results = found.results[found.main.title]
                 folder.save(outcome.run, outcome.metrics, results, outcome.files)
                 _show(outcome)
@@ -106,10 +104,11 @@ def fit(
 
 
 def _identity(
-    experiment: Experiment, seeds: list[int], compares: bool, by_content: bool
+    experiment: Experiment, asked: FitOptions, compares: bool, blends: bool, by_content: bool
 ) -> dict[str, Any]:
     """What must be the same for a run to resume."""
     settings, dataset = experiment.settings, experiment.dataset
+    seeds = list(range(asked.seed, asked.seed + asked.runs))
     identity: dict[str, Any] = {"model": settings.model, "seeds": seeds} | settings.values
     if dataset.encoding:
         identity["outputs"] = {target.name: target.width for target in dataset.encoding.targets}
@@ -121,7 +120,11 @@ def _identity(
         identity["data"] = content_digest(dataset)
     if settings.model == CUSTOM:
         identity["layers"] = experiment.layers()
-    return identity
+    if dataset.encoding or experiment.attention != INPUT:
+        identity["attention"] = experiment.attention
+    if blends:
+        identity |= {"blend": candidates_digest(), "epochs": asked.epochs}
+    return identity | {key: vars(asked)[key] for key in ("metric", "folds") if vars(asked)[key]}
 
 
 def _describe(
@@ -154,20 +157,34 @@ def _describe(
 def _show(outcome: Outcome) -> None:
     metrics, reporter, dataset = outcome.metrics, outcome.reporter, outcome.dataset
     name = "blend" if outcome.ensemble.members else metrics["model"]
-    title, rows = "split", {split: metrics[split] for split in (*dataset.splits, "test")}
     if "baselines" in metrics:
-        title, rows = "test scores", {name: metrics["test"]}
-        rows |= {row: scores["test"] for row, scores in metrics["baselines"].items()}
-    if shown := [key for key in metrics["test"] if ":" not in key and key != LOSS]:
-        reporter(Scored([title, *shown], {k: [own[m] for m in shown] for k, own in rows.items()}))
-    if dataset.encoding and (seeds := outcome.options.runs) > 1 and shown:
-        alone = format_score(
-            {k: v for k, v in metrics["test"][shown[0]].items() if k != "ensemble"}
-        )
-        text = f"each score is that of the {seeds} together; one alone has {shown[0]} {alone}"
-        reporter.say("seeds", text)
+        _tabulate(reporter, "test scores", _by_model(name, metrics))
+    else:
+        _tabulate(reporter, "split", {split: metrics[split] for split in (*dataset.splits, "test")})
+    if dataset.encoding and (seeds := outcome.options.runs) > 1:
+        for key in _shown(metrics["test"])[:1]:
+            alone = format_score(over_runs(metrics["test"][key]["runs"]))
+            reporter.say("seeds", f"the scores are of the {seeds} together; one has {key} {alone}")
+    if folds := metrics.get("folds"):
+        _tabulate(reporter, f"over {folds['count']} folds", _by_model(name, folds), _WITH_SPREADS)
     if dataset.stand_in_features:
         reporter.say("", _STAND_IN_NOTICE)
     if outcome.keeps:
         kept = ", ".join(f"{file} ({what})" for file, what in outcome.keeps.items())
         reporter.say("keeps", f"of the training data: {kept}")
+
+
+def _by_model(name: str, metrics: dict[str, Any]) -> dict[str, Any]:
+    return {row: scores["test"] for row, scores in ({name: metrics} | metrics["baselines"]).items()}
+
+
+def _shown(scores: dict[str, Any]) -> list[str]:
+    return [key for key in scores if ":" not in key and key != LOSS]
+
+
+def _tabulate(
+    reporter: Reporter, title: str, rows: dict[str, Any], most: int | None = None
+) -> None:
+    keys = _shown(next(iter(rows.values())))
+    if shown := [key for key in keys if all(key in own for own in rows.values())][:most]:
+        reporter(Scored([title, *shown], {k: [own[m] for m in shown] for k, own in rows.items()}))

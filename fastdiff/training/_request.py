@@ -15,7 +15,7 @@ from fastdiff._device import as_current, resolve_device
 from fastdiff._options import TableOptions, TrainingOptions, names_of, parse_options
 from fastdiff.datasets import DATASETS, Dataset
 from fastdiff.distributed import ALONE, ProcessGroup, load_together, read_shards
-from fastdiff.tables import Report, TableReader, read_as_0_1
+from fastdiff.tables import FoldSplitter, Report, TableReader, read_as_0_1
 from fastdiff.training._presets import DEFAULT, find_preset
 from fastdiff.training._reporter import Reporter
 from fastdiff.training._run_folder import versioned_json
@@ -57,6 +57,7 @@ class Request(Generic[O]):
             self._data = data if isinstance(data, Dataset) else str(data)
             settings = self.settings(self._data)
             given = tables | {key: value or None for key, value in of_tables.items()}
+            given["folds"] = own.get("folds")
             _refuse(given, f"is for your own tables, not for the data set {settings.dataset}")
             self.name = f"{Path(settings.dataset).stem}-{settings.model}"
         elif all(table is None for table in tables.values()):
@@ -93,6 +94,10 @@ class Request(Generic[O]):
         chooses = asked.model is not None or asked.settings or asked.preset != DEFAULT
         return self.has_tables and not (chooses or asked.batch_nodes)
 
+    @property
+    def compares(self) -> bool:
+        return self.has_tables if self.options.baselines is None else self.options.baselines
+
     def settings(self, data: str | Dataset, changes: Mapping[str, Any] | None = None) -> Settings:
         options = self.options
         return load_preset(
@@ -113,6 +118,12 @@ class Request(Generic[O]):
             return self._with_metric(read_shards(shards, settings.source, world)), data
         load = partial(settings.load_dataset, self.options.data_dir)
         return self._with_metric(load_together(load, world)), data
+
+    def fold(self, fold: int, folds: int) -> Dataset:
+        """The tables, read anew and in silence, so that no statistic comes from the test rows."""
+        assert isinstance(self._data, TableReader)
+        splitter, report = partial(FoldSplitter, fold=fold, folds=folds), Report(lambda *_: None)
+        return self._with_metric(self._data.read(self.options.seed, report, splitter))
 
     @contextmanager
     def training(self) -> Iterator[None]:

@@ -63,5 +63,5 @@ def _rounded(values: Tensor) -> Tensor:
 
 def _graphs(data: Data, directed: bool) -> list[Graph]:
     """Along the edges, and on a directed graph against them too."""
-    flows = ["source_to_target", "target_to_source"][: 1 + directed]
-    return [Graph(data.edge_index, len(data.x), data.edge_weight, flow=flow) for flow in flows]
+    ways = [data.edge_index, data.edge_index.flip(0)] if directed else [data.edge_index]
+    return [Graph(edge_index, len(data.x), data.edge_weight) for edge_index in ways]

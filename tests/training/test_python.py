@@ -117,7 +117,7 @@ def test_a_module_on_tables_needs_its_code_only_to_predict():
     nodes, edges = customers(60)
     seen = []
     run = fit(nodes, edges, target="churn", model=gcn, epochs=2, callbacks=[seen.append])
-    assert len(seen) == 2 and set(run.metrics["baselines"]) == {"mlp", "gcn"}
+    assert len(seen) == 2 and set(run.metrics["baselines"]) == {"trees", "mlp", "gcn"}
     bare = fastdiff.load(run.path)
     assert bare.metrics == run.metrics
     with pytest.raises(ValueError, match=r"load\(folder, model=...\)"):

@@ -12,6 +12,7 @@ from fastdiff.chem._descriptors import descriptors, morgan_counts
 from fastdiff.chem._smiles import (
     Form,
     canonical,
+    has_stereo,
     quietly,
     read_as,
     read_smiles,
@@ -21,6 +22,8 @@ from fastdiff.chem._smiles import (
 from fastdiff.chem._workers import map_chunks
 
 T = TypeVar("T")
+
+_IN_CACHE = 32  # molecules, over which each feature makes a pass
 
 
 @dataclass(frozen=True)
@@ -72,17 +75,24 @@ def scaffolds(smiles: Sequence[str]) -> list[str]:
 
 
 def _featurize(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
+    starts = range(0, max(len(smiles), 1), _IN_CACHE)
+    return Molecules.joined([_few(smiles[at : at + _IN_CACHE], form, describes) for at in starts])
+
+
+def _few(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
     with quietly():
         found = [_unless_invalid(partial(read_as, form=form), None, text) for text in smiles]
     molecules = [molecule for molecule in found if molecule is not None]
+    valid = np.array([molecule is not None for molecule in found], bool)
+    stereo = np.array([*map(has_stereo, smiles)], bool)[valid]
     return Molecules(
-        np.array([molecule is not None for molecule in found], bool),
+        valid,
         np.array([molecule.GetNumAtoms() for molecule in molecules], np.int64),
         np.array([molecule.GetNumBonds() for molecule in molecules], np.int64),
         morgan_counts(molecules),
         descriptors(molecules, further=describes),
-        atom_columns(molecules),
-        *bond_columns(molecules),
+        atom_columns(molecules, stereo),
+        *bond_columns(molecules, stereo),
     )
 
 

@@ -12,8 +12,9 @@ Mol = Any  # RDKit's, which is an optional dependency
 Form = Literal["written", "canonical", "standard"]
 
 _STEREO = re.compile(r"[@/\\|]")
-_NOT_STANDARD = re.compile(r"\.|\[\d|[+-]\d?(?::\d+)?\]")  # fragments, isotopes and charges
+_CHARGE = re.compile(r"[+-]\d?(?::\d+)?\]")
 _NITRO = re.compile(r"\[N\+\](?:\(=O\)\[O-\]|\(\[O-\]\))")  # whose charges stay
+_HYDROGEN = re.compile(r"\[\d*(?:H|#1)")
 _ISOTOPE = re.compile(r"\[\d")
 
 
@@ -46,9 +47,13 @@ def read_as(smiles: str, form: Form) -> Mol:
     their order. Call it `quietly`.
     """
     molecule = _standard(smiles) if form == "standard" else _parsed(smiles)
-    if form != "written" and _STEREO.search(smiles):
+    if form != "written" and has_stereo(smiles):
         return _parsed_again(molecule)
     return molecule
+
+
+def has_stereo(smiles: str) -> bool:
+    return bool(_STEREO.search(smiles))
 
 
 def _parsed(smiles: str) -> Mol:
@@ -64,7 +69,17 @@ def _parser() -> Callable[[str], Mol]:
     chem = require("rdkit.Chem")
     options = chem.SmilesParserParams()
     options.parseName = False  # or "CC O" would be ethane, named "O"
-    return lambda smiles: chem.MolFromSmiles(smiles, options)
+    bare = chem.SmilesParserParams()
+    bare.parseName = bare.sanitize = bare.removeHs = False
+
+    def parse(smiles: str) -> Mol:
+        if has_stereo(smiles) or _HYDROGEN.search(smiles):
+            return chem.MolFromSmiles(smiles, options)
+        molecule = chem.MolFromSmiles(smiles, bare)  # which spares the search for stereocentres
+        has_failed = molecule is None or chem.SanitizeMol(molecule, catchErrors=True)
+        return None if has_failed else molecule
+
+    return parse
 
 
 def _parsed_again(molecule: Mol) -> Mol:
@@ -73,13 +88,14 @@ def _parsed_again(molecule: Mol) -> Mol:
 
 def _standard(smiles: str) -> Mol:
     molecule = _parsed(smiles)
-    if not _NOT_STANDARD.search(_NITRO.sub("", smiles)):
-        return molecule
-    if _ISOTOPE.search(smiles):
+    is_charged, has_isotopes = _CHARGE.search(_NITRO.sub("", smiles)), _ISOTOPE.search(smiles)
+    if has_isotopes:
         for atom in molecule.GetAtoms():
             atom.SetIsotope(0)
         molecule = _parsed_again(molecule)  # a deuterium may be all that made a centre chiral
-    return _parsed_again(_parent(molecule))
+    if is_charged or has_isotopes:
+        return _parsed_again(_parent(molecule))
+    return _standardizers()[0].choose(molecule) if "." in smiles else molecule
 
 
 def _parent(molecule: Mol) -> Mol:

@@ -31,3 +31,22 @@ def test_invalid_smiles_are_marked_and_left_out():
     assert molecules.valid.tolist() == [True, False, False, True]
     assert np.array_equal(molecules.fingerprints, chem.fingerprints(["OCC", "C1=CC=CC=C1"]))
     assert chem.featurize(["C1CC"], describes=True).fingerprints.shape == (0, 2048)
+
+
+@pytest.mark.parametrize(
+    ("written", "parent"),
+    [
+        ("O=[N+]([O-])c1ccccc1.Cl", "O=[N+]([O-])c1ccccc1"),
+        ("[N+](=O)([O-])CC(=O)[O-]", "O=C(O)C[N+](=O)[O-]"),
+        ("[H]OC([2H])([2H])[2H]", "CO"),
+        ("Cl.OC(=O)[C@H](C)N", "C[C@H](N)C(=O)O"),
+        ("C(/F)=C/C[NH3+]", "NC/C=C\\F"),
+    ],
+)
+def test_prediction_sees_the_molecule_that_training_would(written, parent):
+    assert chem.standardized(written) == chem.canonical(parent)
+    (found,) = chem.featurize_chunks([written], "standard", describes=True)
+    trained = chem.featurize([chem.standardized(written)], describes=True)
+    for name in ("atoms", "bonds", "fingerprints"):
+        assert sorted(getattr(found, name).tolist()) == sorted(getattr(trained, name).tolist())
+    np.testing.assert_allclose(found.descriptors, trained.descriptors, rtol=1e-6)

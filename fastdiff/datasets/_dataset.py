@@ -22,11 +22,18 @@ class Split:
         index: Nodes [P], or pairs [2, P] that need not be edges, or None for each graph.
         labels: A class index [P], or a row of values [P, T] with NaN where unknown. Those of
             nodes are by default in `data.y`.
-        extras: Inputs [P, W] that go past the graph model, straight to the output.
+        extras: Inputs [P, W] that go past the graph model, straight to its head.
         offset: What is added to the outputs [P, C] of a prediction.
         fingerprints: Of molecules, their Morgan counts [P, 2048] as uint8.
         descriptors: Of molecules, RDKit's descriptors and then a table's other features [P, D].
         smiles: Of the molecules that a run trains and is scored on, their canonical SMILES.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> data = Data(torch.ones(3, 2), torch.tensor([[0], [1]]), y=torch.tensor([7, 8, 9]))
+        >>> Split(data, torch.tensor([2, 0])).y
+        tensor([9, 7])
     """
 
     data: Data
@@ -49,16 +56,30 @@ class Dataset:
     """Splits, which may share one graph or each have their own, and the task to learn on them.
 
     Args:
+        train: What a model learns from.
+        valid: What selects its epoch.
+        tests: What it is scored on, by name.
         task: "node", "edge" or "graph", a hyphen, and "classification", "binary", "multilabel"
             or "regression". Tables have "columns", where each target column has its own kind.
+        flow: The direction of messages, as in `Graph`.
+        stand_in_features: Whether the features are random, so that scores mean nothing.
         metric: Selects the epoch, in place of the task's own.
         classes: By default, as many as the labels show.
         folds: Further training splits. Where labels or links are inputs, each hides its own.
-        name, options: The data set or file, and the settings that it was loaded with.
+        name: The data set or file.
+        options: The settings that it was loaded with.
         preset: The shipped preset that applies, by default that of tables with such a task.
-        encoding, rows, fingerprint: Of tables: how they became numbers, the part that each row
-            went to, and a digest of their content.
+        encoding: Of tables: how they became numbers.
+        rows: Of tables: the part that each row went to.
+        fingerprint: Of tables: a digest of their content.
         against_random: Of a table of links: those of "valid" or "test" beside random non-links.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> data = Data(torch.randn(90, 8), torch.randint(90, (2, 400)), y=torch.arange(90) % 3)
+        >>> Dataset.transductive(data, *torch.arange(90).split(30))
+        Dataset('data', node-classification, train=30, valid=30, test=30)
     """
 
     train: Split
@@ -82,16 +103,26 @@ class Dataset:
     def transductive(
         data: Data, train: Tensor, valid: Tensor, test: Tensor, **fields: Any
     ) -> "Dataset":
-        """Three sets of nodes in one graph."""
+        """Three sets of nodes in one graph.
+
+        Args:
+            data: The graph, with a label per node in `y`.
+            train: The indices [P] of the training nodes.
+            valid: Those of the validation nodes.
+            test: Those of the test nodes.
+            **fields: Further fields of the `Dataset`, such as `task`.
+        """
         tests = {"test": Split(data, test)}
         return Dataset(Split(data, train), Split(data, valid), tests, **fields)
 
     @property
     def level(self) -> str:
+        """What has a label: "node", "edge" or "graph"."""
         return self.task.partition("-")[0]
 
     @property
     def splits(self) -> dict[str, Split]:
+        """Every split by name: "train", "valid" and the tests."""
         return {"train": self.train, "valid": self.valid, **self.tests}
 
     @property
@@ -102,6 +133,11 @@ class Dataset:
         }
 
     def with_views(self, views: Mapping[str, Sequence[Split]]) -> "Dataset":
+        """A copy with other splits.
+
+        Args:
+            views: The new splits, in the form of `views`.
+        """
         (train, *folds), (valid,) = views["train"], views["valid"]
         tests = {name: views[name][0] for name in self.tests}
         return replace(self, train=train, folds=folds, valid=valid, tests=tests)

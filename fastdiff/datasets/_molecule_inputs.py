@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from fastdiff.chem import ATOM_WIDTHS, BOND_WIDTHS, QUICK_DESCRIPTORS, Molecules
 
 _MAX_DEVIATIONS = 5.0
+_BIT_SCALE = 0.5  # so that their many weights learn no faster than the rest
 
 
 def molecule_graphs(molecules: Molecules) -> Data:
@@ -49,7 +50,7 @@ class HeadInputs:
         scaled = (_softened(molecules) - self.shift) / self.scale
         bounded = torch.from_numpy(scaled).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).float()
         counts = torch.from_numpy(molecules.fingerprints)
-        return torch.cat([bounded, counts.float().log1p_()], 1)
+        return torch.cat([bounded, counts.float().log1p_().mul_(_BIT_SCALE)], 1)
 
 
 def _softened(molecules: Molecules) -> np.ndarray:

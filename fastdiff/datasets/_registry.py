@@ -86,10 +86,17 @@ def data_root(data_dir: str | PathLike[str] | None = None) -> Path:
 def load(
     name: str | PathLike[str], data_dir: str | PathLike[str] | None = None, **options: Any
 ) -> Dataset:
-    """A data set of `fastdiff list` with its `options`, or a prepared file.
+    """A data set, which is downloaded if it is not there yet.
 
-    The files are in `data_dir`, else in `FASTDIFF_DATA`, else in ~/.cache/fastdiff. Those that are
-    not there yet are downloaded.
+    Args:
+        name: A name from `fastdiff list`, or the path of a prepared file.
+        data_dir: Where the files are. By default `FASTDIFF_DATA`, else ~/.cache/fastdiff.
+        **options: The data set's settings, such as `split=3` for Actor. Those of a preset apply
+            only when `fit` gets the name, and not the loaded data.
+
+    Examples:
+        >>> load("synthetic-block").task
+        'node-regression'
     """
     if is_prepared(name := str(name)):
         if options:

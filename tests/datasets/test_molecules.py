@@ -84,6 +84,7 @@ def test_test_molecules_equal_ogbs(name, sizes, ogb, real, data_dir):
         assert_equals_ogb(ogb, test.data.subgraph(test.data.batch == place), graphs[index])
 
 
+@pytest.mark.slow
 def test_descriptors_belong_to_their_molecules(real, data_dir):
     pytest.importorskip("rdkit")
     real("ogbg_molbace")

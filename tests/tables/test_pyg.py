@@ -1,9 +1,14 @@
 """PyG graphs in place of the tables."""
 
+import shutil
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
@@ -194,3 +199,19 @@ def test_a_list_of_heterogeneous_graphs_with_a_label_each():
 def test_options_for_columns_are_refused():
     with pytest.raises(ValueError, match="is for tables"):
         understand_data(graph(), ignore="x1")
+
+
+def test_runs_of_0_1_0_predict_the_same_and_resume():
+    stored = Path(__file__).with_name("format_1") / "pyg"
+    tensors = load_file(stored / "graph.safetensors")
+    expected, data, whole = tensors.pop("expected"), Data(**tensors), fastdiff.load(stored / "run")
+    np.testing.assert_allclose(whole.predict(data, quiet=True)["y_prob_1"], expected, atol=2e-6)
+
+    shutil.copytree(stored / "interrupted", "run")
+    resume = partial(fastdiff.fit, data, out="run", resume=True, epochs=4, **QUICK)
+    with pytest.raises(ZeroDivisionError):  # it is interrupted once more
+        resume(settings={"hidden_channels": 2}, callbacks=[lambda epoch: 1 / 0])
+    numbers = []
+    run = resume(settings={"hidden_channels": 2}, callbacks=[numbers.append])
+    assert [epoch.number for epoch in numbers] == [4]
+    np.testing.assert_allclose(run.history["valid_loss"], whole.history["valid_loss"], atol=1e-5)

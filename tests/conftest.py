@@ -15,7 +15,7 @@ def pytest_addoption(parser):
         "--backend", action="append", help="run only the tests of back ends whose name starts so"
     )
     parser.addoption(
-        "--quick", action="store_true", help="leave out slow tests, and thin grids of parameters"
+        "--quick", action="store_true", help="thin the slow tests and the grids of parameters"
     )
 
 

@@ -1,4 +1,4 @@
-"""What `--quick` keeps: every test but the slow ones, with every value of each parameter."""
+"""What `--quick` keeps: every value of each parameter, and only a few cases of a slow test."""
 
 import random
 from collections import defaultdict
@@ -19,14 +19,19 @@ def backend_of(item):
     return item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
 
 
+def allowed(item):
+    """How many cases of this test may run, or None for any number."""
+    slow = item.get_closest_marker("slow")
+    return slow and slow.kwargs.get("keep", 0)
+
+
 def quick(items):
     """The CUDA cases are a grid of their own, since without a GPU they skip and cover nothing."""
     grids = defaultdict(dict)
     for item in items:
-        if not item.get_closest_marker("slow"):
-            # pytest has an id for each `parametrize` and each fixture with parameters.
-            ids = item.callspec._idlist if hasattr(item, "callspec") else [""]
-            test = item.parent, item.originalname, backend_of(item) == "cuda"
-            grids[test][item] = set(enumerate(ids))
-    kept = {item for grid in grids.values() for item in covering(grid)}
+        # pytest has an id for each `parametrize` and each fixture with parameters.
+        ids = item.callspec._idlist if hasattr(item, "callspec") else [""]
+        grid = item.parent, item.originalname, backend_of(item) == "cuda", allowed(item)
+        grids[grid][item] = set(enumerate(ids))
+    kept = {item for (*_, most), cases in grids.items() for item in covering(cases)[:most]}
     return [item for item in items if item in kept]

@@ -1,4 +1,4 @@
-"""`--quick` thins grids of parameters, and loses no test and no value."""
+"""`--quick` thins grids of parameters, and loses no value unless a test is marked slow."""
 
 import pytest
 
@@ -11,6 +11,10 @@ def test_plain(): ...
 
 @pytest.mark.slow
 def test_slow(): ...
+
+@pytest.mark.slow(keep=2)
+@pytest.mark.parametrize("preset", range(9))
+def test_sampled(preset): ...
 
 @pytest.mark.parametrize("a, b", [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_rows(a, b): ...
@@ -30,7 +34,7 @@ def kept(pytester):
 
 def test_only_grids_and_slow_tests_are_thinned(kept):
     names = [item.originalname for item in kept if item.originalname != "test_grid"]
-    assert names == ["test_plain", *["test_rows"] * 4]
+    assert names == ["test_plain", *["test_sampled"] * 2, *["test_rows"] * 4]
 
 
 def test_every_value_runs_without_a_gpu(kept):

@@ -189,6 +189,7 @@ def partition(more=""):
     return main(f"partition synthetic-block --parts 4 --out shards {more}".split())
 
 
+@pytest.mark.slow
 def test_torchrun_trains_from_shards():
     assert partition() == 0
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]

@@ -146,6 +146,7 @@ def bytes_in_use():
 
 
 @on_models
+@pytest.mark.slow(keep=1)
 def test_a_thousand_steps_leak_nothing(make):
     """Not even a cycle, which would hold its tensors until the collector happens to run."""
 

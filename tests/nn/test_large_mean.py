@@ -17,6 +17,7 @@ PATHS = {
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("sizes", [[500], [400, 300]], ids=str)
+@pytest.mark.slow(keep=3)
 def test_it_costs_the_inverse_no_digits(backend, monkeypatch, no_dense_solver, sizes, path):
     if path == "gmres":
         monkeypatch.setattr("fastdiff.ops.adit.plan.inverse_sweeps", lambda *_: None)

@@ -45,6 +45,7 @@ def test_sums_over_chunks_and_tiles(backend, options, channels):
 @on_kernels
 @pytest.mark.parametrize("options", [{"order": 2}, {"solver": "inverse"}], ids=str)
 @pytest.mark.parametrize("channels", [36, 64, 68, 128, 150])
+@pytest.mark.slow(keep=3)
 def test_every_padded_width(backend, options, channels):
     case = graphs.undirected(2 * channels + 3, 300)
     check(ADiTConv(channels, **options), case, backend, torch.float32)

@@ -99,6 +99,7 @@ def statuses():
 
 
 @pytest.mark.parametrize("name", REPRODUCTIONS)
+@pytest.mark.slow(keep=3)
 def test_every_name_runs_end_to_end(name, tiny, capsys):
     if name == "adit-ham":
         pytest.importorskip("rdkit")
@@ -115,6 +116,7 @@ def test_every_name_runs_end_to_end(name, tiny, capsys):
     assert "Estimated time" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_every_cell_has_valid_settings_and_every_published_score_is_shown():
     shown = set()
     for reproduction in REPRODUCTIONS.values():

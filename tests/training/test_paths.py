@@ -31,6 +31,7 @@ def loaded(name, folder, **options):
 
 
 @pytest.mark.parametrize(("dataset", "preset", "model"), list(shipped()))
+@pytest.mark.slow(keep=5)
 def test_a_preset_takes_one_call(dataset, preset, model, data_dir):
     changes = {"random_features": 128} if "arxiv" in dataset else {}
     settings = load_preset(dataset, model, changes, preset)

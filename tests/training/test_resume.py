@@ -71,6 +71,7 @@ def outcome(folder):
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.slow(keep=1)
 def test_after_ctrl_c_and_a_full_disk_the_result_is_the_same(kind, capsys):
     if kind == "molecules":
         pytest.importorskip("rdkit")

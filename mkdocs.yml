@@ -7,6 +7,8 @@ nav:
   - getting-started.md
   - Guides:
       - your-data.md
+      - molecules.md
+      - after-training.md
       - tables.md
       - pyg.md
       - research.md

@@ -17,6 +17,7 @@ from fastdiff.tables.reading._numbers import read_numbers
 
 _FOR_TABLES = ["features", "ignore", "categorical", "time_column", "edge_time_column"]
 _FOR_TABLES += ["id", "source", "dest", "weight", "graph", "kinds"]
+_INPUTS = ("x", "edge_attr", "edge_type", "edge_weight")
 
 
 class TrainingTensors(TrainingTables):
@@ -54,6 +55,8 @@ class TrainingTensors(TrainingTables):
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
         self.choice, self.plan = Choice(options, [nodes, edges]), Plan.read(options, labelled, ())
+        if roles.weight:
+            self._find_weight(edges, roles, self.choice)  # which refuses a copy of the target
         self.node_time = self.times = None
         self.units = self._units(labelled)
         if self.level != LINK and (graphs := self._graphs_if_uniform()):
@@ -71,6 +74,8 @@ def _find_labels(
         raise ValueError("a PyG graph has no times; give it masks instead of --split time")
     levels, columns, tasks = set(), dict[str, np.ndarray](), dict[str, str]()
     for name in options.target or ["y"]:
+        if name in _INPUTS:
+            raise ValueError(f"{name} is an input, so it cannot be the target; rename it")
         if (y := graph.labels(name)) is None:
             raise ValueError(f"the graph needs {name} with one row per node, edge or graph")
         task, has_signs = _task(name, y, options.task)

@@ -215,3 +215,11 @@ def test_runs_of_0_1_0_predict_the_same_and_resume():
     run = resume(settings={"hidden_channels": 2}, callbacks=[numbers.append])
     assert [epoch.number for epoch in numbers] == [4]
     np.testing.assert_allclose(run.history["valid_loss"], whole.history["valid_loss"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("target", "message"), [("edge_weight", "an input"), ("rating", "a copy")])
+def test_a_target_of_edges_is_not_their_weight_too(target, message):
+    data = graph()
+    data.edge_weight = data.rating = torch.rand(data.num_edges)
+    with pytest.raises(ValueError, match=message):
+        understand_data(data, target=target)

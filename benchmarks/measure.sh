@@ -25,7 +25,7 @@ for part in "${parts[@]}"; do
     forms) bench forms --scale 0.25 --baseline all --case forms --seconds 10 ;;
     training) arxiv main training-step,hidnet-training ;;
     epochs) arxiv main bace-epoch,sider-epoch,ham-epoch,twitch-epoch ;;
-    pyg) bench pyg --dataset arxiv --case pyg --seconds 10 ;;
+    pyg) bench pyg --dataset arxiv --case pyg --threads 1 --seconds 10 ;;
     second) # on another processor, so only when named
       arxiv second main
       bench second --dataset arxiv --case widths --seconds 0.5 --no-memory

@@ -13,8 +13,8 @@ from fastdiff.bench.cases import CASES
 from fastdiff.bench.plot import plot_speedups
 from fastdiff.bench.timing import OURS
 
-FILES = ("main", "forms", "second", "ops", "widths", "graphs", "scaling")
-PAGES = ("README.md", "docs/performance.md", "benchmarks/results/README.md")
+FILES = ("main", "forms", "second", "ops", "pyg", "widths", "graphs", "scaling")
+PAGES = ("README.md", "docs/performance.md", "docs/pyg.md", "benchmarks/results/README.md")
 HEADLINE = ("dmp", "series", "inverse", "hidnet-training")
 COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
 FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
@@ -83,6 +83,20 @@ def threads(rows):
     return pivot(compared, lambda row: f"Threads: {row.machine.threads}", cell)
 
 
+def against_pyg(rows):
+    def baseline(row, name):
+        if name not in row.timings:
+            return ""
+        seconds = row.timings[name].median
+        return f"{report.duration(seconds)} ({seconds / row.ours.median:.1f}x)"
+
+    def line(row):
+        ours = report.duration(row.ours.median)
+        return [row.title, ours, baseline(row, "pyg"), baseline(row, "pyg-csr")]
+
+    return table(["Case", "fastdiff", "PyG", "PyG on CSR"], map(line, rows))
+
+
 def processor(row):
     return row.machine.hardware, row.machine.backend, row.machine.threads
 
@@ -112,6 +126,7 @@ def tables(measured):
         "ops": columns(main + ops, FULL),
         "widths": columns(measured["widths"], ("Case", *COMPARISON, "Over floor")),
         "graphs": columns(measured["graphs"], ("Case", "Graph", *COMPARISON, "Edges/s")),
+        "pyg": against_pyg(measured["pyg"]),
         "sizes": sizes(scaling),
         "threads": threads(scaling),
         "baselines": columns(main + ops, ("Case", "Spread", "Fastest baseline", "Other baselines")),

@@ -20,7 +20,7 @@ def autocasts(x: Tensor) -> bool:
     return torch.is_autocast_enabled(x.device.type)
 
 
-def _fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+def fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Whether `tall_linear`, which checks nothing, may take these."""
     return (
         is_ordinary(x)
@@ -28,14 +28,15 @@ def _fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
         and x.dim() == 2
         and (x.shape[1:], x.device) == (weight.shape[1:], weight.device)
         and (x.dtype == weight.dtype or (autocasts(x) and x.is_floating_point()))
-        and (bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1]))
+        and (bias is None or (bias.dtype, bias.device) == (weight.dtype, weight.device))
+        and (bias is None or bias.shape == weight.shape[:1])
     )
 
 
 def is_affine(lin: Any, x: Tensor) -> bool:
     """Whether `tall_linear` may stand in for `lin`. A lazy one has a hook, and so is called."""
     is_linear = is_plain(lin, pyg.Linear) or is_plain(lin, torch.nn.Linear)
-    return is_linear and _fit(x, lin.weight, lin.bias)
+    return is_linear and fit(x, lin.weight, lin.bias)
 
 
 def mapped(lin: Any, x: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ class LinearMaps(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
-        if function is functional.linear and not named and _fit(*arguments):
+        if function is functional.linear and not named and fit(*arguments):
             return tall_linear(*arguments)
         return function(*arguments, **named or {})
 

@@ -17,6 +17,8 @@ from fastdiff.accelerated._prepared import Messages, Prepared, prepared
 # In edges times channels. Below this, PyG ends sooner than a new `edge_index` is prepared. The path
 # must not depend on earlier calls, because activation checkpointing repeats a call.
 LEAST_WORK = {"cpu": 1 << 20, "cuda": 1 << 26}
+# Where PyG works out a weight for each edge in every call, a CPU breaks even this much sooner.
+_REWEIGHING = 8
 
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("_pre", "")]
@@ -56,10 +58,10 @@ def is_ordinary(tensor: Any) -> bool:
     return type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided
 
 
-def _is_worthwhile(edge_index: Any, width: int) -> bool:
+def _is_worthwhile(edge_index: Any, width: int, reweighs: bool) -> bool:
     if not isinstance(edge_index, Tensor) or edge_index.dim() != 2:
         return True  # and is then declined with a reason
-    work = edge_index.shape[1] * width
+    work = edge_index.shape[1] * width * (_REWEIGHING if reweighs and edge_index.is_cpu else 1)
     return work >= LEAST_WORK.get(edge_index.device.type, 0) or edge_index.layout != torch.strided
 
 
@@ -104,6 +106,9 @@ class Call(NamedTuple):
     edges: Prepared
     messages: Messages
 
+    def but(self, **changes: Any) -> "Call":
+        return Call(self.edges, self.messages._replace(**changes))
+
 
 def served(
     layer: MessagePassing,
@@ -112,9 +117,10 @@ def served(
     edge_index: Any,
     edge_weight: Any = None,
     size: Any = None,
+    reweighs: bool = False,
 ) -> Call | None:
     """None if PyG should run this call, whose messages have `width` channels."""
-    if is_tracing() or torch.jit.is_tracing() or not _is_worthwhile(edge_index, width):
+    if is_tracing() or torch.jit.is_tracing() or not _is_worthwhile(edge_index, width, reweighs):
         return None
     call = _call_or_obstacle(layer, x, edge_index, edge_weight, size)
     if isinstance(call, Call):

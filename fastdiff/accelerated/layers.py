@@ -20,6 +20,7 @@ from fastdiff._tracing import is_tracing
 from fastdiff.accelerated._maps import (
     LinearMaps,
     autocasts,
+    fit,
     in_cheaper_order,
     is_affine,
     mapped,
@@ -29,6 +30,7 @@ from fastdiff.accelerated._maps import (
 from fastdiff.accelerated._serving import Call, decline, is_ordinary, served
 from fastdiff.ops import (
     Scores,
+    check_rows,
     edge_attention,
     edge_softmax,
     head_scores,
@@ -38,8 +40,6 @@ from fastdiff.ops import (
     tall_linear,
 )
 
-# Where PyG works out a weight for each edge in every call, our kernels pay this many times sooner.
-_REWEIGHING = 8
 _MLPS = (torch.nn.Sequential, torch.nn.Linear, pyg.MLP)
 
 
@@ -70,8 +70,8 @@ class GCNConv(_Twin, pyg.GCNConv):
         if call is None:
             return super().forward(x, edge_index, edge_weight)
         spread, lin, bias = partial(_spread, call, weight), self.lin, self.bias
-        types = {t.dtype for t in (x, weight, bias) if t is not None}
-        if is_affine(lin, x) and lin.bias is None and len(types) == 1 and not autocasts(x):
+        is_one_type = (weight is None or weight.dtype == x.dtype) and not autocasts(x)
+        if is_one_type and is_affine(lin, x) and lin.bias is None and fit(x, lin.weight, bias):
             return in_cheaper_order(spread, x, lin.weight, bias)
         z = mapped(lin, x)
         # PyG's normalized weights have the type of x, and promote the messages.
@@ -82,13 +82,10 @@ class SGConv(_Twin, pyg.SGConv):
     _cached_x: Tensor | None
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
-        needs_edges = self._cached_x is None and self.K > 0
-        call = (
-            served(self, _REWEIGHING * _width(x), x, edge_index, edge_weight)
-            if needs_edges
-            else None
-        )
-        if call is None or not isinstance(x, Tensor):
+        call = None
+        if self._cached_x is None and self.K > 0 and isinstance(x, Tensor):
+            call = served(self, _width(x), x, edge_index, edge_weight, reweighs=True)
+        if call is None:
             return super().forward(x, edge_index, edge_weight)
         spread = partial(_restarting, _as_gcn(self, call), edge_weight, self.K, 0.0)
         if not self.cached:
@@ -140,8 +137,7 @@ class GINConv(_Twin, pyg.GINConv):
         if (call := served(self, _width(x), x, edge_index, size=size)) is None:
             return super().forward(x, edge_index, size)
         pair = _pair(x)
-        out = _spread(call, None, pair[0])
-        out = plus(out, pair[1], 1 + self.eps)
+        out = plus(_spread(call, None, pair[0]), pair[1], 1 + self.eps)
         with LinearMaps() if out.is_cpu and type(self.nn) in _MLPS else nullcontext():
             return self.nn(out)
 
@@ -155,13 +151,10 @@ class GATConv(_Twin, pyg.GATConv):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        call = served(self, _REWEIGHING * self.heads * self.out_channels, x, edge_index, size=size)
-        if call is None or not self._serves(call, edge_attr, size):
-            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        call = served(self, self.heads * self.out_channels, x, edge_index, size=size, reweighs=True)
         pair = _pair(x)
-        if self.add_self_loops:
-            counts = size or [len(side) for side in pair if side is not None]
-            call = call._replace(messages=call.messages._replace(loops=min(counts)))
+        if (call := call and self._with_loops(call, pair, edge_attr, size)) is None:
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         pattern = call.edges.pattern(call.messages)
         values, other, own = self._values_and_terms(*pair)
         edge = self._edge_term(call, edge_attr)
@@ -178,7 +171,8 @@ class GATConv(_Twin, pyg.GATConv):
         ends = torch.stack((pattern.columns, pattern.rows)[:: -1 if call.messages.sender else 1])
         return out, (ends.long() if self.add_self_loops else edge_index, weights.to(other.dtype))
 
-    def _serves(self, call: Call, edge_attr: Any, size: Size) -> bool:
+    def _with_loops(self, call: Call, pair: Any, edge_attr: Any, size: Size) -> Call | None:
+        """The call with the loops that PyG would add, or None if PyG should run it."""
         edges = call.edges.copy
         if edge_attr is not None and not (
             is_ordinary(edge_attr)
@@ -186,8 +180,14 @@ class GATConv(_Twin, pyg.GATConv):
             and (len(edge_attr), edge_attr.device) == (edges.shape[1], edges.device)
         ):
             decline(self, "edge_attr is not an [E, F] tensor on the device of edge_index")
-            return False
-        return not (self.add_self_loops and size and None in size)  # an error in PyG
+            return None
+        if not self.add_self_loops:
+            return call
+        counts = size or [len(side) for side in pair if side is not None]
+        if None in counts or min(counts) > min(call.messages.sizes):
+            decline(self, "x, size and edge_index disagree on the nodes that get a loop")
+            return None
+        return call.but(loops=min(counts))
 
     def _values_and_terms(self, sources: Tensor, targets: Tensor | None) -> tuple[Any, ...]:
         """The heads' values, and the sources' and the targets' terms of the scores."""
@@ -236,10 +236,7 @@ def _promoted(x: Tensor, other: Tensor | None) -> Tensor:
 
 def _as_gcn(layer: Any, call: Call) -> Call:
     loops = call.messages.sizes[0] if layer.add_self_loops else None
-    improved = getattr(layer, "improved", False)
-    return call._replace(
-        messages=call.messages._replace(loops=loops, normalize=True, improved=improved)
-    )
+    return call.but(loops=loops, normalize=True, improved=getattr(layer, "improved", False))
 
 
 def _normalized(
@@ -248,10 +245,11 @@ def _normalized(
     """For GCNConv and APPNP. With `cached` they keep their first graph, in PyG's own attribute."""
     if is_tracing() or not isinstance(x, Tensor):
         return None, None
+    serve = partial(served, layer, width, x, reweighs=layer.normalize)
     if layer.normalize and layer._cached_edge_index is not None:
         edge_index, weight = layer._cached_edge_index
-        return served(layer, width, x, edge_index, weight), weight
-    call = served(layer, _REWEIGHING * width if layer.normalize else width, x, edge_index, weight)
+        return serve(edge_index, weight), weight
+    call = serve(edge_index, weight)
     if call is None or not layer.normalize:
         return call, weight
     if not layer.cached:
@@ -262,6 +260,7 @@ def _normalized(
 
 
 def _spread(call: Call, weight: Tensor | None, x: Tensor) -> Tensor:
+    check_rows("accelerate", "the mapped x", x, call.messages.sizes[0])  # a hook may have made it
     x = _promoted(x, weight)
     return multiply(call.edges.matrix(call.messages, weight, x.dtype), x)
 

@@ -21,16 +21,16 @@ from fastdiff.ops._dmp import check_settings, dmp, warn_if_unstable
 from fastdiff.ops._dropout import dropout
 from fastdiff.ops._edge_attention import (
     Scores,
+    check_rows,
     edge_attention,
     edge_products,
     edge_softmax,
     head_scores,
-    tall_linear,
 )
 from fastdiff.ops._embed import embed
 from fastdiff.ops._features import Features, SparseFeatures, compress, drop_features
 from fastdiff.ops._function import adjacent_columns
-from fastdiff.ops._linear import linear, stored_type
+from fastdiff.ops._linear import linear, stored_type, tall_linear
 from fastdiff.ops._linear_attention import linear_attention
 from fastdiff.ops._low_rank import LowRankProduct
 from fastdiff.ops._polynomial import polynomial

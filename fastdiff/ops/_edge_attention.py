@@ -9,17 +9,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fastdiff import _native
 from fastdiff.graph import Operator, Pattern
 from fastdiff.kernels.edge_attention import Scores, attend, softmax, softmax_backward
+from fastdiff.ops._checks import check_width
 from fastdiff.ops._function import Gradients, Op, exact_types, in_supported_type
-from fastdiff.ops._linear import linear
+from fastdiff.ops._linear import tall_linear
 from fastdiff.ops._spmm import EdgeDots
 from fastdiff.ops.reference import edge_attention as reference
 
-_TALL = 1 << 13
+
+def check_rows(op: str, name: str, tensor: Tensor, rows: int) -> None:
+    if tensor.dim() != 2 or len(tensor) != rows:
+        raise ValueError(f"{op}: {name} must have shape [{rows}, F], got {list(tensor.shape)}")
 
 
 def edge_softmax(pattern: Pattern, scores: Scores) -> Tensor:
@@ -29,7 +32,11 @@ def edge_softmax(pattern: Pattern, scores: Scores) -> Tensor:
     """
     dtype = _native.accumulator(scores.any_term.dtype)
     own, other, edge, prior = (t if t is None else t.to(dtype) for t in scores[:4])
-    terms = own, other, edge
+    terms, edges = (own, other, edge), len(pattern.rows)
+    for name, term, rows in zip(Scores._fields, terms, (*pattern.shape, edges), strict=False):
+        if term is not None:
+            check_rows("edge_softmax", name, term, rows)
+            check_width("edge_softmax", name, term.shape[1], scores.any_term.shape[1])
     if prior is not None and prior.requires_grad:  # the kernels have no gradient for it
         return reference.edge_softmax(pattern, *terms, prior, scores.slope)
     given = tuple(term is not None for term in terms)
@@ -42,12 +49,13 @@ def edge_attention(pattern: Pattern, weights: Tensor, values: Tensor) -> Tensor:
 
     weights [E, H], values [columns, H C] -> [rows, H C]
     """
+    check_rows("edge_attention", "weights", weights, len(pattern.rows))
+    check_rows("edge_attention", "values", values, pattern.shape[1])
+    if not weights.shape[1] or values.shape[1] % weights.shape[1]:
+        raise ValueError(
+            f"edge_attention: {weights.shape[1]} heads cannot share {values.shape[1]} columns"
+        )
     return _EdgeAttention(pattern)(values, weights.to(_native.accumulator(values.dtype)))
-
-
-def tall_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` for the many rows on which it beats torch's."""
-    return (linear if len(x) >= _TALL else functional.linear)(x, weight, bias)
 
 
 def head_scores(z: Tensor, heads: int, *vectors: Tensor) -> tuple[Tensor, ...]:

@@ -9,6 +9,8 @@ from fastdiff._tracing import is_tracing
 from fastdiff.kernels.steps import Context, Graphs, Tape
 from fastdiff.ops._step_op import StepOp
 
+_TALL = 1 << 13
+
 
 def stored_type(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """The type of a linear map's result, which autocast may change."""
@@ -25,6 +27,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (on_cpu and is_read and weight.numel()):
         return functional.linear(x, weight, bias)
     return _Linear()(x.to(dtype), weight, bias)
+
+
+def tall_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` on many rows, and torch's on few, where that is the faster."""
+    return (linear if len(x) >= _TALL else functional.linear)(x, weight, bias)
 
 
 class _Linear(StepOp):

@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
+from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import to_torch_csr_tensor
@@ -163,6 +164,20 @@ def test_bad_input_raises_pygs_error(arguments):
     assert kinds[0] == kinds[1]
 
 
+def test_gat_adds_no_loop_outside_an_edge_index_of_stated_size():
+    edge_index = EdgeIndex(edges(TARGETS), sparse_size=(NODES, TARGETS))
+    layers, x = twins(pyg.GATConv(6, 4).double()), (rows(NODES, 6), None)
+    with pytest.warns(UserWarning, match="nodes that get a loop"):
+        assert_same(*layers, x, edge_index, served=False)
+
+
+def test_a_hook_that_drops_rows_never_reaches_a_kernel():
+    layer = accelerate(pyg.GCNConv(6, 4).double())
+    layer.lin.register_forward_hook(lambda _, __, out: out[:3])
+    with pytest.raises(ValueError, match=rf"must have shape \[{NODES}, F\], got \[3, 4\]"):
+        layer(rows(NODES, 6), edges())
+
+
 def test_a_small_call_prepares_nothing(monkeypatch, preparations):
     monkeypatch.setitem(_serving.LEAST_WORK, "cpu", 100 * EDGES)
     assert_same(*models(), rows(NODES, 6), edges(), served=False)
@@ -288,6 +303,7 @@ def test_a_heterogeneous_model(preparations):
     assert len(preparations) == 2
 
 
+@pytest.mark.slow(keep=1)
 @on_models
 def test_compiled_it_is_pygs_whole_graph(make):
     (theirs, ours), x = models(make), rows(NODES, 6)

@@ -15,6 +15,7 @@ def only_spmm(monkeypatch):
 
 
 @on_backends(_native.cpu_backends()[0], "emulator")
+@pytest.mark.slow(keep=1)
 def test_every_op_passes(backend, monkeypatch, capsys):
     if _native.is_cuda(torch.ones(1)):  # the emulator is slow, and any graph is large to it here
         monkeypatch.setattr(compare, "SAMPLES", [cases.Sample((150,), 16), cases.Sample((9, 2), 7)])

@@ -17,7 +17,7 @@ def test_the_docs_are_filled_from_the_results(tmp_path):
         "torch": Timing(2, 2, 2, 3, 0, 2**22),
     }
     row = Row("dmp", "DMP", "toy", 10, 10**6, machine, timings, {}, bytes=2.5e8, operations=1e9)
-    for name in ("main", "forms", "ops", "widths", "graphs", "scaling"):
+    for name in ("main", "forms", "ops", "pyg", "widths", "graphs", "scaling"):
         results.merge_into(tmp_path / f"benchmarks/results/{name}.json", [row])
     faster = replace(machine, backend="avx512", bytes_per_second=2e9)  # under the same name
     results.merge_into(tmp_path / "benchmarks/results/second.json", [replace(row, machine=faster)])
@@ -32,10 +32,11 @@ def test_the_docs_are_filled_from_the_results(tmp_path):
     update(tmp_path)
 
     line = "| DMP | toy | 500 ms | 2.00 s torch | 4.00x |"
-    readme, summary, details = ((tmp_path / page).read_text() for page in PAGES)
+    readme, summary, guide, details = ((tmp_path / page).read_text() for page in PAGES)
     assert f"{line}\n\n<!-- end -->\n" in readme
     assert f"{line} 1 / 4 |\n" in summary
     assert f"{line} 2.00 M | 1 / 4 | 250 ms (bytes) | 2.0x |" in details
     assert "| DMP | 500 ms | 2.00 s torch | 4.00x | 1 / 4 | 4.0x |" in details
+    assert "| DMP | 500 ms | 9.00 s (18.0x) |  |" in guide
     assert "| DMP | 2.00 s | 500 ms (4.00x) |" in details
     assert (tmp_path / "docs/performance.png").exists()

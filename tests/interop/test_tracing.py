@@ -58,6 +58,7 @@ def assert_same(model, traced, *args, **named):
 
 
 @on_models
+@pytest.mark.slow(keep=1)
 def test_one_compilation_serves_every_size(make, prepared):
     model = make(5, 16, 3).double()
     traced = compiled(model, dynamic=True)
@@ -68,6 +69,7 @@ def test_one_compilation_serves_every_size(make, prepared):
 
 
 @pytest.mark.parametrize("make", [partial(ADiT, edge_dim=2), HIDNET], ids=["adit", "hidnet"])
+@pytest.mark.slow(keep=1)
 def test_a_model_compiles_on_pygs_containers(make):
     model = make(5, 16, 3).double()
     traced = compiled(model)
@@ -181,6 +183,7 @@ def test_bad_edges_are_refused_inside_and_after_compiled_code():
 
 
 @pytest.mark.parametrize("make", [SERIES, HIDNET])
+@pytest.mark.slow(keep=1)
 def test_a_compiled_model_takes_an_explainers_mask(make):
     model, x, edge_index = make(16, 16, 3).eval(), torch.randn(61, 16), SIZES[0].edge_index
     compiled = torch.compile(model, backend="aot_eager")

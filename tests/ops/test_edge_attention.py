@@ -148,6 +148,16 @@ def test_the_bits_depend_on_neither_the_run_nor_the_threads_nor_the_node_order(b
     assert all(map(torch.equal, first, second))
 
 
+def test_a_wrong_shape_is_named():
+    pattern = pattern_of(EDGES["wide"], "cpu")
+    with pytest.raises(ValueError, match=r"other must have shape \[29, F\], got \[11, 2\]"):
+        edge_softmax(pattern, Scores(randn(11, 2), randn(11, 2)))
+    with pytest.raises(ValueError, match="edge has 1 columns, expected 2"):
+        edge_softmax(pattern, Scores(randn(11, 2), edge=randn(70, 1)))
+    with pytest.raises(ValueError, match="2 heads cannot share 5 columns"):
+        edge_attention(pattern, randn(70, 2), randn(29, 5))
+
+
 def test_second_derivatives():
     pattern = pattern_of(random_edges(4, 5, 9), "cpu")
 

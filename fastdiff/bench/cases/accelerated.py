@@ -24,7 +24,7 @@ from fastdiff.bench.case import (
     forward_backward,
     prepared_graph,
 )
-from fastdiff.bench.graphs import named_task
+from fastdiff.bench.graphs import Source, named_task
 from fastdiff.bench.timing import OURS
 from fastdiff.ops import Scores, edge_attention, edge_softmax
 
@@ -83,11 +83,16 @@ def _on_one_graph(kind: str, of: Implementation) -> Run:
     return _step(model, features(of.data, WIDTH).detach(), lambda: edges, CLASSES)
 
 
+def _one_batch(source: Source) -> Data:
+    data = named_task("bace", source)
+    atoms = int((data.batch < MOLECULES).sum())
+    bonds = data.edge_index[:, data.edge_index[0] < atoms]
+    return Data(edge_index=bonds, num_nodes=atoms, label=data.label)
+
+
 def _on_a_new_batch(kind: str, of: Implementation) -> Run:
-    atoms, edge_index = int((of.data.batch < MOLECULES).sum()), of.data.edge_index
-    bonds = edge_index[:, edge_index[0] < atoms]
-    x = torch.randn(atoms, MOLECULE_WIDTH, device=bonds.device)
-    return _step(_model(kind, of, *[MOLECULE_WIDTH] * 3), x, bonds.clone, MOLECULE_WIDTH)
+    model, x = _model(kind, of, *[MOLECULE_WIDTH] * 3), features(of.data, MOLECULE_WIDTH).detach()
+    return _step(model, x, of.data.edge_index.clone, MOLECULE_WIDTH)
 
 
 def _edge_attention(of: Implementation) -> Run:
@@ -112,7 +117,7 @@ def _edge_attention(of: Implementation) -> Run:
 
 
 def _baselines(kind: str) -> list[str]:
-    """On a sparse matrix GATConv still makes a message per edge, so that form gains it nothing."""
+    """On a sparse matrix GATConv still makes a message per edge, so that form gains it little."""
     return [EDGE_INDEX] if kind == "GAT" else [EDGE_INDEX, CSR, *installed("torch-sparse")]
 
 
@@ -127,7 +132,7 @@ CASES = [
     *(
         Case(
             f"pyg-{kind.lower()}",
-            f"Accelerated {kind}, widths {WIDTH}, {WIDTH}, {CLASSES}",
+            f"{kind}, widths {WIDTH}, {WIDTH}, {CLASSES}",
             "pyg",
             partial(_on_one_graph, kind),
             baselines=partial(_baselines, kind),
@@ -138,11 +143,11 @@ CASES = [
     *(
         Case(
             f"pyg-{kind.lower()}-molecules",
-            f"Accelerated {kind}, width {MOLECULE_WIDTH}, a new batch of {MOLECULES} molecules",
+            f"{kind}, width {MOLECULE_WIDTH}, a new batch of {MOLECULES} molecules",
             "pyg",
             partial(_on_a_new_batch, kind),
             baselines=partial(list, [EDGE_INDEX]),
-            graph=partial(named_task, "bace"),
+            graph=_one_batch,
             tolerance=RELU_TOLERANCE,
         )
         for kind in MODELS

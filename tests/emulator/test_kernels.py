@@ -151,6 +151,7 @@ def test_offsets_beyond_32_bits(backend, call):
 
 
 @on_kernels
+@pytest.mark.slow
 def test_float16_holds_a_graph_of_more_nodes_than_it_can_count(backend):
     graph, conv = graphs.star(70_000).graph(backend), ADiTConv(16, order=1).to(backend).half()
     x = (torch.randn(70_000, 16, device=backend) + 1).half()

@@ -75,6 +75,7 @@ def test_an_ordered_walk_keeps_neighbours_in_one_run(backend):
     [(128, {"order": 1}), (52, {"order": 3}), (64, {"solver": "inverse"})],
     ids=str,
 )
+@pytest.mark.slow(keep=2)
 def test_the_layer_is_as_accurate_on_the_rivals(backend, rivals, width, options):
     with use_rivals(rivals):
         check(ADiTConv(width, 2, **options), graphs.directed(290, 600), backend, torch.float32)

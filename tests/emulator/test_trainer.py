@@ -59,6 +59,7 @@ def eagerly(name, device, epochs=4):
 
 @on_backends(*GPU_BACKENDS)
 @pytest.mark.parametrize("name", [*RUNS, "table"])
+@pytest.mark.slow(keep=3)
 def test_an_epoch_waits_once(backend, name):
     trainer, to_host = trainer_of(name, backend), _trainer.to_host
     for _ in range(2):  # these prepare and capture
@@ -86,6 +87,7 @@ def no_waits():
 @pytest.mark.filterwarnings("ignore:ADiT-Inverse runs in float64")
 @pytest.mark.parametrize("name", ["inverse", "molecules-inverse"])
 @pytest.mark.parametrize("failure", [TooSharp, judge.Cancelled, Stalled])
+@pytest.mark.slow(keep=1)
 def test_a_failed_check_undoes_the_epoch(backend, name, failure):
     """In the second epoch the first solve fails, and the layer must take its way out."""
     real, seen = judge._judge, []
@@ -152,6 +154,7 @@ def replayed(trainer):
 
 @on_backends(*GPU_BACKENDS)
 @pytest.mark.parametrize("name", ["inverse", "hidnet", "bf16", "table", "molecules"])
+@pytest.mark.slow(keep=2)
 def test_replayed_epochs_equal_eager_ones(backend, name, capture_with):
     if backend.type != "cuda":
         capture_with(faithful)
@@ -164,6 +167,7 @@ def test_replayed_epochs_equal_eager_ones(backend, name, capture_with):
 
 @on_backends("emulator")
 @pytest.mark.parametrize("record", [with_frozen_dropout, without_effect, failing])
+@pytest.mark.slow(keep=1)
 def test_a_bad_capture_leaves_no_trace(backend, record, capture_with):
     capture_with(record)
     expected, trainer = eagerly("series", backend, 3), trainer_of("series", backend)
@@ -173,6 +177,7 @@ def test_a_bad_capture_leaves_no_trace(backend, record, capture_with):
 
 
 @on_backends(*GPU_BACKENDS)
+@pytest.mark.slow(keep=1)
 def test_a_captured_run_resumes_exactly(backend, capture_with):
     if backend.type != "cuda":
         capture_with(faithful)

@@ -15,7 +15,10 @@ _DECIMALS = 6
 
 
 def answer_columns(
-    calibration: Calibration, pooled: Tensor, of_seeds: Tensor, radii: Mapping[str, float]
+    calibration: Calibration,
+    pooled: Tensor,
+    of_seeds: Tensor,
+    radii: Mapping[str, np.ndarray | float],
 ) -> pd.DataFrame:
     """For outputs [P, width], pooled from `of_seeds` [seeds, P, width]. `radii` add intervals."""
     columns = {}

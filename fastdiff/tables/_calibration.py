@@ -14,6 +14,7 @@ from fastdiff.tables._targets import Target
 
 RARE = 0.2  # of the training labels
 _PRIOR = 0.5  # the deviation of log(slope) and of the bias, which a few rows hardly move
+_UPPER_QUARTILE = 0.6745  # of the normal distribution
 _NO_PRIOR = 10.0
 _MOST_ERRORS = 2000
 
@@ -23,7 +24,7 @@ class Correction:
     """Of one target. Its probabilities are softmax(slope * logits + [0, bias]).
 
     Of two classes, the `rare` one is predicted from a probability of `threshold` on.
-    `errors` are the sorted absolute errors of a regression.
+    `errors` are the sorted absolute errors of a regression, each divided by its row's difficulty.
     """
 
     slope: float = 1.0
@@ -33,9 +34,16 @@ class Correction:
     errors: list[float] = field(default_factory=list)
 
     def radius(self, level: float) -> float | None:
-        """That of the split conformal interval (Lei et al. 2018), if there are errors enough."""
-        rank = max(1, ceil(round((len(self.errors) + 1) * level, 9)))
-        return self.errors[rank - 1] if rank <= len(self.errors) else None
+        """That of the split conformal interval (Lei et al. 2018), if there are errors enough.
+
+        The rows that chose the model show too small errors, the more so the fewer they are. So the
+        level is raised until other rows would give at least its coverage three times in four.
+        """
+        count = len(self.errors)
+        if max(1, ceil(round((count + 1) * level, 9))) > count:
+            return None
+        raised = level + _UPPER_QUARTILE * (level * (1 - level) / count) ** 0.5
+        return self.errors[min(ceil((count + 1) * raised), count) - 1]
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,13 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, targets: Sequence[Target], outputs: Tensor, y: Tensor, *, keeps_classes: bool = False
+        cls,
+        targets: Sequence[Target],
+        outputs: Tensor,
+        y: Tensor,
+        *,
+        keeps_classes: bool = False,
+        difficulty: np.ndarray | float = 1.0,
     ) -> Self:
         """On rows that were not trained on. If it `keeps_classes`, no predicted class changes."""
         corrections = []
@@ -64,8 +78,10 @@ class Calibration:
                 continue
             if y.size(1) > len(targets):  # a bound does not say how large the error is
                 known &= y[:, len(targets) + place].isnan().numpy()
-            errors = abs(part[:, 0].numpy() * target.scale + target.shift - labels)[known]
-            corrections.append(Correction(errors=_thinned(np.sort(errors)).tolist()))
+            errors = abs(part[:, 0].numpy() * target.scale + target.shift - labels)
+            corrections.append(
+                Correction(errors=_thinned(np.sort((errors / difficulty)[known])).tolist())
+            )
         return cls(targets, corrections)
 
     @classmethod
@@ -74,15 +90,18 @@ class Calibration:
         own = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
         return cls(targets, [own]).for_link_share(1 - float(y.mean()))
 
-    def with_thresholds(self, outputs: Tensor, y: Tensor, trained: Tensor) -> Self:
-        """For each target of two classes, of which one is rare among the `trained` labels."""
+    def with_thresholds(self, outputs: Tensor, y: Tensor, trained: Tensor, beta: float) -> Self:
+        """For each target of two classes, of which one is rare among the `trained` labels.
+
+        They give the best F-score, in which recall counts `beta` times as much as precision.
+        """
         corrections = list(self.corrections)
         for place, (target, part, own) in enumerate(self.parts(self.apply(outputs))):
             share, known = float(trained[:, place].nanmean()), ~y[:, place].isnan()
             if target.width == 2 and 0 < min(share, 1 - share) < RARE and known.any():
                 rare = int(share < 0.5)
                 chances, is_rare = part[known, rare].exp(), y[known, place] == rare
-                threshold = _best_threshold(chances.numpy(), is_rare.numpy())
+                threshold = _best_threshold(chances.numpy(), is_rare.numpy(), beta)
                 corrections[place] = replace(own, rare=rare, threshold=threshold)
         return replace(self, corrections=corrections)
 
@@ -130,7 +149,7 @@ class Calibration:
         return torch.cat(parts, -1)
 
     def radii(self, level: float) -> dict[str, float]:
-        """Half the width of each regression's interval."""
+        """Half the width of each regression's interval, for a row of difficulty 1."""
         radii = {}
         for target, own in zip(self.targets, self.corrections, strict=True):
             if (radius := own.radius(level)) is not None:
@@ -173,15 +192,15 @@ def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -
     return Correction(slope, float((1 - slope) * usual + shift))
 
 
-def _best_threshold(chances: np.ndarray, is_rare: np.ndarray) -> float:
-    """That of the best F1, and at most a half.
+def _best_threshold(chances: np.ndarray, is_rare: np.ndarray, beta: float) -> float:
+    """That of the best F-score, and at most a half.
 
     A handful of rare rows would put it wherever they happen to lie. So each row counts as the mean
     of its label and its calibrated probability.
     """
     levels, level_of_row = np.unique(-chances, return_inverse=True)
     hits = np.bincount(level_of_row, (is_rare + chances) / 2).cumsum()
-    best = (hits / (np.bincount(level_of_row).cumsum() + hits[-1])).argmax()
+    best = (hits / (np.bincount(level_of_row).cumsum() + beta**2 * hits[-1])).argmax()
     return float(np.clip(-np.append(levels, 0)[best : best + 2].mean(), 1e-6, 0.5))
 
 

@@ -21,6 +21,7 @@ _MARGIN = 0.5  # of a feature's range, on either side
 _NEAR, _SLACK = 0.99, 1.1  # the share of training rows within the radius, before it is widened
 _LEAST_VARIANCE = 0.02  # of the mean variance: rows need not stay exactly within a subspace
 _UNLIKE, _ALWAYS_ALIKE = 0.05, 0.5  # a share of the validation molecules; a similarity
+_LEAST_DIFFICULTY = 0.3
 _SIMILARITY = "least_similarity"
 
 
@@ -114,6 +115,12 @@ class Domain:
             for name, array in vars(envelope).items()
         }
         return safetensors.numpy.save(arrays | {_SIMILARITY: np.array([self.least_similarity])})
+
+    def difficulty(self, split: Split | None) -> np.ndarray | float:
+        """How wide a row's interval is: errors grow with the distance to the nearest molecule."""
+        if self.library is None or split is None:
+            return 1.0
+        return _LEAST_DIFFICULTY + 1 - self.library.nearest(_counts(split))[1]
 
     def columns(self, split: Split | None) -> pd.DataFrame:
         """For the rows of a split. Without one, the columns have no rows."""

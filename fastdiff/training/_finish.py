@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, stdev
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,10 +50,16 @@ def finish(outcome: Outcome) -> None:
         tested = _calibrate_only(outcome)
     if tested:
         domain = Domain.fit(dataset)
-        content = tested.calibration.to_json()
+        unaided = {}
         if any(member.reads_labels for member in outcome.ensemble.members):
-            content[UNAIDED] = _unaided(outcome).to_json()
-        files[CALIBRATION] = versioned_json(content, indent=None)
+            unaided[UNAIDED] = _unaided(outcome).to_json()
+        if domain.library:
+            unaided[UNAIDED] = tested.calibration.to_json()
+            valid = pooled(outcome.outputs("valid"), tested.calibration.targets)
+            calibration = calibrate(dataset, valid, domain.difficulty(dataset.valid))
+            difficulty = domain.difficulty(dataset.tests["test"])
+            tested = replace(tested, calibration=calibration, difficulty=difficulty)
+        files[CALIBRATION] = versioned_json(tested.calibration.to_json() | unaided, indent=None)
         files[DOMAIN] = domain.to_bytes()
         if domain.library:
             files[MOLECULES] = domain.library.to_bytes()
@@ -63,13 +70,17 @@ def finish(outcome: Outcome) -> None:
     files[REPORT] = report_html(outcome, tested).encode()
 
 
-def calibrate(dataset: Dataset, outputs: Tensor) -> Calibration:
+def calibrate(
+    dataset: Dataset, outputs: Tensor, difficulty: np.ndarray | float = 1.0
+) -> Calibration:
     """For tables, from the pooled outputs of their validation rows."""
-    calibration = Calibration.fit(dataset.encoding.targets, outputs, dataset.valid.y)
+    targets, y = dataset.encoding.targets, dataset.valid.y
+    calibration = Calibration.fit(targets, outputs, y, difficulty=difficulty)
     if dataset.metric == "accuracy":  # which the likelier class serves best
         return calibration
     trained = torch.cat([view.y for view in dataset.views["train"]])
-    return calibration.with_thresholds(outputs, dataset.valid.y, trained)
+    beta = 1 if dataset.metric == "macro_f1" else 2  # a rare class is usually the one not to miss
+    return calibration.with_thresholds(outputs, y, trained, beta)
 
 
 def _rescore(outcome: Outcome, baseline: str | None) -> Judged:
@@ -136,7 +147,8 @@ def _tell(outcome: Outcome, tested: Judged) -> None:
             lines.append(("threshold", f"{rule} {own.threshold:.3g}; {found}"))
         elif (radius := own.radius(_LEVEL)) is not None:
             covered = f"covers {column.coverage(radius):.0%} of {len(column.labels):,} test rows"
-            lines.append(("interval", f"{name} ± {radius:.3g} with --interval {_LEVEL} {covered}"))
+            width = f"{name} ± {radius * column.difficulty.mean():.3g}"
+            lines.append(("interval", f"{width} with --interval {_LEVEL} {covered}"))
     for line in lines[:_TARGETS_TOLD]:
         outcome.reporter.say(*line)
     if rest := lines[_TARGETS_TOLD:]:

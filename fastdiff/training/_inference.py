@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fastdiff.datasets import Split
-from fastdiff.tables import LINK, MOLECULE, Calibration, Domain, Library, Report, answer_columns
+from fastdiff.tables import LINK, Calibration, Domain, Library, Report, answer_columns
 from fastdiff.training._embedding import Embedder
 from fastdiff.training._ensemble import Ensemble, pooled
 from fastdiff.training._judging import Judged
@@ -20,7 +20,7 @@ from fastdiff.training._plain_prediction import as_for_targets, plain_targets
 from fastdiff.training._run_folder import CALIBRATION, DOMAIN, MOLECULES
 from fastdiff.training._saved_run import SavedRun
 
-UNAIDED = "without_labels"  # in calibration.json
+UNAIDED = "unaided"  # in calibration.json
 
 
 class Inference:
@@ -45,10 +45,12 @@ class Inference:
             raise ValueError(f"{option} needs a calibrated run, but {self._why_uncalibrated}")
         if link_share is not None and not (encoding and encoding.level == LINK):
             raise ValueError("--link-share is for a run trained with --task link")
-        self.calibrate(is_aided=True)
+        # A run may be shared without its molecules.
+        self._lacks_molecules = saved.has(MOLECULES) and not (saved.path / MOLECULES).exists()
+        self.calibrate(is_aided=not self._lacks_molecules)
 
     def calibrate(self, *, is_aided: bool) -> None:
-        """A blend is another one on a graph without known labels, and errs in other ways."""
+        """It `is_aided` by the training labels or molecules, and errs otherwise without them."""
         self.calibration = Calibration.identity(self._targets)
         if self._is_calibrated:
             content = self._saved.json(CALIBRATION)
@@ -64,7 +66,7 @@ class Inference:
         if not self._is_calibrated:
             lacks = "calibrated probabilities, intervals, in_domain or nearest molecules"
             self._report.say("note", f"there are no {lacks}, as {self._why_uncalibrated}")
-        elif self._domain is None:
+        elif self._lacks_molecules:
             self._report.say("note", f"{MOLECULES} is gone, and with it in_domain and the nearest")
 
     def outputs(self, split: Split, training_nodes: Tensor | None = None) -> Tensor:
@@ -79,7 +81,9 @@ class Inference:
     ) -> pd.DataFrame:
         of_seeds = self._of_seeds(split, training_nodes)
         outputs = pooled(of_seeds, self._targets)
-        frame = answer_columns(self.calibration, outputs, of_seeds, self._radii)
+        difficulty = self._difficulty(split)
+        radii = {name: radius * difficulty for name, radius in self._radii.items()}
+        frame = answer_columns(self.calibration, outputs, of_seeds, radii)
         if self._domain:
             frame = pd.concat([frame, self._domain.columns(split)], axis=1)
         return frame[of_seeds.isfinite().all(2).all(0).numpy()]
@@ -87,8 +91,10 @@ class Inference:
     def output_rows(
         self, split: Split | None, training_nodes: Tensor | None = None
     ) -> pd.DataFrame:
-        """What `scores` needs."""
-        return _finite(pooled(self._of_seeds(split, training_nodes), self._targets))
+        """What `scores` needs: the pooled outputs, and last the difficulty."""
+        outputs = pooled(self._of_seeds(split, training_nodes), self._targets)
+        difficulty = torch.as_tensor(self._difficulty(split)).expand(len(outputs))
+        return _finite(torch.column_stack([outputs, difficulty]))
 
     def embeddings(self, split: Split | None, training_nodes: Tensor | None = None) -> pd.DataFrame:
         """The first seed's, since each seed has a space of its own."""
@@ -101,11 +107,15 @@ class Inference:
         for frame, y in labelled:
             if not self._ensemble.encoding and y.size(1) != count:
                 raise ValueError(f"y has {y.size(1)} columns, but had {count} in training")
-            judged = Judged(self.calibration, torch.tensor(frame.to_numpy()), y)
+            rows = frame.to_numpy()
+            judged = Judged(self.calibration, torch.tensor(rows[:, :-1]), y, rows[:, -1])
             each.append(judged.scores() | judged.further_scores(self._radii))
         if not (names := dict.fromkeys(name for scores in each for name in scores)):
             raise ValueError("the labels are all of one class, so there is nothing to score")
         return {name: fmean(own[name] for own in each if name in own) for name in names}
+
+    def _difficulty(self, split: Split | None) -> np.ndarray | float:
+        return self._domain.difficulty(split) if self._radii and self._domain else 1.0
 
     def _of_seeds(self, split: Split | None, training_nodes: Tensor | None) -> Tensor:
         if split is None:
@@ -127,11 +137,9 @@ class Inference:
     @cached_property
     def _domain(self) -> Domain | None:
         saved, encoding, library = self._saved, self._ensemble.encoding, None
-        if not self._is_calibrated:
+        if not self._is_calibrated or self._lacks_molecules:
             return None
-        if encoding and encoding.level == MOLECULE:
-            if not (saved.path / MOLECULES).exists():  # a run may be shared without it
-                return None
+        if saved.has(MOLECULES):
             with saved.reading(MOLECULES):
                 library = Library.from_bytes(saved.bytes(MOLECULES))
         with saved.reading(DOMAIN):

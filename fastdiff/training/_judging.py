@@ -26,6 +26,7 @@ class Column:
     labels: np.ndarray
     values: np.ndarray
     said: np.ndarray
+    difficulty: np.ndarray
 
     @property
     def sought(self) -> int:
@@ -38,7 +39,7 @@ class Column:
         return int((said & is_so).sum()), int(said.sum()), int(is_so.sum())
 
     def coverage(self, radius: float) -> float:
-        return float((abs(self.values[:, 0] - self.labels) <= radius).mean())
+        return float((abs(self.values[:, 0] - self.labels) <= radius * self.difficulty).mean())
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Judged:
     calibration: Calibration
     outputs: Tensor
     y: Tensor
+    difficulty: np.ndarray | float = 1.0
 
     def scores(self) -> dict[str, float]:
         """Those that training reports, of the classes and probabilities that `predict` writes."""
@@ -81,5 +83,6 @@ class Judged:
             labels.T, *map(calibration.parts, outputs), strict=True
         ):
             if (known := ~own.isnan()).any():
-                rows = (each[known].numpy() for each in (own, values, decisive.argmax(1)))
-                yield Column(target, correction, *rows)
+                exact, values, said = (t[known].numpy() for t in (own, values, decisive.argmax(1)))
+                difficulty = np.broadcast_to(self.difficulty, len(known))[known.numpy()]
+                yield Column(target, correction, exact, values, said, difficulty)

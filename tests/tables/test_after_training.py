@@ -26,7 +26,9 @@ def assay_run(tmp_path_factory):
     pytest.importorskip("rdkit")
     out = tmp_path_factory.mktemp("assay")
     options = {"target": ["logS", "active"], "split": "random", "settings": {"batch_size": 16}}
-    return fastdiff.fit(molecules=assay(), out=out, epochs=25, **options, **QUICK)
+    return fastdiff.fit(
+        molecules=assay(), out=out, epochs=25, model="adit-series", **options, **QUICK
+    )
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +117,7 @@ def test_intervals_cover_new_rows():
     assert run.evaluate(*sample(1), interval=0.9)["coverage"] == pytest.approx(covered)
 
 
+@pytest.mark.slow
 def test_intervals_widen_on_a_graph_whose_labels_the_blend_does_not_know():
     def sample(seed):
         """Rings of ten nodes share a value, which only a known label can tell."""
@@ -169,7 +172,9 @@ def test_a_molecule_gets_its_nearest_training_molecule(assay_run):
     split = pd.read_csv(assay_run.path / "split.csv")
     trained = split["structure"][split["split"] == "train"].tolist()
     new = [trained[0], "OCCCCCc1ccccc1", "FC(F)(F)S(=O)(=O)N(Br)P", "oops"]
-    frame = assay_run.predict(molecules=pd.DataFrame({"structure": new}))
+    frame = assay_run.predict(molecules=pd.DataFrame({"structure": new}), interval=0.8)
+    widths = frame["logS_high"] - frame["logS_low"]
+    assert widths[2] > 2 * widths[0]
     assert frame["in_domain"].tolist() == [True, True, False, pd.NA]
     assert frame["nearest_smiles"][0] == Chem.CanonSmiles(trained[0])
     morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048).GetFingerprint
@@ -183,7 +188,8 @@ def test_a_run_predicts_without_the_files_that_hold_molecules(assay_run):
     for name in ("training-molecules.parquet", "split.csv"):
         Path("run", name).unlink()
     assert not any(b"c1ccncc1" in path.read_bytes() for path in Path("run").iterdir())
-    frame = fastdiff.load("run").predict(molecules=assay())
+    frame = fastdiff.load("run").predict(molecules=assay(), interval=0.8)
+    assert frame["logS"].between(frame["logS_low"], frame["logS_high"]).mean() > 0.7
     assert frame["logS_pred"].equals(assay_run.predict(molecules=assay())["logS_pred"])
     assert "in_domain" not in frame and "parquet is gone" in frame.attrs["report"]
 
@@ -199,6 +205,7 @@ def test_a_run_of_format_1_says_what_it_cannot_give():
         run.predict(*tables, interval=0.9)
 
 
+@pytest.mark.slow(keep=2)
 @pytest.mark.parametrize("model", ["adit-series", "hidnet", "gcn", "sgc", "gat"])
 def test_embeddings_carry_what_the_graph_adds(model):
     nodes, edges = customers()

@@ -1,9 +1,12 @@
 """Probabilities, thresholds and intervals, against outputs whose truth is known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import f1_score
+from scipy import stats
+from sklearn.metrics import fbeta_score
 
 from fastdiff.tables import Calibration, Target
 
@@ -33,30 +36,33 @@ def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
     assert 0.73 < chances.max() < 0.9
 
 
-@pytest.mark.parametrize("rare", [0, 1])
-def test_the_threshold_of_a_rare_class_comes_close_to_the_best_f1(rare):
+@pytest.mark.parametrize(("rare", "beta"), [(0, 1), (1, 2)])
+def test_the_threshold_of_a_rare_class_comes_close_to_the_best_f_score(rare, beta):
     (outputs, y), (new, truth) = (drawn(n, 2, n, 3.5 - 7 * rare) for n in (400, 20000))
     calibration = Calibration.fit([Target("y", ["0", "1"])], outputs, y)
-    said = calibration.with_thresholds(outputs, y, y).decisive(new).argmax(1)
+    said = calibration.with_thresholds(outputs, y, y, beta).decisive(new).argmax(1)
     is_rare, chances = truth[:, 0] == rare, new.softmax(1)[:, rare]
-    best = max(f1_score(is_rare, chances > threshold) for threshold in (0.1, 0.15, 0.2, 0.3))
-    assert f1_score(is_rare, said == rare) > best - 0.03 > f1_score(is_rare, chances > 0.5) + 0.1
+    score = partial(fbeta_score, beta=beta)
+    best = max(score(is_rare, chances > threshold) for threshold in (0.05, 0.1, 0.15, 0.2, 0.3))
+    assert score(is_rare, said == rare) > best - 0.03 > score(is_rare, chances > 0.5) + 0.1
 
 
 def test_common_classes_get_no_threshold():
     outputs, y = drawn(400, 2, 0)
     calibration = Calibration.fit([Target("y", ["0", "1"])], outputs, y)
-    assert calibration.with_thresholds(outputs, y, y) == calibration
+    assert calibration.with_thresholds(outputs, y, y, 2) == calibration
 
 
-@pytest.mark.parametrize("size", [19, 5000])
-def test_intervals_cover_their_share_on_average_whatever_the_errors(size):
-    random, covered = np.random.default_rng(0), []
-    for _ in range(400 if size < 100 else 3):
-        y = torch.from_numpy(10 + random.standard_cauchy((size, 1)))
-        radius = Calibration.fit([NUMBER], torch.zeros(size, 1), y).radii(0.9)["y"]
-        covered.append(2 * np.arctan(radius) / np.pi)
-    assert np.mean(covered) == pytest.approx(0.9, abs=0.01)
+@pytest.mark.parametrize("size", [60, 150, 1000])
+def test_intervals_cover_their_share_at_least_three_times_in_four(size):
+    """Whatever the errors, the k-th smallest of n covers a share that is Beta(k, n + 1 - k)."""
+    random = np.random.default_rng(0)
+    difficulty, ranks = random.uniform(1, 9, size), random.permutation(size) + 1
+    y = torch.from_numpy(10 + difficulty * ranks * random.choice([-1, 1], size))[:, None]
+    calibration = Calibration.fit([NUMBER], torch.zeros(size, 1), y, difficulty=difficulty)
+    rank = calibration.radii(0.9)["y"]
+    coverage = stats.beta(rank, size + 1 - rank)
+    assert coverage.sf(0.9) >= 0.75 and coverage.mean() < 0.94
 
 
 def test_bounds_and_blanks_are_no_errors_and_too_few_errors_are_refused():

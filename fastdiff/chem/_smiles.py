@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, Literal
 
@@ -94,7 +94,8 @@ def _standard(smiles: str) -> Mol:
             atom.SetIsotope(0)
         molecule = _parsed_again(molecule)  # a deuterium may be all that made a centre chiral
     if is_charged or has_isotopes:
-        return _parsed_again(_parent(molecule))
+        with suppress(ValueError):  # an ion such as cyclopentadienide has no valid neutral form
+            return _parsed_again(_parent(molecule))
     return _standardizers()[0].choose(molecule) if "." in smiles else molecule
 
 

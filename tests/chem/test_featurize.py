@@ -38,6 +38,7 @@ def test_invalid_smiles_are_marked_and_left_out():
     [
         ("O=[N+]([O-])c1ccccc1.Cl", "O=[N+]([O-])c1ccccc1"),
         ("[N+](=O)([O-])CC(=O)[O-]", "O=C(O)C[N+](=O)[O-]"),
+        ("c1cc[cH-]c1.[K+]", "c1cc[cH-]c1"),
         ("[H]OC([2H])([2H])[2H]", "CO"),
         ("Cl.OC(=O)[C@H](C)N", "C[C@H](N)C(=O)O"),
         ("C(/F)=C/C[NH3+]", "NC/C=C\\F"),

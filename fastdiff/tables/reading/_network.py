@@ -275,7 +275,7 @@ class NumberedNetwork(Network):
         self.dangling, self.usable = np.zeros(len(edges), dtype=bool), edges.sound
 
     @cached_property
-    def ids(self) -> pd.Index:  # type: ignore[override]
+    def ids(self) -> pd.Index:
         ids = pd.Index(self.nodes.text(str(self.roles.id)))
         return pd.Index(self.kinds, TEXT)[self.kind_of_node] + ":" + ids if self.kinds else ids
 

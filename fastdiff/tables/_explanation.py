@@ -172,7 +172,8 @@ def _of_graph(
             raise ValueError(f"only {kind}s explain this run, but {reason}; name some with --of")
         tables.report.say("left out", f"the {kind}s, as {reason}; name some with --of")
         return
-    ids = as_text(graph.node_ids).to_numpy(dtype=object)
+    ids = as_text(pd.Series(graph.network.names) if graph.network.kinds else graph.node_ids)
+    ids = ids.to_numpy(dtype=object)
     for place, row in enumerate(rows):
         nodes, without = _surroundings(graph, row)
 

@@ -112,7 +112,11 @@ class NewTables:
     def embeddings(self, describe: Describe) -> pd.DataFrame:
         """A row per node, graph or molecule, with its keys. A run on pairs embeds their nodes."""
         if self.graph and self.encoding.level in (EDGE, LINK):
-            ids = pd.DataFrame({self.graph.network.roles.id or "id": self.graph.node_ids})
+            network = self.graph.network
+            ids = pd.DataFrame({network.roles.id or "id": self.graph.node_ids})
+            if network.kinds:  # whose ids may be the same
+                kinds = np.array(network.kinds)[network.kind_of_node]
+                ids.insert(0, "kind", kinds, allow_duplicates=True)
             return _joined(ids, describe(self.graph.of_all_nodes()), self.report)
         if (found := self.collect(describe)).empty:
             raise ValueError(f"{self.table.name} has no valid row to embed")

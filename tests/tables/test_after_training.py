@@ -310,6 +310,8 @@ def test_users_are_offered_items_and_items_users():
     assert set(top["item"]) == set(edges["item"]) - set(edges["item"][edges["user"] == 25])
     assert set(run.predict(edges=edges, top=3, of="item:25")["item"]) == {25}
     assert len(run.predict(edges=edges, top=2)) == 2 * edges["user"].nunique()
+    assert run.embed(edges=edges).query("id == 25")["kind"].tolist() == ["item", "user"]
+    assert run.explain(edges=edges, pairs=edges[:1])["name"].str.match("user:|item:").all()
 
 
 def test_link_probabilities_follow_the_share_of_links(friends):

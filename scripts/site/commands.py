@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 import typer
+from typer.testing import CliRunner
 
 from fastdiff.cli import app
 
@@ -52,4 +53,6 @@ def on_page_markdown(markdown: str, **_) -> str:
     if PLACE not in markdown:
         return markdown
     commands = typer.main.get_command(app).commands
-    return markdown.replace(PLACE, "".join(section(*item) for item in commands.items()))
+    sections = {name: section(name, command) for name, command in commands.items()}
+    sections["list"] += f"\n```text\n{CliRunner().invoke(app, ['list']).output}```\n"
+    return markdown.replace(PLACE, "".join(sections.values()))

@@ -14,8 +14,7 @@ from fastdiff.bench.plot import plot_speedups
 from fastdiff.bench.timing import OURS
 
 FILES = ("main", "forms", "second", "ops", "pyg", "widths", "graphs", "scaling")
-PAGES = ("README.md", "docs/performance.md", "docs/pyg.md", "benchmarks/results/README.md")
-HEADLINE = ("dmp", "series", "inverse", "hidnet-training")
+PAGES = ("docs/performance.md", "docs/pyg.md", "benchmarks/results/README.md")
 COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
 FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
 
@@ -116,10 +115,8 @@ def tables(measured):
     }
     main, ops, scaling = measured["main"], measured["ops"], measured["scaling"]
     second = [row for row in measured["second"] if CASES[row.case].group == "main"]
-    headline = [row for row in main if row.case in HEADLINE]
     return {
         "machines": machines(every),
-        "headline": columns(headline, ("Case", "Graph", *COMPARISON)),
         "main": columns(main, ("Case", "Graph", *COMPARISON, "Peak MiB")),
         "forms": columns(measured["forms"], ("Case", *COMPARISON, "Peak MiB")),
         "second": columns(second, ("Case", *COMPARISON, "Peak MiB", "Over floor")),

@@ -14,7 +14,7 @@ def customers(size: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         "plan": random.choice(["basic", "plus", "pro"], size),
         "churn": np.where(leaves, "yes", "no"),
     }
-    chance = np.where(leaves == leaves[:, None], 16, 2) / size
+    chance = np.where(leaves == leaves[:, None], 12, 4) / size
     source, target = np.triu(random.random((size, size)) < chance, 1).nonzero()
     return pd.DataFrame(nodes), pd.DataFrame({"source": ids[source], "target": ids[target]})
 

@@ -32,8 +32,7 @@ def test_the_docs_are_filled_from_the_results(tmp_path):
     update(tmp_path)
 
     line = "| DMP | toy | 500 ms | 2.00 s torch | 4.00x |"
-    readme, summary, guide, details = ((tmp_path / page).read_text() for page in PAGES)
-    assert f"{line}\n\n<!-- end -->\n" in readme
+    summary, guide, details = ((tmp_path / page).read_text() for page in PAGES)
     assert f"{line} 1 / 4 |\n" in summary
     assert f"{line} 2.00 M | 1 / 4 | 250 ms (bytes) | 2.0x |" in details
     assert "| DMP | 500 ms | 2.00 s torch | 4.00x | 1 / 4 | 4.0x |" in details

@@ -27,7 +27,8 @@ DATA = {
     "nodes": f"{TABLES} {EXACT}",
     "labels alone": f"{TABLES} --ignore usage,plan --model hidnet {EXACT}",
     "links": f"--edges e.csv --task link {EXACT}",
-    "molecules": f"--molecules m.csv --target logS,active --set batch_size=16 {EXACT}",
+    "molecules": f"--molecules m.csv --target logS,active --set batch_size=16 {EXACT}"
+    " --set fingerprint_dropout=0",
 }
 
 
@@ -74,7 +75,10 @@ def outcome(folder):
         **{split: metrics[split] for split in ("train", "valid", "test")},
     }
     numbers["weights"] = safetensors.torch.load_file(Path(folder, "weights.safetensors"))
-    return numbers, (sorted(os.listdir(folder)), list(run), list(metrics), run["identity"])
+    files = set(os.listdir(folder))
+    if "dataset" in run:  # of which no process holds enough to calibrate it
+        files -= {"calibration.json", "domain.safetensors"}
+    return numbers, (sorted(files), list(run), list(metrics), run["identity"])
 
 
 def assert_same_run(found, expected, tolerance=1e-5):

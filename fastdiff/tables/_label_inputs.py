@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff.datasets import Dataset, Split
+from fastdiff.graph import Graph
 from fastdiff.tables._encoding import Encoding
 from fastdiff.tables._heads import Heads
 from fastdiff.tables._known_labels import both_ways, spread_over_nodes, usual_labels
@@ -39,6 +40,7 @@ def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tenso
     assert split.index is not None
     usual = usual_labels(heads, np.array(encoding.memory["labels"], dtype=float))
     graph, folds = both_ways(data, encoding.directed), data.label_folds[split.index]
+    shared = Graph(data.edge_index, len(data.x), data.edge_weight, data.batch)  # prepared once
     for fold in folds.unique():
         y = data.known_labels.where((data.label_folds != fold)[:, None], torch.nan)
         labels, known = heads.dense(y)
@@ -47,7 +49,8 @@ def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tenso
         x = torch.cat([data.x, own, known.float().mean(1, keepdim=True), nearby], 1)
         rows = folds == fold
         labels_of_rows = None if split.labels is None else split.labels[rows]
-        yield Split(Data(**data.to_dict() | {"x": x}), split.index[rows], labels_of_rows), rows
+        view = Data(**data.to_dict() | {"x": x, "graph": shared})
+        yield Split(view, split.index[rows], labels_of_rows), rows
 
 
 def with_labels(dataset: Dataset) -> Dataset:

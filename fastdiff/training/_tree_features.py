@@ -6,31 +6,36 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from fastdiff.datasets import Split
+from fastdiff.datasets import Dataset, Split
 from fastdiff.graph import Graph
 from fastdiff.ops import polynomial, spmm
-from fastdiff.tables import Encoding, Heads
+from fastdiff.tables import LINK, Heads
 
-_MOST_COLUMNS = 128
+_MOST_COLUMNS, _FEWEST_COLUMNS = 128, 16
+_MOST_VALUES = 1 << 24  # so large data gets fewer columns
+_SAMPLE = 10_000  # rows that choose them
 _FAR = tuple(0.2 * 0.8**step for step in range(9))  # personalized PageRank
 
 
-def choose_columns(split: Split, encoding: Encoding) -> list[int]:
+def choose_columns(dataset: Dataset) -> list[int]:
     """Those of `x` that trees read: if there are too many, those that go most with the labels."""
-    data, index = split.data, split.index
-    if data.x.size(1) <= _MOST_COLUMNS or split.fingerprints is not None:
+    split, encoding = dataset.train, dataset.encoding
+    data, index, heads = split.data, split.index, Heads(encoding.targets)
+    size = max(len(data.x), sum(len(view.y) for view in dataset.views["train"]))
+    most = max(min(_MOST_VALUES // size, _MOST_COLUMNS), _FEWEST_COLUMNS)
+    if data.x.size(1) <= most or split.fingerprints is not None:
         return list(range(data.x.size(1)))
-    x = data.x + spmm(data.x, _graphs(data, False)[0], norm="row")
-    x = (
-        scatter(x, data.batch, reduce="mean")
-        if index is None
-        else x[torch.atleast_2d(index)].sum(0)
-    )
-    heads = Heads(encoding.targets)
-    labels, known = heads.dense(split.y[:, : len(heads.targets)])
+    rows = slice(None, None, 1 + len(split.y) // _SAMPLE)
+    x = spmm(data.x, _graphs(data, False)[0], norm="row").add_(data.x)
+    if index is None:
+        x = scatter(x, data.batch, reduce="mean")[rows]
+    else:  # a link is told by what its ends have in common
+        ends = x[torch.atleast_2d(index)[:, rows]]
+        x = (ends - x.mean(0)).prod(0) if encoding.level == LINK else ends.sum(0)
+    labels, known = heads.dense(split.y[rows, : len(heads.targets)])
     x, labels = x - x.mean(0), (labels - labels.mean(0)) * heads.spread(known)
     strength = (x.T @ labels).square().sum(1) / x.square().sum(0).clamp(min=1e-12)
-    return sorted(strength.argsort(descending=True, stable=True)[:_MOST_COLUMNS].tolist())
+    return sorted(strength.argsort(descending=True, stable=True)[:most].tolist())
 
 
 def tree_features(split: Split, columns: list[int], directed: bool) -> np.ndarray:

@@ -46,7 +46,7 @@ class Trees:
     def fit(cls, dataset: Dataset, seeds: Sequence[int], is_random: bool = False) -> Self | None:
         """None if there are so many classes or targets that each would get but a few trees."""
         encoding, views = dataset.encoding, dataset.views
-        columns = choose_columns(dataset.train, encoding)
+        columns = choose_columns(dataset)
         train, valid = (
             (
                 np.concatenate([tree_features(view, columns, encoding.directed) for view in own]),

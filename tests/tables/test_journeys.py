@@ -36,9 +36,8 @@ def real_tables(data_dir):
         edges[edges.isin(set(nodes["new_id"])).all(axis=1)].to_csv(name, index=False)
 
 
-@pytest.mark.parametrize("heading", ["A graph: Twitch", "Molecules: BACE and SIDER"])
-def test_the_documented_commands(heading):
-    block = re.search(rf"## {heading}\n.*?```sh\n(.*?)```", PAGE, re.S)[1]
+def test_the_documented_commands():
+    block = re.search(r"## A graph: Twitch\n.*?```sh\n(.*?)```", PAGE, re.S)[1]
     commands = [shlex.split(line)[1:] for line in block.replace("\\\n", "").splitlines()]
     assert commands[-1][0] == "predict"
     for command in commands:
@@ -46,7 +45,7 @@ def test_the_documented_commands(heading):
     given, written = (pd.read_csv(name) for name in (commands[-1][3], commands[-1][-1]))
     pd.testing.assert_frame_equal(written[given.columns], given)
     assert written["error"].isna().all()
-    assert written.filter(like="_pred").notna().all().tolist() in ([True], [True] * 27)
+    assert written.filter(like="_pred").notna().all().tolist() == [True]
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_trees_see_both_directions_and_the_telling_columns_of_many():
     dataset = read(nodes, edges, None, target="y", directed=True)
     data, index = dataset.train.data, dataset.train.index
     names = [column.name for column in dataset.encoding.node_features.columns]
-    assert names.index("f299") in choose_columns(dataset.train, dataset.encoding)
+    assert names.index("f299") in choose_columns(dataset)
     adjacency = torch.zeros(200, 200).index_put_(tuple(data.edge_index), torch.ones(1))
     expected = torch.cat([data.x[:, :1], *(a @ data.x[:, :1] for a in (adjacency.T, adjacency))], 1)
     np.testing.assert_allclose(tree_features(dataset.train, [0], True)[:, :3], expected[index])

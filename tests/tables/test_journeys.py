@@ -36,6 +36,7 @@ def real_tables(data_dir):
         edges[edges.isin(set(nodes["new_id"])).all(axis=1)].to_csv(name, index=False)
 
 
+@pytest.mark.slow(keep=1)
 def test_the_documented_commands():
     block = re.search(r"## A graph: Twitch\n.*?```sh\n(.*?)```", PAGE, re.S)[1]
     commands = [shlex.split(line)[1:] for line in block.replace("\\\n", "").splitlines()]
@@ -51,6 +52,7 @@ def test_the_documented_commands():
 @pytest.mark.parametrize(
     ("name", "printed"), [("twitch", r"French graph: 0\.\d{3}"), ("molecules", "pIC50_pred")]
 )
+@pytest.mark.slow(keep=1)
 def test_the_example(name, printed, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](Path(), epochs=1, baselines=False)
     assert re.search(printed, capsys.readouterr().out)

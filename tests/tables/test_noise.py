@@ -43,6 +43,7 @@ def assert_at_chance(run, units):
 
 
 @pytest.mark.parametrize("seed", range(len(CASES)), ids=[str(case) for case in CASES])
+@pytest.mark.slow(keep=8)
 def test_a_graph_of_noise(seed):
     (task, split, rows), random = CASES[seed], np.random.default_rng(seed)
     source, dest = [*DEGREES.values()][seed % len(DEGREES)](random)

@@ -58,6 +58,7 @@ def allocated_peak(run):
         ("graphtrans", 2_000, {"dropout": 0.1}),
     ],
 )
+@pytest.mark.slow(keep=2)
 def test_the_estimate_is_near_what_is_allocated(model, nodes, changes, monkeypatch):
     monkeypatch.setattr(_estimate, "partition_bytes", lambda edges: 0)  # which torch cannot see
     monkeypatch.setattr(pool, "limit", 0)  # nor the pool's buffers
@@ -69,6 +70,7 @@ def test_the_estimate_is_near_what_is_allocated(model, nodes, changes, monkeypat
 
 @on_backends("emulator")
 @pytest.mark.parametrize("count", [1, 200])
+@pytest.mark.slow
 def test_scratch_per_multiprocessor_is_not_scaled_with_the_graph(backend, count, monkeypatch):
     monkeypatch.setattr(_probe, "_SMALL", 251)
     monkeypatch.setattr(_probe, "_LARGE", 1021)

@@ -18,6 +18,7 @@ PAIRS = [  # each table once, and on Actor also the models that have none
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("dataset", "model"), PAIRS)
+@pytest.mark.slow(keep=20)
 def test_every_preset_trains_without_a_warning(dataset, model, communities):
     result = train_seed(load_preset(dataset, model, {"epochs": 2}), communities)
     assert result.history[0].valid_loss != result.history[1].valid_loss

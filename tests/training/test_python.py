@@ -218,6 +218,7 @@ def test_advice_becomes_python(flags, keywords):
     assert in_callers_words(flags) == keywords
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_a_bar_the_scores_and_the_curves():
     nbclient, cells = pytest.importorskip("nbclient"), pytest.importorskip("nbformat").v4
     code = "import fastdiff\nfastdiff.fit('synthetic-block', model='mlp', epochs=3, out='run')"

@@ -20,6 +20,7 @@ from fastdiff.training._reporter import Listener, Note
 from fastdiff.training._trees import Trees
 
 TREES = "trees"
+_ROBUST, _NEARLY = "attention", 1.1
 _STEPS, _RATE = 150, 0.1
 _PRIOR = 0.5  # rows' worth of evidence that each member belongs in the blend
 _LEAST_WEIGHT = 0.04  # below which a member is not worth keeping
@@ -65,6 +66,7 @@ def train_blend(
     weights = unaided = weigh(outputs)
     if any(member.reads_labels and member.name in weights for member in members()):
         unaided = weigh({m.name: outputs[m.name] for m in members() if not m.reads_labels})
+        unaided = _for_other_graphs(unaided, candidates, main)
     listener(Note("blend", _in_words(weights)))
     if unaided is not weights:
         listener(Note("blend", f"on a graph without known labels: {_in_words(unaided)}"))
@@ -120,6 +122,19 @@ def blend_weights(
     weights = weights.where(weights >= _LEAST_WEIGHT, 0)
     shares = zip(outputs, (weights / weights.sum()).tolist(), strict=True)
     return {name: share for name, share in shares if share}
+
+
+def _for_other_graphs(
+    weights: Mapping[str, float], candidates: Sequence[Candidate], main: Candidate
+) -> dict[str, float]:
+    """Validation on one graph cannot show what carries over to the next.
+
+    Attention with strong decay does best there, so it gets half if its loss is nearly the lowest.
+    """
+    if not any(each.name == _ROBUST and each.loss <= _NEARLY * main.loss for each in candidates):
+        return dict(weights)
+    halves = {name: weight / 2 for name, weight in weights.items()}
+    return halves | {_ROBUST: halves.get(_ROBUST, 0) + 0.5}
 
 
 def _other_members(

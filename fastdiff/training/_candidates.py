@@ -18,7 +18,7 @@ from fastdiff.training._settings import Settings, load_preset
 from fastdiff.training._work import budget, epoch_work
 
 _FILE = Path(__file__).with_name("candidates.toml")
-_SECONDS = 90  # for all of them
+_SECONDS = 75  # for all of them
 _FEWEST_EPOCHS = 10
 _NEAR = 1.03  # a loss within this factor of the lowest may still add to a blend
 

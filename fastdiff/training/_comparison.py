@@ -28,7 +28,8 @@ from fastdiff.training._work import budget, epoch_work
 BASELINES = ("mlp", "gcn")
 _PROPAGATION = "label-propagation"
 _AS_THE_MODEL = ("epochs", "patience", "batch_size", "batch_nodes", "precision")
-_BASELINE_SECONDS = 20  # for each, beside a blend
+_ALL_SECONDS = 100  # beside a blend, the baselines share what its networks leave of these
+_BASELINE_SECONDS = 20  # at most, for each
 
 
 def baseline_settings(own: Settings, data: str | Dataset) -> list[Settings]:
@@ -95,6 +96,9 @@ def compare(
     if blends:
         blend = train_blend(base, seeds, options.epochs, listener, checkpoint)
         results, trees = {each.name: each.results for each in blend.candidates}, blend.trees
+        spent = sum(epoch_work(c.experiment) * len(c.results[0].history) for c in blend.candidates)
+        left = max(budget(_ALL_SECONDS, dataset) - spent, budget(_BASELINE_SECONDS, dataset))
+        allowed = min(left / len(BASELINES), budget(_BASELINE_SECONDS, dataset))
         found = Comparison(blend.main.experiment, blend.ensemble, results)
         if baselines is not None:
             alone = Member(blend.best.name, network_of(blend.best), blend.best.reads_labels)
@@ -107,12 +111,13 @@ def compare(
         if trees := trees if blends else baseline_trees(dataset, seeds):
             found.compared[TREES] = Ensemble(None, encoding, [trees])
         else:
-            reporter(Note(TREES, "left out, as there are too many classes or targets for them"))
+            reporter(
+                Note(TREES, "left out, as so many classes, targets or rows would take too long")
+            )
     for settings in baselines or ():
         name, other = settings.model, Experiment(settings, dataset, base.device, world)
         if blends and not options.epochs:
-            affordable = int(budget(_BASELINE_SECONDS, dataset) / epoch_work(other))
-            other.stop_after(min(settings.schedule.epochs, max(affordable, 1)))
+            other.stop_after(min(settings.schedule.epochs, 1 + int(allowed / epoch_work(other))))
         saved = checkpoint.of(f"baseline {name}")  # those of 0.1 start again
         own = found.results[name] = [other.train(seed, reporter, saved) for seed in seeds]
         found.compared[name] = Ensemble(Network.trained(other, own), encoding)

@@ -30,7 +30,7 @@ _RANDOM = {"extra_trees": True, "min_data_in_leaf": 3}  # thresholds are drawn, 
 _MOST_ROUNDS, _FEWEST_ROUNDS, _PATIENCE = 1000, 10, 50
 _UNVALIDATED_ROUNDS = 100  # for a target that no validation row has
 _SECONDS = 8
-_PER_TREE, _PER_VALUE = 1e7, 6  # work; values that are 0 cost nothing
+_PER_TREE, _PER_VALUE = 1e7, 11  # work; values that are 0 cost nothing
 _RATE, _FASTEST_RATE, _DISTANCE = 0.05, 0.3, 8  # few rounds go the distance at a higher rate
 
 

@@ -36,6 +36,7 @@ nav:
   - Design:
       - architecture.md
       - derivations.md
+      - cuda-kernels.md
       - CONTRIBUTING.md
 
 theme:

@@ -56,7 +56,7 @@ def featurize(smiles: Sequence[str], *, describes: bool = False) -> Molecules:
 
 
 def featurize_chunks(smiles: Sequence[str], form: Form, describes: bool) -> Iterator[Molecules]:
-    """In order, with only a few chunks in memory at once."""
+    """Yields the chunks in order, with only a few in memory at once."""
     return map_chunks(partial(_featurize, form=form, describes=describes), smiles)
 
 

@@ -42,12 +42,12 @@ def answer_columns(
 
 
 def rounded(values: np.ndarray, scale: float) -> np.ndarray:
-    """Without the digits that float32 weights cannot support."""
+    """Rounds away the digits that float32 weights cannot support."""
     return values.round(_DECIMALS - int(np.floor(np.log10(scale))))
 
 
 def _typed(classes: list[str]) -> pd.Series:
-    """Classes in the type that a DataFrame would have had them."""
+    """The class names in the type that pandas would have read them as."""
     names = pd.Series(classes, dtype=TEXT)
     if fullmatch(names, r"0|-?[1-9][0-9]{0,14}").all():
         return names.astype("Int64")

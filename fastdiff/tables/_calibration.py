@@ -21,7 +21,7 @@ _MOST_ERRORS = 2000
 
 @dataclass(frozen=True)
 class Correction:
-    """Of one target. Its probabilities are softmax(slope * logits + [0, bias]).
+    """One target's calibration. Its probabilities are softmax(slope * logits + [0, bias]).
 
     Of two classes, the `rare` one is predicted from a probability of `threshold` on.
     `errors` are the sorted absolute errors of a regression, each divided by its row's difficulty.
@@ -34,7 +34,7 @@ class Correction:
     errors: list[float] = field(default_factory=list)
 
     def radius(self, level: float) -> float | None:
-        """That of the split conformal interval (Lei et al. 2018), if there are errors enough.
+        """The radius of the split conformal interval (Lei et al. 2018), given enough errors.
 
         The rows that chose the model show too small errors, the more so the fewer they are. So the
         level is raised until other rows would give at least its coverage three times in four.
@@ -67,7 +67,7 @@ class Calibration:
         keeps_classes: bool = False,
         difficulty: np.ndarray | float = 1.0,
     ) -> Self:
-        """On rows that were not trained on. If it `keeps_classes`, no predicted class changes."""
+        """Fits on held-out rows. With `keeps_classes`, no predicted class changes."""
         corrections = []
         for place, (target, part, _) in enumerate(cls.identity(targets).parts(outputs)):
             labels = y[:, place].double().numpy()
@@ -106,7 +106,7 @@ class Calibration:
         return replace(self, corrections=corrections)
 
     def for_link_share(self, share: float) -> Self:
-        """For pairs of which this share are links. It was for pairs of which half are."""
+        """Shifts a calibration for half links and half non-links to this share of links."""
         (own,) = self.corrections
         return replace(self, corrections=[replace(own, bias=own.bias + _log_odds(share))])
 
@@ -193,7 +193,7 @@ def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -
 
 
 def _best_threshold(chances: np.ndarray, is_rare: np.ndarray, beta: float) -> float:
-    """That of the best F-score, and at most a half.
+    """The threshold with the best F-score, but at most a half.
 
     A handful of rare rows would put it wherever they happen to lie. So each row counts as the mean
     of its label and its calibrated probability.

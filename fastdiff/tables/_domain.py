@@ -108,7 +108,7 @@ class Domain:
         return cls(encoding, envelopes, library, least)
 
     def to_bytes(self) -> bytes:
-        """Statistics only. The library is a file of its own."""
+        """Serializes the statistics only. The training molecules have a file of their own."""
         arrays = {
             f"{key}/{name}": array
             for key, envelope in self.envelopes.items()
@@ -123,7 +123,7 @@ class Domain:
         return _LEAST_DIFFICULTY + 1 - self.library.nearest(_counts(split))[1]
 
     def columns(self, split: Split | None) -> pd.DataFrame:
-        """For the rows of a split. Without one, the columns have no rows."""
+        """The columns that `predict` adds for a split's rows, which are empty without a split."""
         inside, smiles, similarities = np.ones(0, bool), np.zeros(0, object), np.zeros(0)
         if split is not None:
             verdicts = []

@@ -31,7 +31,7 @@ from fastdiff.tables.reading._spelling import counted
 from fastdiff.tables.reading._table import TEXT, as_text
 
 _EACH_UP_TO, _FIRST_GROUPS = 64, 16  # of more candidates, only the strongest groups are looked into
-_MOST_ROWS = 20  # whose neighbours are looked at unasked: each neighbour costs a prediction
+_MOST_ROWS = 20  # rows that get neighbours without `of`: each costs a prediction
 _LONGEST_SMILES = 1000
 _COLUMNS = ("row", "explains", "prediction", "kind", "name", "value", "effect")
 
@@ -77,7 +77,7 @@ def explain(
 
 
 class _Causes:
-    """Of a regression its value is explained, and else the probability of the predicted class."""
+    """Collects what moves a regression's value, or the probability of the predicted class."""
 
     def __init__(self, calibration: Calibration, top: int) -> None:
         self._calibration, self.top = calibration, top

@@ -47,7 +47,7 @@ class PairInputs:
         return np.column_stack(columns)
 
     def are_joined(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """In either direction."""
+        """Whether an edge joins each pair, in either direction."""
         wanted = first * self._size + second
         return self._keys[np.searchsorted(self._keys, wanted)] == wanted
 

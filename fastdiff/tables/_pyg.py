@@ -227,7 +227,7 @@ class PygGraph:
         return values.reshape(count, -1) if is_even else None
 
     def _parts(self) -> np.ndarray | None:
-        """Without a mask for training, that has the nodes in no other."""
+        """The split from the masks. Without a training mask, the nodes in no other mask train."""
         masks = {mask for mask in _MASKS for store in self._kinds.values() if mask in store}
         if not masks:
             return None

@@ -104,7 +104,7 @@ def _rescore(outcome: Outcome, baseline: str | None) -> Judged:
 
 
 def _unaided(outcome: Outcome) -> Calibration:
-    """That of the blend as it predicts on any graph but the training graph."""
+    """The calibration of the blend as it predicts on any graph but the training graph."""
     dataset, data = outcome.dataset, copy(outcome.dataset.valid.data)
     del data.known_labels
     outputs = outcome.ensemble.on(outcome.device)(replace(dataset.valid, data=data))

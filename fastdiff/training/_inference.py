@@ -62,7 +62,7 @@ class Inference:
         self._radii = {} if self._interval is None else self.calibration.radii(self._interval)
 
     def tell_limits(self) -> None:
-        """Of `predictions`."""
+        """Reports the limits that apply to `predictions`."""
         if not self._is_calibrated:
             lacks = "calibrated probabilities, intervals, in_domain or nearest molecules"
             self._report.say("note", f"there are no {lacks}, as {self._why_uncalibrated}")
@@ -70,7 +70,7 @@ class Inference:
             self._report.say("note", f"{MOLECULES} is gone, and with it in_domain and the nearest")
 
     def outputs(self, split: Split, training_nodes: Tensor | None = None) -> Tensor:
-        """Of the seeds together: [P, width]."""
+        """The pooled outputs of all seeds: [P, width]."""
         return pooled(self._of_seeds(split, training_nodes), self._targets)
 
     def log_odds(self, split: Split) -> np.ndarray:
@@ -97,7 +97,7 @@ class Inference:
         return _finite(torch.column_stack([outputs, difficulty]))
 
     def embeddings(self, split: Split | None, training_nodes: Tensor | None = None) -> pd.DataFrame:
-        """The first seed's, since each seed has a space of its own."""
+        """The first seed's embeddings, since each seed has a space of its own."""
         found = torch.zeros(0, 0) if split is None else self._embed(split, training_nodes)[0]
         return _finite(found.float()).add_prefix("embedding_")
 

@@ -30,7 +30,7 @@ class Column:
 
     @property
     def sought(self) -> int:
-        """Of two classes."""
+        """Which of two classes precision and recall are about."""
         return sought_class(self.target.classes or (), torch.from_numpy(self.labels))
 
     def counts(self, label: int) -> tuple[int, int, int]:
@@ -74,7 +74,7 @@ class Judged:
         return scores
 
     def columns(self) -> Iterator[Column]:
-        """Of the targets that have any label."""
+        """A `Column` for each target that has any label."""
         calibration = self.calibration
         labels, bounds = self.y.tensor_split([len(calibration.targets)], 1)
         labels = labels.where(bounds.isnan(), torch.nan) if bounds.size(1) else labels

@@ -75,7 +75,7 @@ def _continues(first: Part, part: Part) -> bool:
 
 
 def _frames(parts: Sequence[Part], continues: Sequence[bool]) -> list[pd.DataFrame]:
-    """With one name for what is the same column, and types that survive a blank."""
+    """The parts' frames, with one name for the same column and types that allow a blank."""
     spelling: dict[str, str] = {}
     frames: list[pd.DataFrame] = []
     is_mixed = len({table.separator for table, _ in parts}) > 1
@@ -109,7 +109,7 @@ def _frames(parts: Sequence[Part], continues: Sequence[bool]) -> list[pd.DataFra
 
 
 def _settle_marks(table: Table, frame: pd.DataFrame, columns: list[str]) -> None:
-    """What 1,250 means depends on its own file."""
+    """Settles decimal marks before combining, since what 1,250 means depends on its file."""
     mark = "[.,]" if table.separator == ";" else ","
     marked = [column for column in columns if table.text(column).str.contains(mark).any()]
     for column, numbers in read_columns(table, marked).items():

@@ -64,7 +64,7 @@ def spell_time(time: float, is_date: bool) -> str:
 
 
 def _check_not_dates(table: Table, column: str) -> None:
-    """As numbers, 01.2024 comes before 12.2023, and 2024.10 before 2024.2."""
+    """Refuses dates that would sort wrongly as numbers: 01.2024 would precede 12.2023."""
     texts = table.text(column)
     texts = texts[~is_blank(table, texts)].drop_duplicates()
     if fullmatch(texts, _YEAR_AND_TWO_DIGITS).all():

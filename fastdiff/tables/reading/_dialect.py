@@ -9,7 +9,7 @@ _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 @dataclass(frozen=True)
 class Dialect:
-    """None leaves a matter to what the file shows. docs/tables.md describes each."""
+    """A field that is None is detected from the file. docs/tables.md describes each."""
 
     separator: str | None = None
     decimal: str | None = None

@@ -184,7 +184,7 @@ def _number_edges(matrix: Table, nodes: list[Table], request: Request) -> None:
 def _find_all_ends(
     tables: Sequence[Table], nodes: Sequence[Table], request: Request, has_flags: bool
 ) -> list[Ends]:
-    """Those that the flags name, else the usual ones, else the evident ones."""
+    """The columns of each file's ends: by the flags, else as in training, else detected."""
     usual, found = request.usual or Roles(), []
     names = [usual.source or "", usual.dest or ""]
     places = [name.removeprefix("column ") for name in names]

@@ -1,4 +1,4 @@
-"""Whether user 7 is film 7: which kind of node each column of ids numbers."""
+"""Which kind of node each column of ids numbers, so that user 7 is not taken for film 7."""
 
 import re
 from collections.abc import Collection, Sequence

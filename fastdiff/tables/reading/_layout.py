@@ -30,7 +30,7 @@ class Layout:
 
 
 def find_separator(lines: Sequence[str], names: Collection[str]) -> str:
-    """The one that CleverCSV finds the most consistent. A comma, if there is one column."""
+    """The separator that CleverCSV finds most consistent, or a comma for a single column."""
     rows = [line.strip(" \n") for line in lines if line.strip() and not _COMMENT.match(line)]
     # Quoted text says nothing, and a separator is in most rows: the others are titles.
     rows = re.sub(r'"[^"]*"', "q", "\n".join(rows)).split("\n")
@@ -105,7 +105,7 @@ def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> int:
 
 
 def cell_shape(cell: str) -> str:
-    """What 7.25 and -1.5 share, or CHEMBL1 and CHEMBL20."""
+    """A cell's pattern, which is the same for 7.25 and -1.5, or for CHEMBL1 and CHEMBL20."""
     return re.sub(r"(^-)?\d+", "0", cell)
 
 

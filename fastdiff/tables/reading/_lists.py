@@ -173,7 +173,7 @@ def _kind_of_lists(lists: Lists) -> str | None:
 
 
 def _are_tokens(texts: pd.Series, lists: Lists) -> bool:
-    """Prose and names hold commas too, but their parts are long, or hardly repeat."""
+    """Tells tokens from prose and names, whose parts are long or hardly repeat."""
     if lists.items.str.count(" ").mean() >= 2:
         return False
     repeats = 2 * category_keys(lists.items).nunique() <= len(lists.items)

@@ -182,7 +182,7 @@ def _unless_small(body: np.ndarray | None) -> np.ndarray | None:
 
 
 def _check_not_a_matrix(table: Table) -> None:
-    """Its first two columns would pass for the ends of a few edges."""
+    """Refuses a matrix, whose first two columns would pass for the ends of a few edges."""
     is_wide = len(table.columns) > 2 * _SMALLEST_SQUARE
     if len(table.columns) < _SMALLEST_SQUARE or len(table) < (1 if is_wide else _SMALLEST_SQUARE):
         return

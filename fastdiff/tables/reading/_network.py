@@ -195,7 +195,7 @@ class Network:
         return np.where(cells.blank, ABSENT, positions(self._spelled(cells), among)[cells.codes])
 
     def _graph_codes(self, cells: "_Cells", graphs: pd.Index) -> np.ndarray:
-        """In any letter case, unless that is all that tells two graphs apart."""
+        """Numbers the graphs, ignoring letter case unless only that tells two of them apart."""
         if not (keys := category_keys(pd.Series(graphs))).is_unique:
             return self._codes(cells, graphs)
         codes = positions(category_keys(self._spelled(cells)), keys)
@@ -316,7 +316,7 @@ class _Cells:
 
 
 def _check_same_start(edges: Table, listed: pd.Series, ends: list[_Cells]) -> None:
-    """Off by one, nearly every edge would still find two nodes, but the wrong ones."""
+    """Refuses ids that are off by one: most edges would find two nodes, but the wrong ones."""
     count = len(listed)
     has = [(listed == str(number)).any() for number in (0, count)]
     uses = [any((end.texts == str(number)).any() for end in ends) for number in (0, count)]
@@ -330,7 +330,7 @@ def _check_same_start(edges: Table, listed: pd.Series, ends: list[_Cells]) -> No
 
 
 def _reject_margins(nodes: Table, listed: _Cells, ends: list[_Cells]) -> None:
-    """A row of units under the header, and one of totals at the end."""
+    """Rejects a row of units under the header, and a row of totals at the end."""
     if not len(nodes):
         return
     first, last = (listed.texts[listed.codes[row]] for row in (0, -1))

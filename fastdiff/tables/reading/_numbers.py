@@ -38,7 +38,7 @@ class Numbers(NamedTuple):
 
     @property
     def mostly_valid(self) -> bool:
-        """Fractions count tenfold: few categories are named 2.37."""
+        """Whether enough cells are numbers. Fractions count tenfold, being rare in categories."""
         valid = self.values[~np.isnan(self.values)]
         return bool(len(valid) + 9 * (valid % 1 != 0).sum() > self.invalid.sum())
 

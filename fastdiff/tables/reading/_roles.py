@@ -162,7 +162,7 @@ def find_id(
         return float(np.mean(shares)) if is_named or max(shares) > 0.5 else 0.0
 
     def could_be_ids(column: str) -> bool:
-        """A rank would match edges that count the rows."""
+        """Guards against a column such as a rank, which matches edges that count the rows."""
         texts = nodes.text(column)
         return texts.is_unique and not fullmatch(whole_numbers(texts), _NUMBER).all()
 
@@ -359,7 +359,7 @@ def _starts_with_edge(edges: Table, ids: pd.Series | None, remedy: str) -> bool:
 
 
 def _reject_units_row(edges: Table, *ends: str) -> None:
-    """With no nodes table to miss it in, a second row of headings would become an edge."""
+    """Rejects a second row of headings, which without a nodes table would become an edge."""
     heads = [whole_numbers(as_text(edges.frame[end].head(_SAMPLE))) for end in ends]
     numeric = fullmatch(heads[0], _NUMBER) & fullmatch(heads[1], _NUMBER)
     if len(numeric) > 2 and not numeric[0] and numeric[1:].all():
@@ -367,7 +367,7 @@ def _reject_units_row(edges: Table, *ends: str) -> None:
 
 
 def _reject_size_line(edges: Table, source: str, dest: str) -> None:
-    """Some formats start with the numbers of nodes and of edges."""
+    """Rejects a first line that gives the numbers of nodes and edges, as some formats do."""
     if len(edges) > _MOST_CANDIDATES and not any(edges.header.values()):
         first = [cell for cell in as_text(edges.frame.iloc[0]) if cell]
         if first[-1] == str(len(edges) - 1) and first[0].isdecimal() and len(first) <= 3:

@@ -94,7 +94,7 @@ def reject_smiles(table: Table, column: str, texts: Sequence[str], rows: Iterabl
 
 
 def _holds_smiles(table: Table, column: str) -> bool:
-    """A column of N and Y, or of grades B, C and F, would parse too."""
+    """Whether a column holds molecules. N and Y, or grades B, C and F, would parse too."""
     texts = [text for text in as_text(table.frame[column].head(_SAMPLE)) if text]
     parsed = [text for text in texts if _is_smiles(text)]
     return 2 * len(parsed) > len(texts) and max(map(len, parsed)) > 1

@@ -15,12 +15,12 @@ _WHOLE_AS_FLOAT = r"-?(?:0|[1-9][0-9]*)\.(?:00?|0000+)|-?[0-9](?:\.[0-9]+)?[eE]\
 
 
 def name_key(name: str) -> str:
-    """`Node ID`, ` node_id` and `node-id` are one name."""
+    """The key by which `Node ID`, ` node_id` and `node-id` are one name."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip("#~ ")
 
 
 def name_words(name: str) -> list[str]:
-    """`fromUser_2` is from, user and 2."""
+    """The words of a name: `fromUser_2` has from, user and 2."""
     return re.findall(r"[^\W\d]+|\d+", name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
@@ -39,7 +39,7 @@ def fullmatch(texts: pd.Series, pattern: str) -> pd.Series:
 
 
 def whole_numbers(texts: pd.Series) -> pd.Series:
-    """7.0 as 7. Other texts, 007 among them, stay as they are."""
+    """Rewrites 7.0 as 7. Other texts, 007 among them, stay as they are."""
     is_float = fullmatch(texts, _WHOLE_AS_FLOAT)
     return _where(texts, is_float, lambda text: f"{Decimal(text).normalize():f}")
 

@@ -212,7 +212,7 @@ def _parse(name: str, file: TextIO, layout: Layout) -> pd.DataFrame:
 
 
 def _short_lines(file: TextIO, layout: Layout) -> list[int]:
-    """pandas pads a short row without a word, though a cell may be missing from its middle."""
+    """Finds the short rows, which pandas pads silently though a middle cell may be missing."""
     return [
         start + 1
         for start, row in records(file, layout.separator)

@@ -111,7 +111,7 @@ def _as_shown(value: object) -> object:
 
 
 def _grid(name: str, rows: _Rows) -> pd.DataFrame:
-    """Without the rows and columns that hold nothing, however far a stray cell lies."""
+    """The cells without empty rows and columns, so that a distant stray cell costs nothing."""
     places = sorted({place for cells in rows.values() for place in cells})
     filled = sum(map(len, rows.values()))
     if len(rows) * len(places) > _MOST_CELLS_PER_VALUE * filled + _SHEET_ROWS:
@@ -125,7 +125,7 @@ def _grid(name: str, rows: _Rows) -> pd.DataFrame:
 
 
 def _check_calculated(path: str, content: bytes, sheet: str, rows_above: int) -> None:
-    """A program that writes formulas stores no results, and they would be read as blanks."""
+    """Refuses formulas without stored results, which would be read as blanks."""
 
     def cells(kind: str, *, results: bool) -> Iterator[Any]:
         with _opened(content, results=results) as book:

@@ -44,6 +44,8 @@ theme:
   font: false # no requests to other hosts
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site.css]
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -62,7 +64,10 @@ plugins:
           options:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # Members of Graph that only fastdiff's own packages use.
+              - "!^(tensors|live_weights|operators|without_copy|masked|expect_training|grouped)$"
             line_length: 88
             members_order: source
             merge_init_into_class: true

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -81,7 +82,7 @@ def train_blend(
         for name, member in every.items()
         if name in weights | unaided
     ]
-    ensemble = Ensemble(every[main.name].model, encoding, kept)  # type: ignore[arg-type]
+    ensemble = Ensemble(cast(Network, every[main.name].model), encoding, kept)
     return Blend(ensemble, main, best, candidates, every.get(TREES))
 
 
@@ -93,7 +94,7 @@ def baseline_trees(dataset: Dataset, seeds: Sequence[int]) -> Member | None:
     """The same as in a blend, for a run that is none."""
     labelled = with_labels(dataset) if suits_labels(dataset) else None
     trees = Trees.fit(labelled or dataset, seeds)
-    return trees and Member(TREES, trees, labelled is not None)
+    return Member(TREES, trees, labelled is not None) if trees else None
 
 
 def blend_weights(
@@ -106,22 +107,21 @@ def blend_weights(
     stacked, rows = torch.stack([own.double() for own in outputs.values()]), len(y)
     has_classes = torch.tensor([bool(target.classes) for target in targets])
     counts = (~y[:, : len(targets)].isnan()).sum(0)
+    shares = counts.double() / counts.sum()
     logits = torch.zeros(len(outputs), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([logits], _RATE)
     for _ in range(_STEPS if len(outputs) > 1 else 0):
         losses = column_losses(targets, pooled(stacked, targets, logits.softmax(0)), y)
         means = losses.sum(0) / counts.clamp(min=1)
         # With an unknown variance, a value's negative log-likelihood is log(mean square) / 2.
-        surprise = (
-            means.where(has_classes, (means + 1e-12).log() / 2) @ counts.double() / counts.sum()
-        )
+        surprise = means.where(has_classes, (means + 1e-12).log() / 2) @ shares
         optimizer.zero_grad()
         (rows * surprise - _PRIOR * logits.log_softmax(0).sum()).backward()
         optimizer.step()
     weights = logits.detach().softmax(0)
     weights = weights.where(weights >= _LEAST_WEIGHT, 0)
-    shares = zip(outputs, (weights / weights.sum()).tolist(), strict=True)
-    return {name: share for name, share in shares if share}
+    named = zip(outputs, (weights / weights.sum()).tolist(), strict=True)
+    return {name: weight for name, weight in named if weight}
 
 
 def _for_other_graphs(

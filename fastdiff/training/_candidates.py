@@ -37,7 +37,8 @@ class Candidate:
 
     @property
     def loss(self) -> float:
-        return min(epoch.valid_loss for epoch in self.results[0].history)
+        first = self.results[0]
+        return first.history[first.best_epoch - 1].valid_loss
 
     def train(self, seed: int, listener: Listener, checkpoint: Checkpoint, **how: Any) -> None:
         result = self.experiment.train(seed, listener, checkpoint.of(self.name), **how)
@@ -61,7 +62,8 @@ def race(
 
     `labelled` is the data with known labels as inputs. Given `epochs` take the place of the budget.
     """
-    waiting, done = [], []
+    waiting: list[tuple[Candidate, float]] = []
+    done: list[Candidate] = []
     for name, settings, reads_labels in _settings(base.dataset, labelled):
         data = labelled if labelled and reads_labels else base.dataset
         experiment = Experiment(settings, data, base.device, attention=base.attention, title=name)

@@ -107,13 +107,12 @@ def compare(
         saved = checkpoint.of(base.title) if encoding else checkpoint
         own = [base.for_prediction(base.train(seed, listener, saved), reporter) for seed in seeds]
         found = Comparison(base, Ensemble(Network.trained(base, own), encoding), {base.title: own})
-    if baselines is not None and encoding and world.size == 1:
+    is_whole = world.size == 1 and not base.settings.schedule.batch_nodes  # as trees need it
+    if baselines is not None and encoding and is_whole:
         if trees := trees if blends else baseline_trees(dataset, seeds):
             found.compared[TREES] = Ensemble(None, encoding, [trees])
         else:
-            reporter(
-                Note(TREES, "left out, as so many classes, targets or rows would take too long")
-            )
+            reporter(Note(TREES, "left out, as so many classes, targets or rows take too long"))
     for settings in baselines or ():
         name, other = settings.model, Experiment(settings, dataset, base.device, world)
         if blends and not options.epochs:

@@ -12,10 +12,12 @@ from fastdiff.training._results import over_runs
 
 
 def cross_validate(
-    request: Request[FitOptions], count: int, attention: str, checkpoint: Checkpoint
+    request: Request[FitOptions], attention: str, checkpoint: Checkpoint
 ) -> dict[str, Any]:
     """The test scores over the folds, laid out as in metrics.json."""
     asked, reporter, folds = request.options, request.reporter, []
+
+    count = asked.folds or 0
 
     def progress(event: Event) -> None:
         if not isinstance(event, Note):

@@ -1,6 +1,6 @@
 """All that a run predicts with, as the end of `fit` and `load` both use it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -80,7 +80,8 @@ class Ensemble:
         files = {ENCODING: versioned_json(bare.to_json(), indent=None)}
         if encoding.memory and (encoding.uses_labels or any(m.reads_labels for m in members)):
             files[LABELS] = versioned_json(encoding.memory, indent=None)
-        entries, tensors = [], {}
+        entries = []
+        tensors: dict[str, Tensor] = {}
         for member in members:
             model, entry = member.model, {k: v for k, v in vars(member).items() if k != "model"}
             if isinstance(model, Trees):
@@ -105,7 +106,10 @@ class Ensemble:
 
     def on(self, device: torch.device) -> OutputsOf:
         """A function from a split to every seed's outputs, as [seeds, P, width] on the CPU."""
-        predict = self._blended(device) if self.members else self.network.on(device)  # type: ignore[union-attr]
+        assert self.members or self.network
+        predict = (
+            self.network.on(device) if self.network and not self.members else self._blended(device)
+        )
 
         def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
             found = predict(split, training_nodes)
@@ -172,5 +176,5 @@ def _members(saved: SavedRun, main: Network) -> Iterator[Member]:
             yield Member(entry["name"], model, entry["reads_labels"], *shares)
 
 
-def _serialized(tensors: Any) -> bytes:
+def _serialized(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({key: value.contiguous() for key, value in tensors.items()})

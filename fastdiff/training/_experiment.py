@@ -111,7 +111,7 @@ class Experiment:
         if "corrects" in self.dimensions and (plain := unless_beaten(model, task, result)):
             result, reason = plain, f"{self.title} is not clearly better on validation"
             text = f"seed {result.seed} predicts by label propagation, as {reason}"
-            listener(Note("model", text))
+            listener(Note("model" if self.title == self.settings.model else self.title, text))
         with task.as_predicting(model):
             return replace(result, weights={k: v.cpu() for k, v in model.state_dict().items()})
 

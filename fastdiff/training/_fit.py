@@ -87,9 +87,7 @@ def fit(
         else:
             others = baseline_settings(own, data) if request.compares else None
             _describe(experiment, others or (), blends, reporter)
-            folds = (
-                cross_validate(request, asked.folds, attention, checkpoint) if asked.folds else None
-            )
+            folds = cross_validate(request, attention, checkpoint) if asked.folds else None
             found = compare(experiment, others, asked, blends, checkpoint, reporter, listener)
             if world.is_first:  # Saving comes first, so that a closed pipe does not cost the run.
                 outcome = found.conclude(dataset, asked, reporter, folds)

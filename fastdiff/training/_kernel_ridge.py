@@ -60,8 +60,8 @@ class KernelRidge:
                 errors = coefficients / (scaled * vectors).sum(1, keepdim=True)
                 trials.append((float(errors[known].square().mean()), share, coefficients))
         _, share, coefficients = min(trials, key=lambda trial: trial[0])
-        share = torch.tensor(share, dtype=torch.float64)
-        return cls(tensors | {"share": share, "coefficients": coefficients}, seeds)
+        tensors["share"] = torch.tensor(share, dtype=torch.float64)
+        return cls(tensors | {"coefficients": coefficients}, seeds)
 
     def on(self, device: torch.device) -> OutputsOf:
         """It runs on the CPU, whatever the device."""

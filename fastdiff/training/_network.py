@@ -19,6 +19,8 @@ from fastdiff.training._experiment import Experiment, inputs_of
 from fastdiff.training._graphs import Graphs
 from fastdiff.training._results import Result
 
+_DESCRIBED_BY = ("model", "model_arguments", "schedule", "flow")
+
 OutputsOf = Callable[..., Tensor]  # (split, training_nodes=None) -> [seeds, P, width] on the CPU
 
 
@@ -50,9 +52,7 @@ class Network:
     @classmethod
     def trained(cls, experiment: Experiment, results: Sequence[Result]) -> Self:
         run, weights = experiment.description()[0], [result.weights for result in results]
-        description = {
-            k: run[k] for k in ("model", "model_arguments", "schedule", "flow") if k in run
-        }
+        description = {key: value for key, value in run.items() if key in _DESCRIBED_BY}
         encoding, entry = experiment.dataset.encoding, experiment.settings.entry
         return cls.rebuild(description, weights, encoding, entry)
 

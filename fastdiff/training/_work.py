@@ -33,9 +33,8 @@ def epoch_work(experiment: Experiment) -> float:
     settings, views = experiment.settings, experiment.dataset.views
     with torch.device("meta"):
         model = settings.build_model(**experiment.dimensions)
-    backbone = next(
-        (part for name, part in model.named_modules() if name.endswith("backbone")), model
-    )
+    network = getattr(model, "network", model)
+    backbone = getattr(network, "backbone", network)
     per_node, per_target = _weights(backbone), _weights(model) - _weights(backbone)
     width = settings.arguments["hidden_channels"]
     layers = settings.arguments.get("num_layers", 0) + settings.arguments.get("blocks", 0)
@@ -45,11 +44,8 @@ def epoch_work(experiment: Experiment) -> float:
         unread = x.numel() - min(x.numel(), _SPARSE_COST * int(x.count_nonzero()))
         rows = len(x) * per_node - unread * width + targets * per_target
         sweeps = layers * width * (_PER_ACTIVATION * len(x) + split.data.num_edges)
-        return (
-            rows
-            + sweeps
-            + _PER_CALL * (layers + 1) * math.ceil(targets / (batch_size or math.inf) or 1)
-        )
+        batches = math.ceil(targets / batch_size) if batch_size else 1
+        return rows + sweeps + _PER_CALL * (layers + 1) * batches
 
     steps = sum(work(view, settings.schedule.batch_size) for view in views["train"])
     return steps + _FORWARD_SHARE * work(views["valid"][0], 0)

@@ -1,7 +1,9 @@
 """The default run on tables: what it blends, what it may see, and that it repeats."""
 
 import json
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -97,6 +99,7 @@ def test_ids_are_only_in_the_files_that_the_summary_names(tmp_path, capsys):
     assert all(name in line for name in holders)
 
 
+@pytest.mark.slow
 def test_an_interrupted_blend_resumes_to_the_same_run(run, tmp_path):
     def interrupt(epoch):
         if epoch.model == "deep-with-labels" and epoch.number == 3:
@@ -120,6 +123,7 @@ def test_a_chosen_model_is_trained_alone_and_keeps_no_labels(choice, tmp_path):
     assert not [*tmp_path.glob("blend*"), *tmp_path.glob("labels*")]
 
 
+@pytest.mark.slow
 def test_the_budget_bounds_the_epochs(tmp_path, monkeypatch):
     monkeypatch.setattr(_candidates, "_SECONDS", 0)
     seen = []
@@ -219,3 +223,11 @@ def test_a_changed_blend_is_refused(run, tmp_path):
     (folder / "blend.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match=r"damaged: cannot use blend\.json"):
         fastdiff.load(folder)
+
+
+def test_the_manual_shows_the_measured_comparison():
+    root = Path(__file__).parents[2]
+    benchmark = runpy.run_path(str(root / "benchmarks" / "against_trees.py"))
+    results = json.loads(benchmark["RESULTS"].read_text())
+    assert set(results) == set(benchmark["CASES"])
+    assert benchmark["markdown"](results) in benchmark["PAGE"].read_text("utf-8")

@@ -19,6 +19,7 @@ from fastdiff._printable import printable
 from fastdiff.training._results import Epoch, Result
 
 _MARGIN = 12
+_ROOMY_COLUMNS = 5  # with more, padding would cut the names off
 _REFRESHES = 4  # of a progress bar, in a second
 
 
@@ -109,7 +110,8 @@ class Reporter:
             self._bar.close()
         else:
             columns = [Column(title, justify="right") for title in event.header[1:]]
-            table = Table(event.header[0], *columns, box=box.SIMPLE_HEAD)
+            padding = 0, int(len(columns) <= _ROOMY_COLUMNS)
+            table = Table(event.header[0], *columns, box=box.SIMPLE_HEAD, padding=padding)
             for name, scores in event.rows.items():
                 table.add_row(name, *map(format_score, scores))
             get_console().print(table)

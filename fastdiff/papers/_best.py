@@ -1,4 +1,4 @@
-"""The best that the two models do on each benchmark, beside a GCN that had the same search."""
+"""The best that the two models do on each benchmark, beside a GCN that had as long a search."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def _best(models: Sequence[str], protocol: str) -> Iterator[Panel]:
 
 BEST = {
     "best": Reproduction(
-        "The preset `best`, beside a GCN that had the same search",
+        "The preset `best`, beside a GCN with at least as many trials",
         "beyond both papers",
         _best,
         ("hidnet", "adit-series", "gcn"),

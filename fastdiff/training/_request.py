@@ -157,7 +157,8 @@ def content_digest(dataset: Dataset) -> str:
     """Tells data that has no name to go by from any other."""
     digest = hashlib.sha256(dataset.fingerprint.encode())
     if dataset.encoding:  # scaled inputs and class indices would not show other units or names
-        digest.update(versioned_json(dataset.encoding.to_json(), indent=None))
+        # Checkpoints hold this digest, so it must not follow the run folder's format.
+        digest.update(versioned_json(dataset.encoding.to_json() | {"format": 1}, indent=None))
         return digest.hexdigest()
     graphs = {id(split.data): split.data for split in dataset.splits.values()}.values()
     keys = "x", "edge_index", "edge_weight", "edge_attr", "batch"

@@ -17,7 +17,7 @@ from fastdiff._locks import locked_folder
 from fastdiff.training._checkpoint import Checkpoint, differences
 from fastdiff.training._results import Result, summarize
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "run.json"
 WEIGHTS, METRICS, CHECKPOINT = "weights.safetensors", "metrics.json", "checkpoint.safetensors"
 HISTORY = "history.json"

@@ -169,7 +169,7 @@ def flip_a_bit(path):
         ("run.json", lambda path: path.write_text("{"), "damaged: cannot use run.json"),
         ("run.json", lambda path: path.write_text("[]"), "damaged: cannot use run.json"),
         ("run.json", lambda path: rewrite(path, model="mlp"), "damaged: cannot use run.json"),
-        ("run.json", lambda path: rewrite(path, format=2), "has format 2.*upgrade"),
+        ("run.json", lambda path: rewrite(path, format=3), "has format 3.*upgrade"),
         ("encoding.json", Path.unlink, "damaged: encoding.json is missing"),
         ("encoding.json", lambda path: rewrite(path, directed=True), "changed since training"),
         ("weights.safetensors", flip_a_bit, "cannot use weights.safetensors"),

@@ -39,7 +39,7 @@ def test_the_folder_alone_rebuilds_the_scored_model(name, save, communities, tmp
     changes = {"batch_norm": True} if "batch_norm" in load_preset("cora", name).arguments else {}
     save(RunFolder(tmp_path), seeds=(4, 5), model=name, **changes)
     run, metrics, history = (read(tmp_path / f"{n}.json") for n in ("run", "metrics", "history"))
-    assert run["format"] == metrics["format"] == history["format"] == 1
+    assert run["format"] == metrics["format"] == history["format"] == 2
     assert run["backend"] == backend_name(torch.device("cpu"))
 
     model = MODELS[run["model"]].build(**run["model_arguments"]).eval()

@@ -370,7 +370,7 @@ def test_an_estimate_writes_nothing(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("table-1", "choose from adit-synthetic"),
+        ("table-1", "choose from best, adit-synthetic"),
         ("adit-twitch --models gnc", "'gnc' is not a known model"),
         ("adit-twitch --datasets cora", "choose from twitch"),
         ("adit-twitch --protocol paper", "choose from release"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from fastdiff.bench import cases, floors
+from fastdiff.bench import floors, session
 from fastdiff.check import compare
 from fastdiff.check.cases import Sample
 from fastdiff.cli import main
@@ -55,7 +55,7 @@ def shrink(patch):
     patch.setattr(compare, "SAMPLES", [Sample((9, 30), 7)])
     patch.setattr("fastdiff.cli.bench.CPU_SCALE", 0.001)
     for name in ("select_cases", "select_baselines"):
-        patch.setattr(cases, name, only_first(getattr(cases, name)))
+        patch.setattr(session, name, only_first(getattr(session, name)))
     for name in ("copy_bandwidth", "peak_operations"):
         patch.setattr(floors, name, lambda device: 1e9)
 

@@ -147,4 +147,4 @@ def _average_precision(score: Tensor, positive: Tensor, world: ProcessGroup) -> 
     positives = world.concatenate(score[positive]).sort().values
     hits = len(positives) - torch.searchsorted(positives, positives)
     found = world.total(len(score) - torch.searchsorted(score.sort().values, positives))
-    return float((hits.cpu().double() / found.cpu()).mean())
+    return float((hits.cpu().numpy() / found.cpu().numpy()).mean())

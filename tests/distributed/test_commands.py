@@ -88,6 +88,7 @@ def assert_same_run(found, expected, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("kind", DATA)
+@pytest.mark.slow(keep=1)
 def test_two_processes_write_the_run_of_one_and_only_the_first_speaks(kind):
     if kind == "molecules":
         pytest.importorskip("rdkit")
@@ -150,6 +151,7 @@ def test_after_a_process_is_killed_another_number_resumes():
     assert "finished already" in succeeded(train(2, DATA["named"], "--out run --resume"))
 
 
+@pytest.mark.slow
 def test_the_same_number_resumes_bit_for_bit_with_dropout_and_batches():
     pytest.importorskip("rdkit")
     data = "--molecules m.csv --target logS --set batch_size=16 --set dropout=0.3"

@@ -20,6 +20,7 @@ from tests.distributed.processes import in_process_group, launch, values
 from tests.emulator.builder import build
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
+MARKS = {2: (), 3: pytest.mark.slow}  # by the number of processes
 
 alone = cache(lambda case: step(ALONE, *case))
 
@@ -31,7 +32,7 @@ def launched():
     return lambda size: values(outcomes(size))
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[pytest.param(size, marks=MARKS[size]) for size in CASES])
 def processes(launched, request):
     return launched(request.param)
 
@@ -49,7 +50,8 @@ def assert_equal_to_one_process(processes, case):
 
 
 @pytest.mark.parametrize(
-    ("size", "data", "model", "dtype"), [(size, *case) for size in CASES for case in CASES[size]]
+    ("size", "data", "model", "dtype"),
+    [pytest.param(size, *case, marks=MARKS[size]) for size in CASES for case in CASES[size]],
 )
 def test_loss_gradients_and_scores_equal_those_of_one_process(launched, size, data, model, dtype):
     assert_equal_to_one_process(launched(size), (data, model, dtype))

@@ -177,7 +177,7 @@ def test_a_bad_capture_leaves_no_trace(backend, record, capture_with):
 
 
 @on_backends(*GPU_BACKENDS)
-@pytest.mark.slow(keep=1)
+@pytest.mark.slow
 def test_a_captured_run_resumes_exactly(backend, capture_with):
     if backend.type != "cuda":
         capture_with(faithful)

@@ -54,6 +54,7 @@ def test_the_scores_on_a_grown_graph_are_those_of_the_predictions():
         assert run.metrics[part]["loss"]["mean"] == pytest.approx(loss, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_flag_chooses_and_the_report_tells(capsys):
     for frame, name in zip(customers(40), ("n.csv", "e.csv"), strict=True):
         frame.to_csv(name, index=False)

@@ -60,6 +60,7 @@ def shoppers(seed):
     return users, items, edges
 
 
+@pytest.mark.slow
 def test_each_kind_has_its_own_features():
     users, items, edges = shoppers(0)
     run = fit([users, items], edges, target="rich", epochs=40)

@@ -99,6 +99,7 @@ def test_resuming_repeats_no_epoch_and_finds_the_default_folder(monkeypatch):
     assert os.listdir("runs") == ["synthetic-block-mlp"]
 
 
+@pytest.mark.slow
 def test_after_kill_9_the_result_is_the_same():
     arguments = [*COMMANDS["graph"].split(), "--device", "cpu", "--no-baselines", "--out", "run"]
     path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])

@@ -193,10 +193,10 @@ def gains(rows, heading):
 
 def gpu_profile(rows):
     def longest(row):
-        kernels = list(row["kernels"]["default"].items())[:4]
-        return ", ".join(f"{name} {time / row['seconds']['default']:.0%}" for name, time in kernels)
+        kernels = list(row["kernels"].items())[:4]
+        return ", ".join(f"{name} {time / row['seconds'][OURS]:.0%}" for name, time in kernels)
 
-    header = "Case", "The longest default kernels, as shares of the call"
+    header = "Case", "The longest kernels, as shares of the call"
     return table(header, [[row["title"], f"`{longest(row)}`"] for row in rows])
 
 
@@ -212,8 +212,8 @@ def gpu_tables(run):
         parts.append(f"These steps did not pass: {', '.join(failed)}.")
     if run.get("speed"):
         parts.append(gpu_speed(run["speed"], run.get("captured", [])))
-    if run.get("rivals"):
-        parts += [gains(run["rivals"], "`{}`"), gpu_profile(run["rivals"])]
+    if run.get("profile"):
+        parts.append(gpu_profile(run["profile"]))
     if run.get("threads"):
         parts.append(gains(run["threads"], "CPU threads: {}"))
     return "\n\n".join(parts)

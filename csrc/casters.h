@@ -15,12 +15,12 @@ namespace fastdiff::binding {
 
 namespace py = pybind11;
 
-// Back end, DType, threads, stream, device and rivals.
-using Target = std::tuple<std::string, int, int, uintptr_t, int, int>;
+// Back end, DType, threads, stream and device.
+using Target = std::tuple<std::string, int, int, uintptr_t, int>;
 
 inline Launch settings(const Target& target) {
-  const auto& [backend, dtype, threads, stream, device, rivals] = target;
-  return {DType(dtype), threads, reinterpret_cast<void*>(stream), device, rivals};
+  const auto& [backend, dtype, threads, stream, device] = target;
+  return {DType(dtype), threads, reinterpret_cast<void*>(stream), device};
 }
 
 template <class T = void>
@@ -70,14 +70,7 @@ inline Edges edges(py::handle parts) {
 }
 
 inline Csr csr(py::handle sparse) {
-  Csr result = csr(sparse.attr("layout"), sparse.attr("values"), sparse.attr("partials"));
-  if (const py::object walk = sparse.attr("walk"); !walk.is_none()) {
-    const py::object bounds = walk.attr("bounds");
-    result.walk = {pointer<Task>(walk.attr("tasks")),      pointer<Task>(walk.attr("hubs")),
-                   pointer<Walk::Bound>(bounds),           size(bounds, 0) - 1,
-                   pointer<int32_t>(walk.attr("columns")), pointer(sparse.attr("walk_values"))};
-  }
-  return result;
+  return csr(sparse.attr("layout"), sparse.attr("values"), sparse.attr("partials"));
 }
 
 inline std::vector<Sweep> sweeps(py::handle program) {

@@ -11,7 +11,6 @@ import torch  # before the extension, which must find torch's OpenMP runtime alr
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from fastdiff import _rivals
 from fastdiff._pool import SMALLEST_BYTES, pool
 from fastdiff._streams import current_stream
 
@@ -110,13 +109,13 @@ def _stream_and_device(tensor: Tensor) -> tuple[int, int]:
     return current_stream(index), index
 
 
-def target(tensor: Tensor, dtype: torch.dtype | None = None) -> tuple[str, int, int, int, int, int]:
-    """The first argument of every kernel: back end, type, threads, stream, device and rivals."""
+def target(tensor: Tensor, dtype: torch.dtype | None = None) -> tuple[str, int, int, int, int]:
+    """The first argument of every kernel: back end, type, threads, stream and device."""
     code = DTYPE_CODES[dtype or tensor.dtype]
     if is_cuda(tensor):
-        return CUDA, code, 0, *_stream_and_device(tensor), _rivals.chosen
+        return CUDA, code, 0, *_stream_and_device(tensor)
     threads = 1 if _forked else torch.get_num_threads()
-    return _chosen or _default, code, threads, 0, 0, 0
+    return _chosen or _default, code, threads, 0, 0
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

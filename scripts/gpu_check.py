@@ -27,7 +27,7 @@ GRACE = 6  # seconds for an interrupted step to say what it found
 
 FASTDIFF = [sys.executable, "-m", "fastdiff"]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail", "20"]
-TIMINGS = ["rivals", "captured", "threads"]  # of gpu_timings.py
+TIMINGS = ["profile", "captured", "threads"]  # of gpu_timings.py
 COMPILED_CASES = [
     "spmm-40",
     "spmm-128",
@@ -121,17 +121,13 @@ def checks(device: str, scratch: Path, limit: float) -> list[Step]:
         "OMP_WAIT_POLICY": "passive",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
-    rivals = {"FASTDIFF_RIVALS": "all"}
     steps = [Step(name, command, limit, shared) for name, command in commands.items()]
-    layer_tests = [*pytest, "tests/nn/test_adit_kernels.py"]
-    steps.append(Step("layer tests of the rivals", layer_tests, limit, shared | rivals))
     if on_gpu:
         # With one allocation per tensor, an overrun cannot hide in torch's cache.
         uncached = shared | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         for tool, environment in (("memcheck", uncached), ("racecheck", shared)):
             command = [*SANITIZER, "--tool", tool, *check]
             steps.append(Step(tool, command, limit, environment))
-            steps.append(Step(f"{tool} of the rivals", command, limit, environment | rivals))
     return steps
 
 
@@ -159,7 +155,7 @@ def plan(stages: list[int], device: str, out: Path, scratch: Path) -> list[list[
     timed = in_turn(bench(COMPILED_CASES, "all", *options), bench(EAGER_CASES, "eager", *options))
     rounds = {
         1: [checks(device, scratch, 430)],
-        2: [timing("rivals", 430)],
+        2: [timing("profile", 430)],
         3: [compiling, [Step("bench", timed, 180)], timing("captured", 60), timing("threads", 65)],
     }
     build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]

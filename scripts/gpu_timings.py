@@ -1,6 +1,6 @@
 """The timings of `make gpu-check` that `fastdiff bench` does not take, on the benchmark's cases.
 
-python -m scripts.gpu_timings rivals OUT.json      every rival, and the time in each kernel
+python -m scripts.gpu_timings profile OUT.json     the time in each kernel
 python -m scripts.gpu_timings captured OUT.json    both sides replayed from CUDA graphs
 python -m scripts.gpu_timings threads OUT.json     the CPU kernels on 1 to 16 threads
 """
@@ -21,8 +21,6 @@ import torch
 from torch.profiler import profile
 from torch_geometric.data import Data
 
-from fastdiff import _native
-from fastdiff._rivals import use_rivals
 from fastdiff.bench.baselines.products import COMPILED
 from fastdiff.bench.case import Case, Run
 from fastdiff.bench.cases import CASES
@@ -34,15 +32,8 @@ Row = dict[str, Any]
 Setting = Callable[[], AbstractContextManager[Any]]
 
 SECONDS = 1.0  # for each case, past three runs of everything
-DEFAULT = "default"
-WALKS = ["walk", "panels", "order", "order,panels"]
-ON_TENSOR_CORES = ["resident", "symmetric"]
-RIVALS = {
-    **dict.fromkeys(["spmm-40", "spmm-128", "dmp", "dmp-g3"], WALKS),
-    **dict.fromkeys(["series", "series-order-4", "inverse"], (*WALKS, *ON_TENSOR_CORES, "all")),
-    "bace-epoch": (),  # for the profile of the plain tile kernels
-}
 NEVER_WAITING = ["spmm-40", "spmm-128", "dmp", "dmp-g3", "series", "series-order-4"]
+PROFILED = [*NEVER_WAITING, "inverse", "bace-epoch"]
 SCALED = ["spmm-128", "dmp", "series", "training-step"]
 
 
@@ -60,8 +51,7 @@ def medians(case: Case, data: Data, runs: dict[str, tuple[Run, Setting]]) -> dic
         found = once(name)[1]
         if runs[name][0] is not runs[first][0]:  # a training step does not repeat itself
             require_equal(case, name, found, expected)
-    is_emulated = _native.is_cuda(data.edge_index) and not data.edge_index.is_cuda
-    rounds = [{name: once(name)[0] for name in runs} for _ in range(1 if is_emulated else MIN_RUNS)]
+    rounds = [{name: once(name)[0] for name in runs} for _ in range(MIN_RUNS)]
     for _ in range(len(rounds), min(MAX_RUNS, int(SECONDS / sum(rounds[-1].values())))):
         rounds.append({name: once(name)[0] for name in runs})
     return {name: median(times[name] for times in rounds) for name in runs}
@@ -79,20 +69,15 @@ def kernel_seconds(run: Run, device: torch.device) -> dict[str, float]:
         time_once(run, device)
     seconds: Counter[str] = Counter()
     for event in profiler.events():
-        if event.device_type == torch.autograd.DeviceType.CUDA:
+        if event.device_type == torch.autograd.DeviceType.CUDA and not event.is_user_annotation:
             seconds[kernel_name(event.name)] += event.time_range.elapsed_us() / 1e6
     return dict(seconds.most_common())
 
 
-def rivals(case: Case, data: Data) -> Row:
-    runs, kernels = {}, {}
-    for name in [DEFAULT, *RIVALS[case.name]]:
-        setting = partial(use_rivals, "" if name == DEFAULT else name)
-        with setting():
-            run = case.prepare(OURS, data)
-            kernels[name] = kernel_seconds(run, data.edge_index.device)
-        runs[name] = run, setting
-    return {"seconds": medians(case, data, runs), "kernels": kernels}
+def profiled(case: Case, data: Data) -> Row:
+    run = case.prepare(OURS, data)
+    kernels = kernel_seconds(run, data.edge_index.device)
+    return {"seconds": medians(case, data, {OURS: (run, nullcontext)}), "kernels": kernels}
 
 
 def replayed(run: Run) -> Run:
@@ -135,7 +120,7 @@ def threads(case: Case, data: Data) -> Row:
 
 
 TIMINGS = {
-    "rivals": (rivals, RIVALS),
+    "profile": (profiled, PROFILED),
     "captured": (captured, NEVER_WAITING),
     "threads": (threads, SCALED),
 }
@@ -152,24 +137,18 @@ def main() -> int:
     measure, names = TIMINGS[options.timing]
     device = "cpu" if options.rehearse or measure is threads else "cuda"
     source = Source(scale=0.001) if options.rehearse else Source("arxiv")
-    backend: AbstractContextManager[Any] = nullcontext()
-    if options.rehearse and measure is rivals:
-        from tests.emulator.backend import emulated
-
-        backend, names = emulated(), [name for name in names if RIVALS[name]]
     rows, status = [], 0
-    with backend:
-        for case in map(CASES.__getitem__, names):
-            data = case.graph(source).clone().to(device)
-            try:
-                row = {"title": case.title, "graph": data.label, **measure(case, data)}
-            except (RuntimeError, ValueError) as error:  # the later cases may still run
-                print(f"{case.title}: {error}")
-                status = 1
-                continue
-            print(case.title, *(f"{name} {1e3 * s:.3g} ms;" for name, s in row["seconds"].items()))
-            rows.append(row)
-            options.out.write_text(json.dumps(rows))
+    for case in map(CASES.__getitem__, names):
+        data = case.graph(source).clone().to(device)
+        try:
+            row = {"title": case.title, "graph": data.label, **measure(case, data)}
+        except (RuntimeError, ValueError) as error:  # the later cases may still run
+            print(f"{case.title}: {error}")
+            status = 1
+            continue
+        print(case.title, *(f"{name} {1e3 * s:.3g} ms;" for name, s in row["seconds"].items()))
+        rows.append(row)
+        options.out.write_text(json.dumps(rows))
     return status
 
 

@@ -10,15 +10,11 @@ namespace fastdiff {
 
 enum class DType : uint8_t { kFloat32, kFloat64, kBFloat16, kFloat16 };
 
-// Kernels that run only on request, until a GPU has timed them. fastdiff/_rivals.py lists them all.
-enum Rival : int { kPanels = 1, kResident = 2, kSymmetric = 4 };
-
 struct Launch {
   DType dtype;
-  int threads;     // CPU only
-  void* stream;    // CUDA only
-  int device;      // CUDA only
-  int rivals = 0;  // CUDA only
+  int threads;   // CPU only
+  void* stream;  // CUDA only
+  int device;    // CUDA only
 };
 
 // Row-major with adjacent columns. An absent matrix has null data.
@@ -46,18 +42,6 @@ struct Hubs {
   void* partials;  // [count, width] scratch
 };
 
-// CUDA only: a sparse matrix once more, as fastdiff/graph/_walk.py describes it.
-struct Walk {
-  struct Bound {
-    int64_t task, hub;
-  };
-  const Task *tasks, *hubs;
-  const Bound* bounds;
-  int64_t slices;
-  const int32_t* columns;
-  const void* values;
-};
-
 // A sparse matrix, possibly rectangular. Stored row i is row order[i] of the matrix, or row i when
 // order is null, which it always is on CUDA.
 struct Csr {
@@ -67,7 +51,6 @@ struct Csr {
   const void* values;
   int64_t rows, entries;
   Hubs hubs = {};
-  Walk walk = {};
 };
 
 // ---- Sparse products ----

@@ -1,7 +1,7 @@
 // A sparse product whose every pack is finished on its own: finish(row, column, product).
 #pragma once
 
-#include "cuda/walk.cuh"
+#include "cuda/gather.cuh"
 
 namespace fastdiff::cuda {
 
@@ -19,11 +19,6 @@ static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
 template <class P, Term term, class Finish>
 void enqueue_finished(const char* name, const Launch& launch, const Gather<P, term>& gather,
                       const Finish& finish) {
-  if constexpr (sizeof(P) == kPackBytes) {
-    if (gather.matrix.walk.tasks && gather.source.data) {
-      return enqueue_walk(name, launch, gather, finish);
-    }
-  }
   enqueue_gather(name, sweep_kernel<P, term, Finish>, launch, gather, finish);
 }
 

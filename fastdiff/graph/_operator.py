@@ -5,18 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastdiff import _native, _rivals
+from fastdiff import _native
 from fastdiff.graph._caching import cacheable, cached
 from fastdiff.graph._pattern import Layout, Pattern
-from fastdiff.graph._walk import Walk
 
 
 class Sparse(NamedTuple):
     layout: Layout
     values: Tensor
     partials: Tensor | None = None
-    walk: Walk | None = None
-    walk_values: Tensor | None = None
 
     def with_scratch(self, width: int) -> "Sparse":
         """With room for the sums of the hubs' pieces, for one call on rows of this width."""
@@ -81,12 +78,10 @@ class Operator:
         transposed = transposed and not (self.norm == "sym" and self.real_spectrum)
         entries = self.pattern.entries(transposed)
         stored = self._stored.get(transposed)
-        walk = self.pattern.walk(transposed) if _rivals.chosen else None
-        if stored is None or stored.layout is not entries.layout or stored.walk is not walk:
+        if stored is None or stored.layout is not entries.layout:
             with cacheable():
                 values = self.values.index_select(0, entries.positions)
-                walked = values.index_select(0, walk.entries) if walk else None
-                stored = Sparse(entries.layout, values, None, walk, walked)
+                stored = Sparse(entries.layout, values)
             self._stored[transposed] = stored
         return Sparse(entries.local, stored.values) if local and entries.local else stored
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastdiff import _native, _rivals
-from fastdiff.graph._caching import cacheable, cached
+from fastdiff import _native
+from fastdiff.graph._caching import cached
 from fastdiff.graph._hubs import Hubs, plan_hubs
-from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels, order_nodes
-from fastdiff.graph._walk import Walk, plan_walk
+from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
 
 
 class Layout(NamedTuple):
@@ -93,32 +92,6 @@ class Pattern:
     def layouts(self) -> list[Layout]:
         """The matrix's layout, and its transpose's unless that is the same."""
         return [self.layout()] if self.is_symmetric(None) else [self.layout(), self.layout(True)]
-
-    def walk(self, transposed: bool) -> Walk | None:
-        """The layout for the rival CUDA sweep, if that is chosen."""
-        layout = self.layout(transposed)
-        if not (
-            _rivals.chosen & _rivals.Rival.WALK
-            and _native.is_cuda(layout.columns)
-            and len(layout.columns)
-        ):
-            return None
-        ordered = bool(_rivals.chosen & _rivals.Rival.ORDER) and self.shape[0] == self.shape[1]
-        key = layout is not self.layout(), ordered
-        if key not in self._walks:
-            with cacheable():
-                nodes = self._walk_order if ordered else None
-                self._walks[key] = plan_walk(layout.offsets, layout.columns, layout.hubs, nodes)
-        return self._walks[key]
-
-    @cached
-    def _walks(self) -> dict[tuple[bool, bool], Walk]:
-        return {}
-
-    @cached
-    def _walk_order(self) -> Tensor:
-        on_host = [(layout.offsets.cpu(), layout.columns.cpu()) for layout in self.layouts()]
-        return order_nodes(on_host).to(self.layout().offsets.device, torch.int64)
 
     @cached
     def _by_row(self) -> Sorted:

@@ -33,14 +33,11 @@ def test_results_become_tables_that_name_the_code(tmp_path):
         "fastdiff": {"median": 0.002, "peak_bytes": 2**20},
         "torch": {"median": 0.008, "peak_bytes": None},
     }
-    rivals = {
-        "seconds": {"default": 0.002, "walk": 0.001},
-        "kernels": {"default": {"sweep": 0.0015}},
-    }
+    profile = {"seconds": {"fastdiff": 0.002}, "kernels": {"sweep": 0.0015}}
     steps = [
         write("bench.json", {"benchmarks": [case | {"timings": timings}]}),
         write("captured.json", [case | {"seconds": {"fastdiff": 0.001, "torch": 0.006}}]),
-        write("rivals.json", [case | rivals]),
+        write("profile.json", [case | profile]),
         write("threads.json", [case | {"seconds": {"1": 0.4, "16": 0.05}}]),
     ]
     assert run_rounds([steps], FACTS, tmp_path)
@@ -50,7 +47,6 @@ def test_results_become_tables_that_name_the_code(tmp_path):
         "Some GPU",
         "abc1234",
         "torch, captured | 3.00x",
-        "| 2.00x |",
         "sweep 75%",
         "8.00x",
     ):

@@ -2,9 +2,6 @@
 //
 // A warp has 16 rows. Its lane 4 g + t holds rows g and g + 8, and of every 16 columns the four
 // from 4 t, both of the base and of the result. Packing orders the small matrix to match.
-//
-// pass_kernel copies each step's small matrix to shared memory for every 64 rows. Its rival,
-// resident_kernel, takes only as many products as fit there, and copies once per multiprocessor.
 #include "cuda/rows.cuh"
 #include "cuda/tensor/halves.cuh"
 
@@ -136,16 +133,13 @@ struct Left {
     }
   }
 
-  // The tensor cores sum kChain groups at a time.
-  template <int kChain = 1>
   __device__ __forceinline__ Fragment times(const Halves (&tile)[kGroups][kWarpSize]) const {
     const auto left = [&](int k) { return rows_of(halves[0][k], halves[1][k]); };
     const auto right = [&](int k) { return Halves(tile[k][threadIdx.x]); };
     Fragment sum;
+    sum.chain(left(0), right(0));
 #pragma unroll
-    for (int k = 0; k < kChain; ++k) sum.chain(left(k), right(k));
-#pragma unroll
-    for (int k = kChain; k < kGroups; k += kChain) sum.add<kChain>(k, left, right);
+    for (int k = 1; k < kGroups; ++k) sum.add<1>(k, left, right);
     return sum;
   }
 };
@@ -187,39 +181,26 @@ __device__ __forceinline__ void start_copies(const Right<kWidth>* first, int cou
   }
 }
 
-// Calls body(index) with a constant, by branches that skip the other constants' instructions.
-template <int kFirst, int kCount, class Body>
-__device__ __forceinline__ void branch_to(int index, Body body) {
-  if constexpr (kCount == 1) {
-    body(kFirst);
-    __syncwarp();  // which keeps the compiler from merging the branches
-  } else if (index < kFirst + kCount / 2) {
-    branch_to<kFirst, kCount / 2>(index, body);
-  } else {
-    branch_to<kFirst + kCount / 2, kCount / 2>(index, body);
-  }
-}
-
-// Takes a warp's rows through all steps. If `kInPlace`, the small matrices are in shared memory.
-template <int kWidth, bool kInPlace>
+// Takes a warp's rows through all steps.
+template <int kWidth>
 __device__ __forceinline__ void run_steps(const PassSteps& pass, const Right<kWidth>* packed,
                                           const Lane& lane) {
-  constexpr int kGroups = kWidth / 16, kChain = 1 + kInPlace;
+  constexpr int kGroups = kWidth / 16;
   Left<kGroups> left;
   Quad out[2][kGroups] = {};
 #pragma unroll 1
   for (int i = 0; i < pass.count; ++i) {
     const Step& step = pass.steps[i];
     const View* views = pass.views;
-    kInPlace ? __syncwarp() : __syncthreads();
+    __syncthreads();
     if (step.verb != Verb::kProduct) {
       const int64_t first = lane.row - threadIdx.x / 4;
       row_step<float, Known::kType>(pass, step, all_rows(pass.graphs), first,
                                     int(lesser(16, pass.graphs.nodes - first)), threadIdx.x);
       continue;
     }
-    const Right<kWidth>& right = shared<Right<kWidth>>()[kInPlace ? step.index : 0];
-    if constexpr (!kInPlace) start_copies(packed + step.index, 1, kWarps);
+    const Right<kWidth>& right = *shared<Right<kWidth>>();
+    start_copies(packed + step.index, 1, kWarps);
     if (step.flags & kLoadsOut) lane.load(out, views[step.start]);
     const float weight = float(step.weight);
     const float scales[2] = {weight * lane.of_row(views[step.scale], 0),
@@ -233,14 +214,14 @@ __device__ __forceinline__ void run_steps(const PassSteps& pass, const Right<kWi
     if (step.flags & kLoadsBase) left.load(lane, views[step.base], shift(kShiftsBase));
     const Strip strips[2] = {lane.in(views[step.partner], 0, shift(kShiftsPartner)),
                              lane.in(views[step.partner], 1, shift(kShiftsPartner))};
-    if constexpr (!kInPlace) await_copies(), __syncthreads();
+    await_copies(), __syncthreads();
 
     float dots[2] = {};
 #pragma unroll 1
     for (int group = 0; group < kGroups; ++group) {
       const Quad partners[2] = {strips[0].load(group), strips[1].load(group)};
-      const Fragment sums[2] = {left.template times<kChain>(right.tiles[2 * group]),
-                                left.template times<kChain>(right.tiles[2 * group + 1])};
+      const Fragment sums[2] = {left.times(right.tiles[2 * group]),
+                                left.times(right.tiles[2 * group + 1])};
       const int quad = 4 * group + threadIdx.x % 4;
       const Quad down = right.down[quad], of_lead = right.of_lead[quad];
       const Quad of_extra = right.of_extra[quad];
@@ -254,14 +235,9 @@ __device__ __forceinline__ void run_steps(const PassSteps& pass, const Right<kWi
         dots[half] += p * (step.partner ? partners[half][j] : p);
       }
       // Registers take no index that varies.
-      const auto add_to = [&](int k) { out[0][k].add(1, gains[0]), out[1][k].add(1, gains[1]); };
-      if constexpr (kInPlace) {
-        branch_to<0, kGroups>(group, add_to);
-      } else {
 #pragma unroll
-        for (int k = 0; k < kGroups; ++k) {
-          if (k == group) add_to(k);
-        }
+      for (int k = 0; k < kGroups; ++k) {
+        if (k == group) out[0][k].add(1, gains[0]), out[1][k].add(1, gains[1]);
       }
     }
     if (step.dots) measure(pass, step, lane, left, right, scales, leads, dots);
@@ -273,23 +249,7 @@ template <int kWidth>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocks<kWidth>)
     pass_kernel(const __grid_constant__ PassSteps pass, const Right<kWidth>* packed, int d) {
   const int strip = blockIdx.x * kWarps + threadIdx.y;
-  run_steps<kWidth, false>(pass, packed, Lane(strip, int(pass.graphs.nodes), d));
-}
-
-// After the copy its warps never wait for one another.
-template <int kWidth>
-__global__ void __launch_bounds__(kBlocks<kWidth> * kWarps * kWarpSize, 1)
-    resident_kernel(const __grid_constant__ PassSteps pass, const Right<kWidth>* packed, int count,
-                    int d) {
-  start_copies(packed, count, blockDim.y);
-  await_copies();
-  __syncthreads();
-  const int strips = int(ceil_div(pass.graphs.nodes, 16));
-#pragma unroll 1
-  for (int first = blockIdx.x; first < strips; first += blockDim.y * gridDim.x) {
-    const int strip = first + threadIdx.y * gridDim.x;  // it may be empty
-    run_steps<kWidth, true>(pass, packed, Lane(strip, int(pass.graphs.nodes), d));
-  }
+  run_steps<kWidth>(pass, packed, Lane(strip, int(pass.graphs.nodes), d));
 }
 
 // Neighbouring products that share their base or their result keep it in registers, as long as the
@@ -315,29 +275,6 @@ void plan_registers(PassSteps& pass) {
         !is(step->base, last->base))
       step->flags |= kLoadsBase;
     last = step, base_changed = out_seen = false;
-  }
-}
-
-// Cuts the steps into launches with equal shares of the products, as few as shared memory allows.
-template <int kWidth>
-void enqueue_resident(const Stage& stage, std::vector<Step>& steps, const Right<kWidth>* packed,
-                      int products, int width, const Launch& launch) {
-  const int limit = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, launch.device);
-  const int share = int(ceil_div(products, ceil_div(products, limit / sizeof(Right<kWidth>))));
-  const int64_t blocks = lesser(attribute(cudaDevAttrMultiProcessorCount, launch.device),
-                                ceil_div(stage.graphs.nodes, 16));
-  allow_shared_memory(resident_kernel<kWidth>, limit);
-  Step *end = steps.data(), *last = end + steps.size();
-  for (int count = 0; end < last; packed += count) {
-    const Step* first = end;
-    for (count = 0; end < last && (end->verb != Verb::kProduct || count < share); ++end) {
-      if (end->verb == Verb::kProduct) end->index = count++;
-    }
-    const Shape shape{blocks, dim3(kWarpSize, kBlocks<kWidth> * kWarps), count * sizeof(*packed)};
-    PassSteps::of(stage, first, end, [&](PassSteps& pass) {
-      plan_registers(pass);
-      enqueue("tall products", resident_kernel<kWidth>, shape, launch, pass, packed, count, width);
-    });
   }
 }
 
@@ -380,9 +317,6 @@ void pass_on_tensor_cores(const Stage& stage, const Step* first, const Step* end
       enqueue("packing", pack_kernel<kWidth>, {pass.count * R::kTiles, kWarpSize}, launch, pass,
               packed, width);
     });
-    if (launch.rivals & kResident) {
-      return enqueue_resident(stage, steps, packed, int(packings.size()), width, launch);
-    }
     const Shape shape{ceil_div(stage.graphs.nodes, 16 * kWarps), dim3(kWarpSize, kWarps),
                       sizeof(R)};
     allow_shared_memory(pass_kernel<kWidth>, shape.shared_bytes);

@@ -194,64 +194,15 @@ class Half {
   float sums_[4][2][kTiles] = {};
 };
 
-// The rival of Half for a symmetric result: 10 fragments to a warp in place of 16, or 6 of 8.
-//
-// Take blocks of 32 x 32. Some warp has the transpose of each warp's main block, so both leave out
-// the entries (i, j) with i % 4 > 1 and j % 4 < 2. At a width of 128, the block to the right of the
-// diagonal is shared by two warps, and no warp has its transpose.
-template <int kWidth>
-class Triangle {
-  using S = Staged<kWidth>;
-  static constexpr int kTiles = S::kParts == 4 ? 6 : 4;  // the first four are the main block's
-
- public:
-  __device__ __forceinline__ void add(const typename S::Round& round) {
-#pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      const Rows left{round.high[2 * part_ + c][threadIdx.x],
-                      round.low[2 * part_ + c][threadIdx.x]};
-#pragma unroll
-      for (int n = 2 * c; n < kTiles; ++n) {
-        const float down = round.down[part_] * round.down[S::kParts + block(n)];
-        const Fragment product(left, Halves(round.right[4 * block(n) + tile(n)][threadIdx.x]));
-#pragma unroll
-        for (int k = 0; k < 4; ++k) sums_[c][n][k] += down * product(k / 2, k % 2);
-      }
-    }
-  }
-
-  __device__ __forceinline__ void write(Partial<kWidth>& out) const {
-#pragma unroll
-    for (int k = 0; k < 8; ++k) {
-      const int c = k / 4, row = 32 * part_ + threadIdx.x / 4 * 4 + k / 2;
-#pragma unroll
-      for (int n = 2 * c; n < kTiles; ++n) {
-        const int column = 32 * block(n) + (threadIdx.x % 4 * 2 + k % 2) * 4 + tile(n);
-        out[row][column] = sums_[c][n][k % 4];
-        if (n / 2 != c) out[column][row] = sums_[c][n][k % 4];
-      }
-    }
-  }
-
- private:
-  __device__ __forceinline__ unsigned block(int n) const {
-    return (part_ + (n < 4 ? half_ * S::kParts / 2 : 1)) % S::kParts;
-  }
-  __device__ __forceinline__ unsigned tile(int n) const { return n < 4 ? n : 2 * half_ + n - 4; }
-
-  const unsigned part_ = threadIdx.y % S::kParts, half_ = threadIdx.y / S::kParts;
-  float sums_[2][kTiles][4] = {};
-};
-
 // Adjacent blocks take the same rows for different summaries, which often share a matrix.
-template <int kWidth, class Sums>
+template <int kWidth>
 __global__ void __launch_bounds__(2 * kWidth, kWarpsPerMultiprocessor / Staged<kWidth>::kWarps)
     chunk_kernel(const __grid_constant__ Jobs<Summary> jobs, int64_t nodes) {
   const Summary& job = jobs.list[blockIdx.x % jobs.count];
   const int64_t begin = int64_t(blockIdx.x / jobs.count) * job.chunk_rows;
   const int rows = int(lesser(job.chunk_rows, nodes - begin));
   Piece<kWidth> piece(job);
-  Sums sums;
+  Half<kWidth> sums;
   piece.request(begin, rows);
 #pragma unroll 1
   for (int done = 0; done < rows; done += kRowsPerRound) {
@@ -266,34 +217,18 @@ __global__ void __launch_bounds__(2 * kWidth, kWarpsPerMultiprocessor / Staged<k
   sums.write(out);
 }
 
-// Calls body(summaries, their padded width, whether they go to Triangle) for each launch.
-template <class Body>
-void for_launches(const std::vector<Summary*>& summaries, const Launch& launch, Body body) {
-  std::vector<Summary*> groups[2];
-  for (Summary* job : summaries) {
-    const bool is_gram = job->base.data == job->right.data &&
-                         job->base.row_stride == job->right.row_stride &&
-                         !(job->flags & kShiftsBase) == !(job->flags & kShiftsRight);
-    groups[is_gram && job->base.cols > 32 && launch.rivals & kSymmetric].push_back(job);
-  }
-  for (const bool is_triangle : {false, true}) {
-    const std::vector<Summary*>& group = groups[is_triangle];
-    if (group.empty()) continue;
-    with_padded_width(group[0]->base.cols, [&](auto width) { body(group, width, is_triangle); });
-  }
-}
-
 }  // namespace
 
 void lay_out_for_tensor_cores(const std::vector<Summary*>& summaries, int64_t nodes,
                               const Launch& launch) {
   const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount, launch.device);
-  for_launches(summaries, launch, [&](const std::vector<Summary*>& group, auto width, bool) {
+  if (summaries.empty()) return;
+  with_padded_width(summaries[0]->base.cols, [&](auto width) {
     // Whole waves of blocks, and as few as keep the sums in float32 short.
     const int blocks = multiprocessors * kWarpsPerMultiprocessor / Staged<width>::kWarps;
-    const int64_t wave = greater(1, blocks / group.size());
+    const int64_t wave = greater(1, blocks / summaries.size());
     const int64_t wanted = wave * greater(1, ceil_div(nodes, wave * kLongestChunk));
-    for (Summary* job : group) {
+    for (Summary* job : summaries) {
       job->chunk_rows =
           int(greater(kShortestChunk, ceil_div(nodes, wanted * kRowsPerRound) * kRowsPerRound));
       job->product_rows = job->product_cols = width, job->stride = width + 4;
@@ -304,21 +239,19 @@ void lay_out_for_tensor_cores(const std::vector<Summary*>& summaries, int64_t no
 void sum_on_tensor_cores(const std::vector<Summary*>& summaries, int64_t nodes,
                          const Launch& launch) {
   const auto chunks = [&](const Summary& job, int) { return ceil_div(nodes, job.chunk_rows); };
-  for_launches(
-      summaries, launch, [&](const std::vector<Summary*>& group, auto width, bool is_triangle) {
-        constexpr int kWidth = width;
-        using S = Staged<kWidth>;
-        using Lesser = std::conditional_t<(kWidth > 32), Triangle<kWidth>, Half<kWidth>>;
-        const auto kernel =
-            is_triangle ? chunk_kernel<kWidth, Lesser> : chunk_kernel<kWidth, Half<kWidth>>;
-        allow_shared_memory(kernel, sizeof(S));
-        std::vector<Summary> all;
-        for (const Summary* job : group) all.push_back(*job);
-        Jobs<Summary>::of(all, chunks, [&](const auto& jobs, int64_t count) {
-          enqueue("summary", kernel, {count, dim3(kWarpSize, S::kWarps), sizeof(S)}, launch, jobs,
-                  nodes);
-        });
-      });
+  if (summaries.empty()) return;
+  with_padded_width(summaries[0]->base.cols, [&](auto width) {
+    constexpr int kWidth = width;
+    using S = Staged<kWidth>;
+    const auto kernel = chunk_kernel<kWidth>;
+    allow_shared_memory(kernel, sizeof(S));
+    std::vector<Summary> all;
+    for (const Summary* job : summaries) all.push_back(*job);
+    Jobs<Summary>::of(all, chunks, [&](const auto& jobs, int64_t count) {
+      enqueue("summary", kernel, {count, dim3(kWarpSize, S::kWarps), sizeof(S)}, launch, jobs,
+              nodes);
+    });
+  });
 }
 
 }  // namespace fastdiff::cuda

@@ -19,7 +19,7 @@ from fastdiff.kernels.runner import Plan
 from fastdiff.kernels.spmm import Sweep
 from fastdiff.kernels.steps import Graphs
 
-_Target: TypeAlias = tuple[str, int, int, int, int, int]  # from fastdiff._native.target
+_Target: TypeAlias = tuple[str, int, int, int, int]  # from fastdiff._native.target
 
 cuda_build: str | None
 

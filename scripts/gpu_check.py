@@ -18,6 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -284,7 +285,8 @@ def main() -> int:
         parser.error("this is no git checkout, so name the code with --code")
     if not (gpu or options.rehearse):
         parser.error("nvidia-smi shows no GPU; --rehearse runs without one")
-    facts = {"gpu": gpu, "code": code, "torch": version("torch"), "method": METHOD}
+    date = datetime.now(UTC).isoformat(timespec="minutes")
+    facts = {"gpu": gpu, "code": code, "date": date, "torch": version("torch"), "method": METHOD}
     for stale in ("bench", *TIMINGS):
         (out / f"{stale}.json").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -111,7 +111,9 @@ class _ImplicitSolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, b: Tensor, solve: Product, solve_transposed: Product) -> Tensor:
         ctx.solve_transposed = solve_transposed
-        return solve(b)
+        # torch.compile 2.11 drops the gradient of a result that was changed in place
+        # (pytorch/pytorch#180642). It compiles the copy away.
+        return solve(b).clone() if torch.compiler.is_compiling() else solve(b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:

@@ -49,10 +49,10 @@ class SplitGraph(Graph):
         edge_weight: Tensor | None,
         flow: str,
         cut: Cut,
-        world: ProcessGroup,
+        group: ProcessGroup,
     ) -> None:
         columns, rows = edge_index if flow == "source_to_target" else edge_index.flip(0)
-        self._cut, self._world, self._halo = cut, world, Halo(world, cut.starts, columns)
+        self._cut, self._group, self._halo = cut, group, Halo(group, cut.starts, columns)
         super().__init__(edge_index[:, :0], self._halo.owned, flow=flow)
         self._rows, self._columns = (self._halo.places(ends).int() for ends in (rows, columns))
         self._edge_weight = edge_weight
@@ -63,7 +63,7 @@ class SplitGraph(Graph):
 
     @cached
     def segments(self) -> Segments:
-        return _SplitSegments(self.num_nodes, self._cut.starts[-1], self._world, self.device)
+        return _SplitSegments(self.num_nodes, self._cut.starts[-1], self._group, self.device)
 
     def adjacency(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         key = (norm, bool(self_loops), _native.accumulator(dtype))
@@ -72,7 +72,7 @@ class SplitGraph(Graph):
                 rows, columns, weights = self._entries(self_loops)
                 values = self._normalize(rows, columns, weights, norm).to(key[2])
                 self._adjacencies[key] = _SplitAdjacency(
-                    rows, columns, values, norm, self._cut.symmetric, self._halo, self._world
+                    rows, columns, values, norm, self._cut.symmetric, self._halo, self._group
                 )
         return self._adjacencies[key]
 
@@ -106,13 +106,13 @@ class _SplitSegments(Segments):
     is_split = True
     sizes = origins = property(_needs_whole_graph)
 
-    def __init__(self, owned: int, nodes: int, world: ProcessGroup, device: torch.device) -> None:
+    def __init__(self, owned: int, nodes: int, group: ProcessGroup, device: torch.device) -> None:
         self.ptr = torch.tensor([0, owned], device=device)
         self.node_counts = torch.tensor([nodes], device=device)
-        self.count, self.num_nodes, self.largest, self._world = 1, nodes, nodes, world
+        self.count, self.num_nodes, self.largest, self._group = 1, nodes, nodes, group
 
     def total(self, partial: Tensor) -> Tensor:
-        return self._world.total(partial)
+        return self._group.total(partial)
 
 
 class _SplitAdjacency(SplitOperator):
@@ -129,25 +129,25 @@ class _SplitAdjacency(SplitOperator):
         norm: str | None,
         symmetric: bool,
         halo: Halo,
-        world: ProcessGroup,
+        group: ProcessGroup,
     ) -> None:
         def block(kept: Tensor, first: int, width: int) -> Operator:
             pattern = Pattern(rows[kept], columns[kept] - first, (halo.owned, width))
             return Operator(pattern, values[kept])
 
-        self._halo, self._world, inside = halo, world, columns < halo.owned
+        self._halo, self._group, inside = halo, group, columns < halo.owned
         self._inner = block(inside, 0, halo.owned)
         self._outer = block(~inside, halo.owned, halo.borrowed)
         self.values, self.norm, self.real_spectrum = values.new_empty(0), norm, symmetric
         self.row_sums = sum_by_index(values, rows, halo.owned)
-        self.radius = 1.0 if norm else float(world.stack(self.row_sums.max()).max())
+        self.radius = 1.0 if norm else float(group.all_gather(self.row_sums.max()).max())
 
     def run(self, transposed: bool, buffers: Sequence[Tensor], program: Program) -> None:
         """The boundary rows of a sweep travel while the inner block is multiplied."""
         halo, inner, outer = self._halo, self._inner, self._outer
         transposed = transposed and not (self.real_spectrum and self.norm != "row")
-        if len(program) > 1:  # rounding shapes a series' sweeps, so unlike CPUs could disagree
-            program = tuple(Sweep(*sweep) for sweep in self._world.announce(program))
+        if len(program) > 1:  # different CPUs could round a series to different lengths
+            program = tuple(Sweep(*sweep) for sweep in self._group.broadcast(program))
         for sweep in program:
             source, target = buffers[sweep.source], buffers[sweep.target]
             if sweep.source == NONE:

@@ -1,4 +1,4 @@
-"""The rows that one process borrows from the others."""
+"""The halo: rows of other processes' nodes that one process borrows for its own edges."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,13 +19,16 @@ class Halo:
     Each row that it lacks travels once, however often it is listed.
     """
 
-    def __init__(self, world: ProcessGroup, starts: Sequence[int], nodes: Tensor) -> None:
-        self._world, self._first, self._end = world, starts[world.rank], starts[world.rank + 1]
+    def __init__(self, group: ProcessGroup, starts: Sequence[int], nodes: Tensor) -> None:
+        self._group, self._first, self._end = group, starts[group.rank], starts[group.rank + 1]
         self._borrowed = nodes[self._is_foreign(nodes)].unique()
         self.owned, self.borrowed = self._end - self._first, len(self._borrowed)
         counts = torch.searchsorted(self._borrowed, nodes.new_tensor(starts)).diff()
-        self._receives, self._sends = counts.tolist(), world.stack(counts)[:, world.rank].tolist()
-        lent = world.swap(self._borrowed, self._receives, self._sends)() - self._first
+        self._receives, self._sends = (
+            counts.tolist(),
+            group.all_gather(counts)[:, group.rank].tolist(),
+        )
+        lent = group.all_to_all(self._borrowed, self._receives, self._sends)() - self._first
         self._lent = lent.int()
         self._sums: dict[torch.dtype, Operator] = {}
 
@@ -39,14 +42,14 @@ class Halo:
         return places.masked_scatter_(foreign, found.to(places.dtype))
 
     def fetch(self, x: Tensor) -> Callable[[], Tensor]:
-        """Starts to exchange rows of x. The result waits for the borrowed ones."""
+        """Starts to exchange rows of x. Returns a function that waits for the borrowed ones."""
         packed = _native.empty(x, (len(self._lent), *x.shape[1:]))
         torch.index_select(x, 0, self._lent, out=packed)
-        return self._world.swap(packed, self._sends, self._receives)
+        return self._group.all_to_all(packed, self._sends, self._receives)
 
     def give_back(self, rows: Tensor) -> Callable[[Tensor], Tensor]:
-        """The transpose of `fetch`. The result waits, and adds what came to its argument's rows."""
-        wait = self._world.swap(rows.contiguous(), self._receives, self._sends)
+        """The transpose of `fetch`. Returns a function that waits, and adds to the owned rows."""
+        wait = self._group.all_to_all(rows.contiguous(), self._receives, self._sends)
 
         def add_to(out: Tensor) -> Tensor:
             if len(returned := wait()):
@@ -56,7 +59,7 @@ class Halo:
         return add_to
 
     def extend(self, x: Tensor) -> Tensor:
-        """x above the borrowed rows, differentiably."""
+        """x with the borrowed rows appended, differentiably."""
         return _Extend.apply(self, x)
 
     def _sum(self, dtype: torch.dtype) -> Operator:

@@ -38,21 +38,21 @@ def joined(device: str | None, timeout: int) -> Iterator[str | None]:
         return
     store, terminate = None, signal.signal(signal.SIGTERM, _stop)
     try:
-        store, world = _meet(patience := timedelta(seconds=timeout))
+        store, group = _rendezvous(patience := timedelta(seconds=timeout))
         own = _own_device(device)
         backend = "cpu:gloo,cuda:nccl" if own.type == "cuda" else "gloo"
         dist.init_process_group(
-            backend, store=store, rank=world.rank, world_size=world.size, timeout=patience
+            backend, store=store, rank=group.rank, world_size=group.size, timeout=patience
         )
-        _current = world
+        _current = group
         _keep_tensors_off_the_heap()
         with ExitStack() as silence:
-            if not world.is_first:
+            if not group.is_first:
                 nowhere = silence.enter_context(open(os.devnull, "w", encoding="utf-8"))
                 silence.enter_context(redirect_stdout(nowhere))
                 silence.enter_context(redirect_stderr(nowhere))
             yield str(own)
-        world.count(0)  # none reports success before the first has saved the run
+        group.count(0)  # a barrier: none reports success before the first has saved the run
     except BaseException as error:
         terminate = signal.SIG_IGN  # torchrun must not cut the explanation short
         signal.signal(signal.SIGTERM, terminate)
@@ -80,7 +80,7 @@ def _stop(*_: object) -> None:
     raise _Stopped
 
 
-def _meet(timeout: timedelta) -> tuple[dist.Store, ProcessGroup]:
+def _rendezvous(timeout: timedelta) -> tuple[dist.Store, ProcessGroup]:
     store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
     store.set_timeout(timeout)
     # The store outlives the processes that torchrun restarts.
@@ -108,7 +108,7 @@ def _own_device(name: str | None) -> torch.device:
 
 
 def _keep_tensors_off_the_heap() -> None:
-    """glibc comes to put blocks of up to 32 MiB there, where a part's tensors leave large holes."""
+    """Left alone, glibc moves blocks of up to 32 MiB to the heap, which tensors then fragment."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 4 << 20)

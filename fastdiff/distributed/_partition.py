@@ -17,9 +17,9 @@ def has_many_graphs(data: Data) -> bool:
     return data.batch is not None and bool(data.batch.any())
 
 
-def describe_sharing(data: Data, world: ProcessGroup) -> str:
+def describe_sharing(data: Data, group: ProcessGroup) -> str:
     work = "a part of the graph's nodes" if "cut" in data else "some of the graphs of a step"
-    return f"{world.size} processes, each with {work}"
+    return f"{group.size} processes, each with {work}"
 
 
 def require_splittable(model: str, data: Data) -> None:
@@ -56,14 +56,14 @@ class Partition:
         return cls(data, flow, nodes[owners[nodes].argsort(stable=True)], Cut(starts, symmetric))
 
     @classmethod
-    def agreed(cls, data: Data, flow: str, world: ProcessGroup) -> Self:
+    def shared(cls, data: Data, flow: str, group: ProcessGroup) -> Self:
         """The first process's partition of a graph that all of them have."""
         cut, content = {}, b""
-        if world.is_first:
-            own = cls.of(data, flow, world.size)
+        if group.is_first:
+            own = cls.of(data, flow, group.size)
             cut, content = vars(own.cut), safetensors.torch.save({"nodes": own.nodes})
-        nodes = safetensors.torch.load(world.hand_out(lambda _: content))["nodes"]
-        return cls(data, flow, nodes, Cut(**world.announce(cut)))
+        nodes = safetensors.torch.load(group.scatter(lambda _: content))["nodes"]
+        return cls(data, flow, nodes, Cut(**group.broadcast(cut)))
 
     def tensors(self, part: int) -> dict[str, Tensor]:
         """The rows of the part's nodes, their old numbers, and the edges that they gather."""

@@ -1,4 +1,4 @@
-"""The processes that train one model, and what they can tell each other.
+"""The processes that train one model, and their collective operations.
 
 Every process must make the same calls in the same order. A process on its own makes none.
 """
@@ -33,9 +33,10 @@ class ProcessGroup:
         return partial
 
     def count(self, own: Tensor | int) -> int:
+        """`total` of one integer."""
         return int(own if self.size == 1 else self.total(torch.tensor(int(own))))
 
-    def stack(self, own: Tensor) -> Tensor:
+    def all_gather(self, own: Tensor) -> Tensor:
         """Every process's tensor, all of one shape: [...] -> [size, ...]"""
         every = own.new_zeros((self.size, *own.shape))
         every[self.rank] = own
@@ -45,13 +46,13 @@ class ProcessGroup:
         """Every process's vector, end to end."""
         if self.size == 1:
             return own
-        lengths = self.stack(torch.tensor(len(own))).tolist()
-        return self.swap(own.repeat(self.size), [len(own)] * self.size, lengths)()
+        lengths = self.all_gather(torch.tensor(len(own))).tolist()
+        return self.all_to_all(own.repeat(self.size), [len(own)] * self.size, lengths)()
 
     def mean(self, own: Tensor, terms: Tensor | int) -> Tensor:
-        """The mean of all terms, given the mean of this process's, which may be none.
+        """The mean over all processes, given this one's mean of so many `terms`, perhaps 0.
 
-        Its gradient is the one whose average over the processes is that of the whole mean.
+        The gradient is scaled by the group's size, since DDP then averages it over the processes.
         """
         if self.size == 1:
             return own
@@ -61,16 +62,21 @@ class ProcessGroup:
         whole_sum = whole_sum + self.size * (own_sum - own_sum.detach())
         return (whole_sum / all_terms.clamp(min=1)).to(own.dtype)
 
-    def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean, variance and count over all processes, without squaring a large mean."""
+    def moments(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean, variance and count of all processes' rows, given those of this one's."""
         own = torch.stack([mean, variance, torch.full_like(mean, rows)])
-        means, variances, counts = self.stack(own).unbind(1)
+        means, variances, counts = self.all_gather(own).unbind(1)
         shares = counts / counts.sum(0)
         mean = (shares * means).sum(0)
         return mean, (shares * (variances + (means - mean).square())).sum(0), counts[:, 0].sum()
 
-    def swap(self, rows: Tensor, sends: list[int], receives: list[int]) -> Callable[[], Tensor]:
-        """Starts sending process p the next sends[p] rows. The result waits for those received."""
+    def all_to_all(
+        self, rows: Tensor, sends: list[int], receives: list[int]
+    ) -> Callable[[], Tensor]:
+        """Starts to send sends[p] of the rows to each process p, in order.
+
+        Returns a function that waits for the rows received.
+        """
         received = _native.empty(rows, (sum(receives), *rows.shape[1:]))
         work = dist.all_to_all_single(received, rows, receives, sends, async_op=True)
 
@@ -80,8 +86,8 @@ class ProcessGroup:
 
         return wait
 
-    def hand_out(self, content_for: Callable[[int], bytes]) -> bytes:
-        """The first process makes each process's content, one at a time."""
+    def scatter(self, content_for: Callable[[int], bytes]) -> bytes:
+        """Process p gets `content_for(p)`, which only the first process calls, one at a time."""
         if not self.is_first:
             dist.recv(length := torch.tensor(0), 0)
             dist.recv(content := torch.empty(int(length), dtype=torch.uint8), 0)
@@ -92,22 +98,9 @@ class ProcessGroup:
             dist.send(content, rank)
         return content_for(0)
 
-    def announce(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """The first process's value, as JSON carries it."""
-        return json.loads(self.hand_out(lambda _: json.dumps(value).encode()))
+        return json.loads(self.scatter(lambda _: json.dumps(value).encode()))
 
 
 ALONE = ProcessGroup(0, 1)
-
-
-class Total(torch.autograd.Function):
-    """`total`, where each process goes on to find its own share of the sum's gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, world: ProcessGroup, partial: Tensor) -> Tensor:
-        ctx.world = world
-        return world.total(partial.clone())
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.world.total(grad.clone())

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, Module, Parameter, ParameterList
 from torch.nn.parallel import DistributedDataParallel
 
-from fastdiff.distributed._process_group import ProcessGroup, Total
+from fastdiff.distributed._process_group import ProcessGroup
+from fastdiff.graph import Total
 from fastdiff.nn import Activation
 
-# One bucket: its exchange then comes after those of the ops, in every process alike.
+# All gradients fit one bucket, so every process exchanges them after the ops' own exchanges.
 _BUCKET_MIB = 1 << 14
 
 
@@ -24,13 +25,13 @@ class Replicas:
     """
 
     def __init__(
-        self, model: Module, loss: Callable[[Module, Any], Tensor], world: ProcessGroup
+        self, model: Module, loss: Callable[[Module, Any], Tensor], group: ProcessGroup
     ) -> None:
-        self.model, self._world, self._device = model, world, next(model.parameters()).device
-        self._seeds = random.Random(world.rank)
+        self.model, self._group, self._device = model, group, next(model.parameters()).device
+        self._seeds = random.Random(group.rank)
         self._loss: Callable[[Any], Tensor] = partial(loss, model)
-        if world.size > 1:
-            _share_statistics(model, world)
+        if group.size > 1:
+            _share_statistics(model, group)
             for weight in model.parameters():  # DDP compares strides, even of an axis of length 1
                 weight.register_hook(partial(torch.clone, memory_format=torch.contiguous_format))
             self._loss = DistributedDataParallel(
@@ -41,10 +42,10 @@ class Replicas:
 
     def start_epoch(self, seed: int, epoch: int) -> None:
         """Seeds the dropout masks from these two numbers, so no checkpoint stores them."""
-        self._seeds.seed(f"{seed} {epoch} {self._world.rank}")
+        self._seeds.seed(f"{seed} {epoch} {self._group.rank}")
 
     def loss(self, batch: Any) -> Tensor:
-        if self._world.size == 1:
+        if self._group.size == 1:
             return self._loss(batch)
         # Outside this call the generator stays the same in all processes, and orders the batches.
         gpus = [self._device.index] if self._device.type == "cuda" else []
@@ -56,43 +57,43 @@ class Replicas:
 
 
 class _Loss(Module):
-    """It shows DDP the weights alone: the buffers are the same in every process already."""
+    """The module that DDP wraps. It has the weights but no buffers, which need no exchange."""
 
     def __init__(self, model: Module, loss: Callable[[Any], Tensor]) -> None:
         super().__init__()
         self.weights, self._loss = ParameterList(model.parameters()), loss
-        # Some settings leave weights unused, and DDP warns if it looks for such and finds none.
+        # Some settings leave weights unused, so DDP must look for them. It warns if it finds none.
         self.unused = Parameter(next(model.parameters()).new_zeros(1))
 
     def forward(self, batch: Any) -> Tensor:
         return self._loss(batch)
 
 
-def _share_statistics(module: Module, world: ProcessGroup) -> None:
+def _share_statistics(module: Module, group: ProcessGroup) -> None:
     if isinstance(module, Activation):
-        module.peers = world
+        module.group = group
         return
     for name, child in module.named_children():
         if isinstance(child, BatchNorm1d):
-            setattr(module, name, _SharedBatchNorm(child, world))
+            setattr(module, name, _SharedBatchNorm(child, group))
         else:
-            _share_statistics(child, world)
+            _share_statistics(child, group)
 
 
 class _SharedBatchNorm(BatchNorm1d):
     """torch's SyncBatchNorm runs on GPUs only."""
 
-    def __init__(self, norm: BatchNorm1d, world: ProcessGroup) -> None:
-        vars(self).update(vars(norm), _world=world)
+    def __init__(self, norm: BatchNorm1d, group: ProcessGroup) -> None:
+        vars(self).update(vars(norm), _group=group)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
         assert self.running_mean is not None and self.running_var is not None and self.momentum
-        assert isinstance(self._world, ProcessGroup) and self.num_batches_tracked is not None
-        rows = self._world.count(len(x))
-        mean = Total.apply(self._world, x.sum(0)) / rows
-        variance = Total.apply(self._world, (x - mean).square().sum(0)) / rows
+        assert isinstance(self._group, ProcessGroup) and self.num_batches_tracked is not None
+        rows = self._group.count(len(x))
+        mean = Total.apply(self._group, x.sum(0)) / rows
+        variance = Total.apply(self._group, (x - mean).square().sum(0)) / rows
         self.running_mean.lerp_(mean.detach(), self.momentum)
         self.running_var.lerp_(variance.detach() * (rows / (rows - 1)), self.momentum)
         self.num_batches_tracked += 1

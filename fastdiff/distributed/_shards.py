@@ -95,25 +95,28 @@ class Shards:
             new_manifest.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def load_together(load: Callable[[], Dataset], world: ProcessGroup) -> Dataset:
-    """This process's shard, which the first loads and sends; or all of many graphs."""
-    if world.size == 1:
+def load_together(load: Callable[[], Dataset], group: ProcessGroup) -> Dataset:
+    """This process's shard, which the first process loads and sends to it.
+
+    A data set of many graphs is not split, so every process loads all of it.
+    """
+    if group.size == 1:
         return load()
-    dataset = load() if world.is_first else None  # the others wait for its download too
-    splittable = world.announce(dataset and is_splittable(dataset))
-    if not isinstance(splittable, bool):  # it is the manifest that `read_shards` announces
-        raise ValueError(f"process 0 has --shards, so process {world.rank} needs it too")
+    dataset = load() if group.is_first else None  # the others wait for its download too
+    splittable = group.broadcast(dataset and is_splittable(dataset))
+    if not isinstance(splittable, bool):  # it is the manifest that `read_shards` broadcasts
+        raise ValueError(f"process 0 has --shards, so process {group.rank} needs it too")
     if not splittable:
         return dataset or load()
-    shards = Shards(dataset, world.size) if dataset else None
-    manifest = world.announce(shards and shards.manifest)
-    content = world.hand_out(lambda part: shards.content(part) if shards else b"")
-    return assemble(manifest, [safetensors.torch.load(content)], world)
+    shards = Shards(dataset, group.size) if dataset else None
+    manifest = group.broadcast(shards and shards.manifest)
+    content = group.scatter(lambda part: shards.content(part) if shards else b"")
+    return assemble(manifest, [safetensors.torch.load(content)], group)
 
 
-def share_of(dataset: Dataset, world: ProcessGroup) -> Dataset:
+def share_of(dataset: Dataset, group: ProcessGroup) -> Dataset:
     """This process's part of data that every process has. Many graphs are dealt out later."""
-    if world.size == 1 or not is_splittable(dataset):
+    if group.size == 1 or not is_splittable(dataset):
         return dataset
     parts: dict[int, tuple[Partition, Data]] = {}
 
@@ -122,26 +125,26 @@ def share_of(dataset: Dataset, world: ProcessGroup) -> Dataset:
         if id(split.data) not in parts:
             # Tables also give each node the means of its edges' features.
             whole = without_edge_attr(split.data) if dataset.encoding else split.data
-            partition = Partition.agreed(whole, dataset.flow, world)
-            own = Data(**partition.tensors(world.rank), cut=partition.cut)
+            partition = Partition.shared(whole, dataset.flow, group)
+            own = Data(**partition.tensors(group.rank), cut=partition.cut)
             parts[id(split.data)] = partition, own
         partition, data = parts[id(split.data)]
-        index, rows = partition.targets(world.rank, split.index)
+        index, rows = partition.targets(group.rank, split.index)
         if index.dim() == 1:
-            index -= partition.cut.starts[world.rank]
+            index -= partition.cut.starts[group.rank]
         extras = None if split.extras is None else split.extras[rows]
         return Split(data, index, split.y[rows], extras)
 
     return dataset.with_views({name: [*map(share, own)] for name, own in dataset.views.items()})
 
 
-def read_shards(folder: Path, source: Mapping[str, Any], world: ProcessGroup) -> Dataset:
+def read_shards(folder: Path, source: Mapping[str, Any], group: ProcessGroup) -> Dataset:
     """This process's shards, of the data that `source` describes. No other shard is opened."""
     manifest = _read_manifest(folder)
-    if isinstance(first := world.announce(manifest), bool):  # from `load_together`
-        raise ValueError(f"process {world.rank} has --shards, so process 0 needs it too")
+    if isinstance(first := group.broadcast(manifest), bool):  # from `load_together`
+        raise ValueError(f"process {group.rank} has --shards, so process 0 needs it too")
     if manifest != first:
-        raise ValueError(f"process {world.rank} and process 0 have different shards in {folder}")
+        raise ValueError(f"process {group.rank} and process 0 have different shards in {folder}")
     made = manifest["source"]
     if "checksum" in made and "checksum" in source:  # a prepared file, wherever it is now
         made = made | {"dataset": source["dataset"]}
@@ -151,19 +154,19 @@ def read_shards(folder: Path, source: Mapping[str, Any], world: ProcessGroup) ->
             f"{folder} was partitioned with {key}={made.get(key)}, but this run has "
             f"{key}={source.get(key)}; give both commands the same data set and settings"
         )
-    each, left = divmod(parts := manifest["parts"], world.size)
+    each, left = divmod(parts := manifest["parts"], group.size)
     if left:
         fitting = ", ".join(str(count) for count in range(1, parts + 1) if not parts % count)
         raise ValueError(
-            f"the {parts} shards in {folder} suit {fitting} processes, not {world.size}; "
+            f"the {parts} shards in {folder} suit {fitting} processes, not {group.size}; "
             "partition again, or leave --shards out"
         )
-    own = range(world.rank * each, (world.rank + 1) * each)
-    return assemble(manifest, [_read(folder, part, manifest) for part in own], world)
+    own = range(group.rank * each, (group.rank + 1) * each)
+    return assemble(manifest, [_read(folder, part, manifest) for part in own], group)
 
 
 def assemble(
-    manifest: Manifest, shards: Sequence[dict[str, Tensor]], world: ProcessGroup
+    manifest: Manifest, shards: Sequence[dict[str, Tensor]], group: ProcessGroup
 ) -> Dataset:
     """Consecutive shards as one data set. Each graph has its `cut`, unless it is whole."""
 
@@ -183,8 +186,8 @@ def assemble(
         keys = {name: f"graph/{number}/{name}" for name in ("x", "y", "edge_index", "edge_weight")}
         data = Data(**{name: joined(key) for name, key in keys.items() if key in shards[0]})
         cut = Cut(described["starts"][:: len(shards)], described["symmetric"])
-        graphs.append(data.update({"cut": cut}) if world.size > 1 else data)
-        firsts.append(cut.starts[world.rank])
+        graphs.append(data.update({"cut": cut}) if group.size > 1 else data)
+        firsts.append(cut.starts[group.rank])
     splits = {name: split(f"split/{name}", graph) for name, graph in manifest["splits"].items()}
     fields = {name: manifest[name] for name in _FIELDS}
     return Dataset(splits.pop("train"), splits.pop("valid"), splits, **fields)

@@ -14,7 +14,7 @@ from fastdiff.graph._operator import Operator, Sparse, inverse_root, sum_by_inde
 from fastdiff.graph._partition import partition_bytes, partition_nodes
 from fastdiff.graph._pattern import Layout, Pattern
 from fastdiff.graph._runs import Copy, Groups, copy_runs, take
-from fastdiff.graph._segments import Segments
+from fastdiff.graph._segments import Segments, Total
 from fastdiff.graph._storage import read_header
 from fastdiff.graph._subgraph import subgraph
 from fastdiff.graph._tensors import Tensors, checked_tensors, is_data, unpack

@@ -1,5 +1,7 @@
 """The graphs of a batch, as runs of consecutive nodes."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,12 +13,14 @@ from fastdiff.graph._runs import upload
 class Segments:
     """Graph g owns the nodes from ptr[g] to ptr[g + 1].
 
-    Where a graph `is_split` between processes, `ptr` covers this one's rows, and a sum over them
-    becomes the graph's by `total`.
+    If one graph `is_split` between processes, `ptr` covers only this process's rows, and `total`
+    turns a sum over them into the sum over the whole graph.
     """
 
     is_split = False
-    magnification = 1.0  # a sample for the memory estimate stands for so many times its nodes
+    magnification = (
+        1.0  # the memory estimate's sample has this many times fewer nodes than the data
+    )
 
     def __init__(self, sizes: list[int], device: torch.device) -> None:
         self.sizes = sizes
@@ -50,3 +54,16 @@ class Segments:
         if self.count == 1:
             return self.total(per_node.sum(0, keepdim=True))
         return torch.segment_reduce(per_node, "sum", offsets=self.ptr, unsafe=True)
+
+
+class Total(torch.autograd.Function):
+    """`owner.total(partial)`, the sum over processes, whose gradient is such a sum too."""
+
+    @staticmethod
+    def forward(ctx: Any, owner: Any, partial: Tensor) -> Tensor:
+        ctx.owner = owner
+        return owner.total(partial.clone(memory_format=torch.contiguous_format))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, Total.apply(ctx.owner, grad)

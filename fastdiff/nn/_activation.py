@@ -9,13 +9,13 @@ from fastdiff._pool import SMALLEST_BYTES
 from fastdiff._tracing import is_tracing
 from fastdiff.kernels.activation import Statistics
 from fastdiff.nn._plain import is_plain
-from fastdiff.ops import Activate, Peers, check_floats, check_like_x, check_rate, check_width
+from fastdiff.ops import Activate, Group, check_floats, check_like_x, check_rate, check_width
 
 
 class Activation(torch.nn.Module):
     """dropout(relu(batch_norm(x + residual))), fused. [N, channels] -> [N, channels]"""
 
-    peers: Peers | None = None  # set while several processes train, each on some of the rows
+    group: Group | None = None  # set while several processes train, each on some of the rows
 
     def __init__(self, channels: int, batch_norm: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
@@ -50,12 +50,12 @@ class Activation(torch.nn.Module):
         check_like_x("Activation", "batch norm's weight", norm.weight, x, weight=True)
         mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
         assert mean is not None and variance is not None and batches is not None
-        if norm.training and x.shape[0] < 2 and self.peers is None:
+        if norm.training and x.shape[0] < 2 and self.group is None:
             raise ValueError(f"batch norm needs at least 2 nodes to train on, got {len(x)}")
         momentum = 1 / (int(batches) + 1) if norm.momentum is None else norm.momentum
         statistics = Statistics(mean, variance, batches, momentum, norm.eps)
         weight, bias = (t.to(_native.accumulator(x.dtype)) for t in (norm.weight, norm.bias))
-        return Activate(statistics, norm.training, dropout, self.peers)(x, residual, weight, bias)
+        return Activate(statistics, norm.training, dropout, self.group)(x, residual, weight, bias)
 
 
 def _fuses(norm: torch.nn.BatchNorm1d) -> bool:

@@ -3,7 +3,7 @@
 `__all__` is public. The other names are for fastdiff's own packages.
 """
 
-from fastdiff.ops._activation import Activate, Peers
+from fastdiff.ops._activation import Activate, Group
 from fastdiff.ops._advective_series import advective_series
 from fastdiff.ops._advective_solve import advective_solve
 from fastdiff.ops._batching import gather_edges, in_batch_order

@@ -13,13 +13,13 @@ from fastdiff.kernels.activation import Centered, ColumnSums, Gate, Statistics
 from fastdiff.ops._function import Gradients, Op
 
 
-class Peers(Protocol):
-    """The processes that hold the other rows of a batch."""
+class Group(Protocol):
+    """What batch norm needs of `fastdiff.distributed.ProcessGroup`, which ops cannot import."""
 
     def total(self, partial: Tensor) -> Tensor:
         """The sum over all processes."""
 
-    def pool(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    def moments(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, variance and count of all processes' rows."""
 
 
@@ -33,16 +33,16 @@ class Activate(Op):
     statistics: Statistics | None
     training: bool
     dropout: float  # 0 outside training
-    peers: Peers | None = None
+    group: Group | None = None
     name = "activation"
     _seed: Tensor | None = None  # once the kernel has drawn a mask, the reference repeats that call
     _called = False
-    _all_rows: Tensor | None = None  # of all peers
+    _all_rows: Tensor | None = None  # of all processes
 
     def reference(
         self, x: Tensor, residual: Tensor | None, weight: Tensor | None, bias: Tensor | None
     ) -> Tensor:
-        if self.peers is not None and self.training:
+        if self.group is not None and self.training:
             raise NotImplementedError("batch norm over several processes needs the native kernels")
         z = x if residual is None else x + residual
         if self.statistics is not None and weight is not None and bias is not None:
@@ -70,10 +70,10 @@ class Activate(Op):
         scales, sums = weight.new_empty((3, x.shape[1])), None
         if self.training:
             sums = kernels.column_moments(Centered(x, residual), first_row=scales)
-        if sums is not None and self.peers is not None:
+        if sums is not None and self.group is not None:
             offset, square = sums.partials.sum(0) / len(x)
             variance = square.addcmul_(offset, offset, value=-1).clamp_(min=0)
-            scales[0], variance, rows = self.peers.pool(scales[0] + offset, variance, len(x))
+            scales[0], variance, rows = self.group.moments(scales[0] + offset, variance, len(x))
             around_mean = torch.stack([torch.zeros_like(variance), variance * rows])
             sums, self._all_rows = ColumnSums(around_mean[None], 0, rows), rows
         kernels.batch_norm(sums, weight.contiguous(), self.statistics, scales)
@@ -117,8 +117,8 @@ class Activate(Op):
         grad_weight, grad_bias, *through_moments = kernels.batch_norm_backward(sums, scales)
         if not self.training:
             through_moments = []
-        elif self.peers is not None:  # the weights keep this process's share
-            total = self.peers.total(sums.partials.sum(0, keepdim=True))
+        elif self.group is not None:  # the weights keep this process's share
+            total = self.group.total(sums.partials.sum(0, keepdim=True))
             sums = ColumnSums(total, 0, self._all_rows)
             _, _, *through_moments = kernels.batch_norm_backward(sums, scales)
         grad_x = kernels.activate_backward(centered, gate, scales[1], *through_moments)

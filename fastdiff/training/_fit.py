@@ -71,7 +71,7 @@ def fit(
     stem = Path("runs", request.name)
     folder = choose_folder(world, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
     with folder, request.training():
-        request.follow(world.announce(folder.identity_to_resume()))
+        request.follow(world.broadcast(folder.identity_to_resume()))
         asked, (dataset, data) = request.options, request.load(world, asked.shards)
         own = request.settings(data)
         attention = choose_attention(asked.attention, own.model, dataset)

@@ -28,8 +28,8 @@ def begin_together(
     if world.size == 1:
         return checkpoint
     state, tensors = checkpoint.contents()
-    state, folder.finished = world.announce([state, folder.finished])
-    content = world.hand_out(lambda _: safetensors.torch.save(tensors))
+    state, folder.finished = world.broadcast([state, folder.finished])
+    content = world.scatter(lambda _: safetensors.torch.save(tensors))
     if changes := differences(state["identity"], checkpoint.identity):
         raise ValueError(
             f"process {world.rank} must run the same command as process 0, which has {changes}"

@@ -192,7 +192,7 @@ def layers_sums(world):
     remember_attention(plain, x, graph)
     outputs.append(plain.eval()(x.flip(1), graph))
     # One node's query is zero, which only its owner sees.
-    x[x[:, 0] == world.stack(x[:, 0].max()).max()] = torch.eye(3 * FEATURES)[0]
+    x[x[:, 0] == world.all_gather(x[:, 0].max()).max()] = torch.eye(3 * FEATURES)[0]
     for conv in others:
         conv.lin_query.bias.copy_(-conv.lin_query.weight[:, 0])
         outputs.append(conv(x, graph))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 
 from fastdiff.kernels.steps import MINUS, ONE, Domain, Factor, Flag, Per, Tape, Verb, View, Weight
-from fastdiff.ops.reference import NOISE_ROUNDINGS, TINY_NORM
+from fastdiff.ops.reference import NOISE_ULPS, TINY_NORM
 
 
 class Projected(NamedTuple):
@@ -120,7 +120,7 @@ class Attention:
 
         # A query whose sum is only rounding attends uniformly, with w = 0.
         sums = t.combine(t.combine(t.numbers()), dots, own.inverse)
-        self.weights = t.apply(Verb.RECIPROCAL, sums, NOISE_ROUNDINGS * torch.finfo(t.wide).eps)
+        self.weights = t.apply(Verb.RECIPROCAL, sums, NOISE_ULPS * torch.finfo(t.wide).eps)
         scale = t.combine(t.numbers(), self.weights, own.inverse)
         self.queries = Factor(own.base, scale, logs=own.logs)
         if t.has(Domain.SMALL):  # C = (1 + scale (q . k - its mean)) / n

@@ -14,4 +14,4 @@ Product = Callable[[Tensor], Tensor]
 Multiply = Callable[[Operator, Tensor, bool], Tensor]  # by the matrix, or by its transpose
 
 TINY_NORM = 1e-12  # a row norm at or below this counts as zero
-NOISE_ROUNDINGS = 16  # a sum of n terms 1 + cos is noise up to n times this many ulps
+NOISE_ULPS = 16  # a row of attention whose mean term 1 + q . k is under this counts as zero

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastdiff.graph import Segments
-from fastdiff.ops.reference import NOISE_ROUNDINGS, TINY_NORM
+from fastdiff.graph import Segments, Total
+from fastdiff.ops.reference import NOISE_ULPS, TINY_NORM
 
 
 def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
@@ -17,27 +17,14 @@ def attends_uniformly(denominator: Tensor, size: Tensor | int) -> Tensor:
     A lone node's weight is 1 by any formula, but only this one is free of cancellation.
     """
     limits = torch.finfo(denominator.dtype)
-    noise = size * (NOISE_ROUNDINGS * limits.eps)
+    noise = size * (NOISE_ULPS * limits.eps)
     if isinstance(noise, Tensor) and isinstance(size, Tensor):
         return denominator <= noise.masked_fill_(size == 1, limits.max)
     return denominator <= (limits.max if size == 1 else noise)
 
 
-class _Total(torch.autograd.Function):
-    """The sum over the processes of a split graph, which is its own transpose."""
-
-    @staticmethod
-    def forward(ctx: Any, share: Tensor, segments: Segments) -> Tensor:
-        ctx.segments = segments
-        return segments.total(share.clone(memory_format=torch.contiguous_format))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Total.apply(grad, ctx.segments), None
-
-
 def _total(share: Tensor, segments: Segments) -> Tensor:
-    return _Total.apply(share, segments) if segments.is_split else share
+    return Total.apply(segments, share) if segments.is_split else share
 
 
 def _graphs(segments: Segments, *rows: Tensor) -> Iterator[tuple[Any, ...]]:
@@ -80,7 +67,7 @@ def attend(left: Tensor, right: Tensor, z: Tensor, segments: Segments) -> Tensor
     """C z. C's rows sum to one, so z's mean would only cancel in C's gradient, and cost digits."""
     parts = _graphs(segments, z.detach())
     mean = torch.cat([_mean(own, size, segments).expand_as(own) for size, own in parts])
-    # Any shift is right. One of few bits keeps the rows from all rounding the same way.
+    # Any shift gives the same result. One with few bits does not round all rows the same way.
     mean = mean.bfloat16().to(z.dtype).nan_to_num(0, 0, 0)
     return mean + low_rank_product(left, right, z - mean, segments)
 
@@ -99,7 +86,6 @@ def recall(q: Tensor, summary: Tensor) -> Tensor:
     """What the queries get from the nodes of a `summary`."""
     both = torch.einsum("nhd,hdf->nhf", _unit(q), summary[:, :-1])
     sums = 1 + both[..., -1:]
-    uniform = sums <= NOISE_ROUNDINGS * torch.finfo(q.dtype).eps
-    return summary[:, -1, :-1] + both[..., :-1].masked_fill(uniform, 0) / sums.masked_fill(
-        uniform, 1
-    )
+    uniform = sums <= NOISE_ULPS * torch.finfo(q.dtype).eps
+    deviation = both[..., :-1].masked_fill(uniform, 0) / sums.masked_fill(uniform, 1)
+    return summary[:, -1, :-1] + deviation

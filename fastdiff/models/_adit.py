@@ -141,13 +141,9 @@ class ADiT(torch.nn.Module):
         if self.edge_dim is not None:
             edge_attr = edge_features(source, edge_attr)
         z, activations = self.encoder(x), list(self.activations)
-        if self.lin_edge is not None:
-            if edge_attr is None:
-                raise ValueError(f"ADiT: the model has edge_dim={self.edge_dim}; pass edge_attr")
-            check_edge_attr("ADiT", edge_attr, self.lin_edge.in_features, z, graph)
+        check_edge_attr("ADiT", edge_attr, self.edge_dim, z, graph)
+        if self.lin_edge is not None and edge_attr is not None:
             z = z + self.lin_edge(gather_edges(edge_attr, graph, "row"))
-        elif edge_attr is not None and self.edge_dim is None:
-            raise ValueError("ADiT: got edge_attr, but the model was built without edge_dim")
         if self.blocks is not None:
             z = self.blocks(z, graph)
         if len(activations) > len(self.convs):

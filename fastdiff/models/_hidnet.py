@@ -128,7 +128,7 @@ class HiDNet(torch.nn.Module):
             hidden = self.blocks(hidden, graph)
         if check_count("HiDNet", "views", views, 1) > 1 or (self.training and self.node_dropout):
             kept = functional.dropout(
-                hidden.new_ones(len(hidden), views, 1), self.node_dropout, self.training
+                hidden.new_ones(hidden.shape[0], views, 1), self.node_dropout, self.training
             )
             hidden = (hidden[:, None] * kept).flatten(0, 1)  # a node's views are consecutive rows
         hidden, lin2 = self.activation(hidden), self.lin2

@@ -120,7 +120,7 @@ class ADiTConv(GraphLayer):
         self.lin_query = Linear(channels, heads * channels)
         self.lin_key = Linear(channels, heads * channels)
         self.lin_out = Linear(self._form.terms * channels, channels)
-        self.lin_edge, self._edge_dim = None, 0
+        self.lin_edge = self._edge_dim = None
         if edge_dim is not None:
             self._edge_dim = check_count("ADiTConv", "edge_dim", edge_dim, 1)
             self.lin_edge = Linear(self._edge_dim, channels, bias=False)
@@ -233,7 +233,7 @@ class ADiTConv(GraphLayer):
             if self.beta.numel() != 1:
                 raise ValueError(f"ADiTConv: beta must be one number, got {self.beta.numel()}")
             given["beta"] = self.beta.to(x.device, _native.accumulator(x.dtype)).reshape(1)
-        self._check_edges(edge_attr, x, graph)
+        check_edge_attr("ADiTConv", edge_attr, self._edge_dim, x, graph)
         if self.lin_edge is not None and edge_attr is not None:
             if to_source := weights(self.lin_edge, with_bias=False):
                 given["edge_attr"], given["edge_map"] = edge_attr, to_source[0]
@@ -242,15 +242,6 @@ class ADiTConv(GraphLayer):
                     x.dtype
                 )
         return Inputs(x, **given)
-
-    def _check_edges(self, edge_attr: Tensor | None, x: Tensor, graph: Graph) -> None:
-        width = self._edge_dim
-        if edge_attr is None and width:
-            raise ValueError(f"ADiTConv: the layer was built with edge_dim={width}; pass edge_attr")
-        if edge_attr is not None and not width:
-            raise ValueError("ADiTConv: got edge_attr, but the layer was built without edge_dim")
-        if edge_attr is not None:
-            check_edge_attr("ADiTConv", edge_attr, width, x, graph)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """The state says whether there are summaries, and torch checks their shape."""

@@ -9,12 +9,11 @@ from torch.nn import LayerNorm, Module, ModuleList
 from torch_geometric.data import Data
 
 from fastdiff import _native
-from fastdiff._tracing import untraced
 from fastdiff.graph import Graph, as_graph, check_choice, check_count, inverse_root
 from fastdiff.nn._activation import Activation
 from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
 from fastdiff.nn._linear import Linear
-from fastdiff.ops import check_floats, check_nodes, check_rate, check_width, multiply
+from fastdiff.ops import check_floats, check_nodes, check_rate, check_width, sum_neighbours
 
 # For each advection term, whether it takes the adjacency's transpose.
 _DIRECTIONS = {"forward": (False,), "backward": (True,), "both": (False, True)}
@@ -85,7 +84,6 @@ class AdvectionBlocks(GraphLayer):
     def extra_repr(self) -> str:
         return f"kind={self.kind!r}, directions={self.directions!r}, norm={self.norm!r}"
 
-    @untraced
     def forward(
         self,
         x: Tensor | Data,
@@ -106,20 +104,20 @@ class AdvectionBlocks(GraphLayer):
         return self.last_norm(z).to(z.dtype)
 
     def _advection(self, z: Tensor, graph: Graph) -> _Advect:
-        """The degrees are products with ones, which a graph split between processes has too."""
-        plain = graph.adjacency(None, False, z.dtype)
-        ones = z.new_ones((len(z), 1), dtype=_native.accumulator(z.dtype))
-        with torch.autocast(z.device.type, enabled=False):
-            degrees = [multiply(plain, ones, transposed) for transposed in (False, True)]
+        """The degrees are products with ones, which also works on a split graph.
+
+        An explainer's mask scales the normalized weights, so it must not enter the degrees.
+        """
+        ones = z.new_ones((z.shape[0], 1), dtype=_native.accumulator(z.dtype))
+        degrees = [sum_neighbours(ones, graph, transposed) for transposed in (False, True)]
         degrees = [degree.where(degree > 0, torch.inf) for degree in degrees]
         invert = torch.reciprocal if self.norm == "row" else inverse_root
         scales = [invert(degree).to(z.dtype) for degree in degrees]
-        explained = self._graph(z, graph)
-        adjacency = plain if explained is graph else explained.adjacency(None, False, z.dtype)
+        masked = self._graph(z, graph)
 
         def term(z: Tensor, transposed: bool) -> Tensor:
             sent = z if self.norm == "row" else z * scales[not transposed]
-            return multiply(adjacency, sent, transposed) * scales[transposed]
+            return sum_neighbours(sent, masked, transposed) * scales[transposed]
 
         return lambda z: [term(z, transposed) for transposed in _DIRECTIONS[self.directions]]
 

@@ -36,7 +36,7 @@ from fastdiff.ops._low_rank import LowRankProduct
 from fastdiff.ops._polynomial import polynomial
 from fastdiff.ops._pooling import pool
 from fastdiff.ops._programs import horner
-from fastdiff.ops._spmm import multiply, recurrence, spmm
+from fastdiff.ops._spmm import multiply, recurrence, spmm, sum_neighbours
 from fastdiff.ops._top_attention import top_attention
 
 __all__ = ["advective_series", "advective_solve", "dmp", "linear_attention", "polynomial", "spmm"]

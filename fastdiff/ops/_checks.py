@@ -81,7 +81,16 @@ def check_attention(op: str, q: Tensor, k: Tensor, x: Tensor, graph: Graph) -> N
         raise ValueError(f"{op}: q and k need a head and a column, got shape {list(q.shape)}")
 
 
-def check_edge_attr(op: str, edge_attr: Tensor, width: int, x: Tensor, graph: Graph) -> None:
+def check_edge_attr(
+    op: str, edge_attr: Tensor | None, width: int | None, x: Tensor, graph: Graph
+) -> None:
+    """`width` is the module's `edge_dim`, so edge features must be given exactly when it is."""
+    if edge_attr is None:
+        if width is not None:
+            raise ValueError(f"{op}: it was built with edge_dim={width}; pass edge_attr")
+        return
+    if width is None:
+        raise ValueError(f"{op}: got edge_attr, but it was built without edge_dim")
     check_floats(op, "edge_attr", edge_attr, "E", str(width))
     check_like_x(op, "edge_attr", edge_attr, x, weight=True)
     check_width(op, "edge_attr", edge_attr.shape[1], width)

@@ -16,8 +16,9 @@ from fastdiff.ops._function import Gradients, Op
 def dropout(x: Tensor, rate: float) -> Tensor:
     """`torch.nn.functional.dropout` of [N, F] rows in training. Traced code runs torch's."""
     check_floats("dropout", "x", x, "N", "F")
-    check_rate("dropout", "the rate", rate)
-    return functional.dropout(x, rate) if is_tracing() else _Dropout(rate)(x)
+    if is_tracing():  # where the rate may be symbolic, and so cannot be checked
+        return functional.dropout(x, rate)
+    return _Dropout(check_rate("dropout", "the rate", rate))(x)
 
 
 @dataclass

@@ -41,6 +41,12 @@ def spmm(x: Tensor, graph: Graph, norm: str | None = "sym", self_loops: bool = F
     return multiply(graph.adjacency(norm, self_loops, x.dtype), x)
 
 
+@registered("sum_neighbours", like_x)
+def sum_neighbours(x: Tensor, graph: Graph, transposed: bool) -> Tensor:
+    """A x or A^T x for checked arguments, where A is not normalized and has no added loops."""
+    return multiply(graph.adjacency(None, False, x.dtype), x, transposed)
+
+
 def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
     """A x, differentiable to any order in x and the operator's values."""
 

@@ -33,6 +33,8 @@ MODELS = {  # and whether each is given a Graph, or an edge index
     "two-hop-molecule": (partial(ADiT, solver="inverse", form="molecule", gamma=0.3), False),
     "hidnet": (partial(HIDNET, flux="g3"), False),
     "learned-hidnet": (partial(HIDNET, learn_coefficients=True), True),
+    "residual-blocks": (partial(ADiT, blocks=1, num_layers=0, directions="both"), True),
+    "maximum-blocks": (partial(HIDNET, blocks=2, block_kind="maximum", block_norm="sym"), False),
 }
 on_models = pytest.mark.parametrize(("make", "prepared"), MODELS.values(), ids=MODELS)
 SIZES = [graphs.directed(61, 200), graphs.undirected(90, 130), graphs.ring(7)]
@@ -66,6 +68,12 @@ def test_one_compilation_serves_every_size(make, prepared):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             graph = case.graph() if prepared else case.edge_index
             assert_same(model, traced, randn(case.num_nodes, 5), graph)
+
+
+def test_dropout_compiles_for_every_size():
+    model = HiDNet(5, 16, 3, steps=2, input_dropout=0.5, node_dropout=0.5)
+    traced, inputs = compiled(model, dynamic=True), (torch.randn(61, 5), SIZES[0].graph())
+    assert not torch.equal(traced(*inputs), traced(*inputs))
 
 
 @pytest.mark.parametrize("make", [partial(ADiT, edge_dim=2), HIDNET], ids=["adit", "hidnet"])
@@ -155,6 +163,7 @@ def test_every_registered_op_passes_opcheck():
         "advective_series": (q, k, x, 0.5, 2),
         "advective_solve": (q, k, x, 0.5, 1.0, "row", randn(case.num_edges, 4)),
         "adit_layer": (*layer, "standard", "series", 1, 1, 0.3, True, 0.0, 1.0, "row"),
+        "sum_neighbours": (x, True),
         "gather_edges": (randn(case.num_edges, 4), "row"),
     }
     names = torch._C._dispatch_get_all_op_names()

@@ -3,7 +3,7 @@ import torch
 from torch.autograd import forward_ad
 
 from fastdiff import ops
-from fastdiff.models import ADiT, HiDNet
+from fastdiff.models import GCN, ADiT, EulerDiffusion, HiDNet
 from fastdiff.nn import DMP, ADiTConv
 from tests import graphs
 from tests.ops.calls import on_ops
@@ -51,6 +51,8 @@ def test_features_and_graph(call, x, graph, error, message):
         (lambda: ADiTConv(3)(X, GRAPH, batch=X[:, 0]), "cannot be passed beside a Graph"),
         (lambda: ADiTConv(3)(X, GRAPH, edge_attr=X), "built without edge_dim"),
         (lambda: ADiTConv(3, edge_dim=2)(X, GRAPH), "edge_dim=2; pass edge_attr"),
+        (lambda: GCN(3, 4, 2, edge_dim=2)(X, GRAPH), "GCN: .*edge_dim=2; pass edge_attr"),
+        (lambda: EulerDiffusion("local", 3, 4, 2), "coupling must be one of 'linear'"),
         (lambda: ADiT(3, 4, 2, dropout=1), "dropout must be at least 0 and below 1, got 1"),
         (lambda: HiDNet(7, 4, 2)(X, GRAPH), "HiDNet: x has 3 columns, expected 7"),
     ],

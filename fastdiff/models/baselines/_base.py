@@ -35,10 +35,7 @@ class Baseline(Module):
             raise ValueError(
                 f"{name}: x has {nodes} rows but the graph has {graph.num_nodes} nodes"
             )
-        if self.edge_dim is None and edge_attr is not None:
-            raise ValueError(f"{name}: got edge_attr, but the model was built without edge_dim")
-        if self.edge_dim is not None:
-            check_edge_attr(name, edge_attr, self.edge_dim, x, graph)  # type: ignore[arg-type]
+        check_edge_attr(name, edge_attr, self.edge_dim, x, graph)  # type: ignore[arg-type]
         return drop_features(x, self.input_dropout, self.training), graph
 
     def _count(self, setting: str, value: int, least: int = 1) -> int:

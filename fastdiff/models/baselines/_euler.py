@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import Module, ModuleList
 
-from fastdiff.graph import Graph
+from fastdiff.graph import Graph, check_choice
 from fastdiff.models.baselines._base import Baseline
 from fastdiff.models.baselines._difformer import GlobalAttention
 from fastdiff.nn import Activation, Diffusion, GATDiffusivity, Linear
@@ -65,6 +65,7 @@ class EulerDiffusion(Baseline):
             "time": lambda: Diffusion(0, 1, tau, steps, diffusivity=GATDiffusivity(width)),
             "nonlocal": lambda: _NonLocal(width, tau, steps),
         }
+        check_choice(self._name, "coupling", coupling, tuple(couplings))
         self.diffusion = couplings[coupling]()
         self.decoder = Linear(width, out_channels)
 

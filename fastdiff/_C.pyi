@@ -15,7 +15,7 @@ from fastdiff.graph._runs import Copy
 from fastdiff.kernels.activation import Centered, ColumnSums, Gate, Statistics
 from fastdiff.kernels.edge_attention import Edges, Scores
 from fastdiff.kernels.flux import FluxSettings
-from fastdiff.kernels.runner import Plan
+from fastdiff.kernels.program import Plan
 from fastdiff.kernels.spmm import Sweep
 from fastdiff.kernels.steps import Graphs
 

@@ -63,6 +63,11 @@ def is_cuda(tensor: Tensor) -> bool:
     return tensor.is_cuda or _default == CUDA
 
 
+def on_cpu_kernels(tensor: Tensor) -> bool:
+    """Whether the kernels that only the CPU has can serve this tensor."""
+    return tensor.is_cpu and extension is not None and _default != CUDA
+
+
 def _choose(name: str | None) -> None:
     global _chosen
     if name is not None and name not in cpu_backends():
@@ -123,6 +128,11 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype is torch.float64 else torch.float32
 
 
+def eps(dtype: torch.dtype) -> float:
+    """One ulp of this storage type's accumulator."""
+    return torch.finfo(accumulator(dtype)).eps
+
+
 def widest(device: torch.device) -> torch.dtype:
     """Float64, where the device has it."""
     return torch.float32 if device.type in _WITHOUT_FLOAT64 else torch.float64
@@ -141,7 +151,7 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) 
 
 
 def scratch(like: Tensor, size: int, grows: bool) -> Tensor:
-    """`size` bytes. The memory estimate knows by their type if they do not grow with the graph."""
+    """`size` bytes. Their type tells the memory estimate whether they grow with the graph."""
     dtype = torch.int32 if grows else FIXED_SCRATCH
     return empty(like, [-(-size // dtype.itemsize)], dtype)
 

@@ -71,5 +71,5 @@ def ogb(monkeypatch):
 @pytest.fixture
 def no_dense_solver(monkeypatch):
     """Sends small graphs the way of large ones."""
-    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 0)
-    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_AT_NEED", 0)
+    monkeypatch.setattr("fastdiff.ops.reference.advective_solve._DENSE_BY_CHOICE", 0)
+    monkeypatch.setattr("fastdiff.ops.reference.advective_solve._DENSE_AT_NEED", 0)

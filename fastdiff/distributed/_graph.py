@@ -21,7 +21,7 @@ from fastdiff.graph import (
     sum_by_index,
 )
 from fastdiff.kernels import flux
-from fastdiff.kernels.spmm import NONE, Program, SplitOperator, Sweep, product, sweep_in_place
+from fastdiff.kernels.spmm import NONE, Program, SplitOperator, Sweep, product, run_sweeps
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class SplitGraph(Graph):
 
 class _SplitSegments(Segments):
     is_split = True
-    sizes = origins = property(_needs_whole_graph)
+    sizes = property(_needs_whole_graph)
 
     def __init__(self, owned: int, nodes: int, group: ProcessGroup, device: torch.device) -> None:
         self.ptr = torch.tensor([0, owned], device=device)
@@ -151,14 +151,14 @@ class _SplitAdjacency(SplitOperator):
         for sweep in program:
             source, target = buffers[sweep.source], buffers[sweep.target]
             if sweep.source == NONE:
-                sweep_in_place(inner, False, buffers, sweep)
+                run_sweeps(inner, False, buffers, (sweep,))
             elif transposed:
                 add_to = halo.give_back(product(outer, source, sweep.a, transposed=True))
-                sweep_in_place(inner, True, buffers, sweep)
+                run_sweeps(inner, True, buffers, (sweep,))
                 add_to(target)
             else:
                 wait = halo.fetch(source)
-                sweep_in_place(inner, False, buffers, sweep)
+                run_sweeps(inner, False, buffers, (sweep,))
                 if len(borrowed := wait()):
                     product(outer, borrowed, sweep.a, plus=target, out=target)
 

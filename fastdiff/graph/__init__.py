@@ -9,7 +9,7 @@ from fastdiff.graph._collection import Collection, Selection
 from fastdiff.graph._compact import CompactPattern, suits_compact
 from fastdiff.graph._graph import Graph, write_graph
 from fastdiff.graph._inputs import as_graph, updated
-from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
+from fastdiff.graph._locality import Locality, NodeOrder
 from fastdiff.graph._operator import Operator, Sparse, inverse_root, sum_by_index
 from fastdiff.graph._partition import partition_bytes, partition_nodes
 from fastdiff.graph._pattern import Layout, Pattern

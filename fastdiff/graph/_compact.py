@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph._caching import cacheable, cached
-from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
+from fastdiff.graph._locality import Locality, NodeOrder
 from fastdiff.graph._operator import Operator, Sparse, inverse_root
 from fastdiff.graph._pattern import Layout, Pattern, entries_of_rows, same_entries, sort_entries
 
@@ -23,7 +23,7 @@ _CHUNK = 1 << 18  # entries in one pass, so that temporaries stay in cache
 
 
 def suits_compact(edges: float, edge_weight: Tensor | None, like: Tensor) -> bool:
-    return edge_weight is None and edges >= _MIN_EDGES and on_cpu_kernels(like)
+    return edge_weight is None and edges >= _MIN_EDGES and _native.on_cpu_kernels(like)
 
 
 def _chunks(offsets: Tensor) -> Iterator[tuple[slice, slice]]:

@@ -20,10 +20,6 @@ _COLUMNS_BEFORE_ORDERING = 8192
 _MIN_NODES = 1024
 
 
-def on_cpu_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cpu and bool(_native.extension) and not _native.is_cuda(tensor)
-
-
 def order_nodes(layouts: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     """From the offsets and columns of a matrix and of its transpose, all on the CPU."""
     nodes = torch.empty(len(layouts[0][0]) - 1, dtype=torch.int32, device="cpu")
@@ -40,7 +36,7 @@ class Locality:
     """The order that the patterns of one graph share, found once it is likely to pay off."""
 
     def __init__(self, num_nodes: int, like: Tensor) -> None:
-        self._possible = num_nodes >= _MIN_NODES and on_cpu_kernels(like)
+        self._possible = num_nodes >= _MIN_NODES and _native.on_cpu_kernels(like)
         self._columns = 0
         self.order: NodeOrder | None = None
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph._caching import cached
 from fastdiff.graph._hubs import Hubs, plan_hubs
-from fastdiff.graph._locality import Locality, NodeOrder, on_cpu_kernels
+from fastdiff.graph._locality import Locality, NodeOrder
 
 
 class Layout(NamedTuple):
@@ -28,7 +28,7 @@ class Sorted(NamedTuple):
 
 def sort_entries(rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> Sorted:
     """By row and then column, so that no sum depends on the order in which edges were listed."""
-    if on_cpu_kernels(rows):
+    if _native.on_cpu_kernels(rows):
         offsets = _native.empty(rows, [shape[0] + 1], torch.int64)
         ordered = _native.empty_like(columns)
         positions = _native.empty(rows, rows.shape, torch.int64)

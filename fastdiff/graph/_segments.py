@@ -35,12 +35,6 @@ class Segments:
     def graph_of_node(self) -> Tensor:
         return torch.repeat_interleave(self.node_counts, output_size=self.num_nodes)
 
-    @cached
-    def origins(self) -> Tensor:
-        """Entry (u, v) of one row-major n x n block per graph, end to end, is at origins[u] + v."""
-        first, size = (t.index_select(0, self.graph_of_node) for t in (self.ptr, self.ptr.diff()))
-        return size.cumsum(0) - size - first
-
     def per_node(self, per_graph: Tensor) -> Tensor:
         """[G, ...] -> something that broadcasts to [N, ...]."""
         return per_graph if self.count == 1 else per_graph.index_select(0, self.graph_of_node)

@@ -40,13 +40,16 @@ class Statistics(NamedTuple):
 class ColumnSums(NamedTuple):
     partials: Tensor  # [chunks, 2, F] in float64
     rows: int
-    all_rows: Tensor | None = None  # of several processes, in float64; it replaces `rows`
+    all_rows: Tensor | None = None  # the count over several processes, which replaces `rows`
 
 
 def column_moments(
     centered: Centered, gate: Gate | None = None, first_row: Tensor | None = None
 ) -> ColumnSums:
-    """Of (gate, gate t). Without a gate, of (t, t t) around the first row, which it also writes."""
+    """The column sums of (gate, gate t), for the backward pass.
+
+    Without a gate they are those of (t, t t), centered on t's first row, which `first_row` gets.
+    """
     rows, width = centered.x.shape
     chunk_rows = max(_MIN_CHUNK_ROWS, -(-rows // _MAX_CHUNKS))
     partials = _native.empty(centered.x, (-(-rows // chunk_rows), 2, width), torch.float64)
@@ -60,7 +63,8 @@ def batch_norm(
 ) -> None:
     """Fills scales [3, F] with the mean, weight / deviation and 1 / deviation.
 
-    They are those of sums around scales[0], which then update `running`, or else its own.
+    In training these come from `sums`, centered on scales[0], and they update `running`. Without
+    sums they come from `running`.
     """
     given = running
     if any(t.dtype != scales.dtype or not t.is_contiguous() for t in running[:2]):

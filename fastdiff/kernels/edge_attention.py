@@ -34,7 +34,7 @@ class Edges(NamedTuple):
 
 
 def _edges(pattern: Pattern, transposed: bool, like: Tensor, width: int) -> Edges:
-    """With room for sums of this width over the pieces of hubs."""
+    """With scratch for CUDA's partial sums over very long rows, `width` numbers each."""
     layout, positions, _ = pattern.entries(transposed)
     rows, columns = (pattern.rows, pattern.columns)[:: -1 if transposed else 1]
     partials = like.new_empty((len(layout.hubs.pieces), width)) if layout.hubs else None
@@ -75,7 +75,7 @@ def attend(
     transposed: bool = False,
     partner: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Each head's product with its share of the columns, and partner_u . source_v for each edge."""
+    """Each head's weighted sum of its columns of `source`, and each edge's partner_u . source_v."""
     width = source.shape[1]
     pattern.count_work(width)
     out = _native.empty(source, (pattern.shape[transposed], width))

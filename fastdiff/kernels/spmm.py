@@ -1,4 +1,8 @@
-"""Sparse products."""
+"""Sparse products.
+
+A sweep is one pass over a sparse matrix, which multiplies and adds two more terms. A program is a
+list of sweeps on a few numbered buffers, such as Horner's rule for a polynomial.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +10,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.graph import Operator, Sparse
+from fastdiff.graph import Operator
 
-INPUT, OUTPUT, SCRATCH = 0, 1, 2
-NONE = -1
+INPUT, OUTPUT, SCRATCH = 0, 1, 2  # the buffers' numbers
+NONE = -1  # leaves a term out
 
 
 class Sweep(NamedTuple):
@@ -41,11 +45,15 @@ class SplitOperator(Operator):
         raise NotImplementedError
 
 
-def run_sweeps(sparse: Sparse, buffers: Sequence[Tensor], program: Program) -> None:
+def run_sweeps(
+    operator: Operator, transposed: bool, buffers: Sequence[Tensor], program: Program
+) -> None:
+    """On the caller's buffers."""
+    if isinstance(operator, SplitOperator):
+        return operator.run(transposed, buffers, program)
     x = buffers[INPUT]
-    _native.extension.recurrence(
-        _native.target(x), sparse.with_scratch(x.shape[1]), buffers, program
-    )
+    matrix = operator.sparse(transposed).with_scratch(x.shape[1])
+    _native.extension.recurrence(_native.target(x), matrix, buffers, program)
 
 
 def empty_result(operator: Operator, transposed: bool, x: Tensor) -> Tensor:
@@ -66,19 +74,10 @@ def product(
     if out is None:
         out = empty_result(operator, transposed, x)
     buffers, u = ([x, out], NONE) if plus is None else ([x, out, plus], SCRATCH)
-    sweep_in_place(operator, transposed, buffers, Sweep(OUTPUT, INPUT, u, a=scale, b=1.0))
+    if not isinstance(operator, SplitOperator):
+        operator.pattern.count_work(x.shape[1])
+    run_sweeps(operator, transposed, buffers, (Sweep(OUTPUT, INPUT, u, a=scale, b=1.0),))
     return out
-
-
-def sweep_in_place(
-    operator: Operator, transposed: bool, buffers: Sequence[Tensor], sweep: Sweep
-) -> None:
-    """One sweep on the caller's buffers."""
-    if isinstance(operator, SplitOperator):
-        operator.run(transposed, buffers, (sweep,))
-    else:
-        operator.pattern.count_work(buffers[INPUT].shape[1])
-        run_sweeps(operator.sparse(transposed), buffers, (sweep,))
 
 
 def edge_dots(operator: Operator, left: Tensor, right: Tensor, scale: float = 1.0) -> Tensor:

@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 
 from fastdiff.graph import check_count
 from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
-from fastdiff.ops import check_floats, check_settings, dmp, spmm
+from fastdiff.ops import check_dmp_settings, check_floats, dmp, spmm
 
 
 class DMP(GraphLayer):
@@ -44,7 +44,7 @@ class DMP(GraphLayer):
         flux: str = "paper",
     ) -> None:
         super().__init__()
-        check_settings("DMP", alpha, beta, gamma, dt, steps, flux)
+        check_dmp_settings("DMP", alpha, beta, gamma, dt, steps, flux)
         self.alpha, self.beta, self.gamma = alpha, beta, gamma
         self.dt, self.steps, self.flux = dt, steps, flux
 
@@ -80,7 +80,7 @@ class LearnedDMP(GraphLayer):
         super().__init__()
         if steps is None:
             raise ValueError("learned coefficients need a number of steps, not the steady state")
-        check_settings("LearnedDMP", alpha, beta, gamma, dt, steps, flux)
+        check_dmp_settings("LearnedDMP", alpha, beta, gamma, dt, steps, flux)
         self.start, self.dt, self.flux = (alpha, beta, gamma), dt, flux
         count = check_count("LearnedDMP", "steps", steps, 1)
         self.offsets = torch.nn.Parameter(torch.zeros(count, 3))

@@ -6,7 +6,6 @@
 from fastdiff.ops._activation import Activate, Group
 from fastdiff.ops._advective_series import advective_series
 from fastdiff.ops._advective_solve import advective_solve
-from fastdiff.ops._batching import gather_edges, in_batch_order
 from fastdiff.ops._checks import (
     check_edge_attr,
     check_floats,
@@ -15,13 +14,13 @@ from fastdiff.ops._checks import (
     check_norm,
     check_number,
     check_rate,
+    check_rows,
     check_width,
 )
-from fastdiff.ops._dmp import check_settings, dmp, warn_if_unstable
+from fastdiff.ops._dmp import check_dmp_settings, dmp, warn_if_unstable
 from fastdiff.ops._dropout import dropout
 from fastdiff.ops._edge_attention import (
     Scores,
-    check_rows,
     edge_attention,
     edge_products,
     edge_softmax,
@@ -29,14 +28,14 @@ from fastdiff.ops._edge_attention import (
 )
 from fastdiff.ops._embed import embed
 from fastdiff.ops._features import Features, SparseFeatures, compress, drop_features
-from fastdiff.ops._function import adjacent_columns
+from fastdiff.ops._function import adjacent_columns, in_batch_order
 from fastdiff.ops._linear import linear, stored_type, tall_linear
 from fastdiff.ops._linear_attention import linear_attention
 from fastdiff.ops._low_rank import LowRankProduct
 from fastdiff.ops._polynomial import polynomial
 from fastdiff.ops._pooling import pool
 from fastdiff.ops._programs import horner
-from fastdiff.ops._spmm import multiply, recurrence, spmm, sum_neighbours
+from fastdiff.ops._spmm import gather_edges, multiply, recurrence, spmm, sum_neighbours
 from fastdiff.ops._top_attention import top_attention
 
 __all__ = ["advective_series", "advective_solve", "dmp", "linear_attention", "polynomial", "spmm"]

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fastdiff.kernels import activation as kernels
 from fastdiff.kernels.activation import Centered, ColumnSums, Gate, Statistics
-from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._function import Gradients, Op, Saved
 
 
 class Group(Protocol):
@@ -35,8 +35,8 @@ class Activate(Op):
     dropout: float  # 0 outside training
     group: Group | None = None
     name = "activation"
-    _seed: Tensor | None = None  # once the kernel has drawn a mask, the reference repeats that call
-    _called = False
+    _seed: Tensor | None = None  # of the kernel's mask, which second derivatives must use too
+    _called = False  # whether the kernel has updated the running statistics already
     _all_rows: Tensor | None = None  # of all processes
 
     def reference(
@@ -86,7 +86,7 @@ class Activate(Op):
         residual: Tensor | None,
         weight: Tensor | None,
         bias: Tensor | None,
-    ) -> tuple[Tensor, Any]:
+    ) -> tuple[Tensor, Saved]:
         self._called = True
         if self.dropout:
             self._seed = torch.randint(2**62, (1,), device=x.device)
@@ -117,7 +117,7 @@ class Activate(Op):
         grad_weight, grad_bias, *through_moments = kernels.batch_norm_backward(sums, scales)
         if not self.training:
             through_moments = []
-        elif self.group is not None:  # the weights keep this process's share
+        elif self.group is not None:  # x needs the sums of all processes; DDP adds the weights'
             total = self.group.total(sums.partials.sum(0, keepdim=True))
             sums = ColumnSums(total, 0, self._all_rows)
             _, _, *through_moments = kernels.batch_norm_backward(sums, scales)

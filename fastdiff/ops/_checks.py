@@ -53,6 +53,11 @@ def check_width(op: str, name: str, width: int, expected: int) -> None:
         raise ValueError(f"{op}: {name} has {width} columns, expected {expected}")
 
 
+def check_rows(op: str, name: str, tensor: Tensor, rows: int) -> None:
+    if tensor.dim() != 2 or len(tensor) != rows:
+        raise ValueError(f"{op}: {name} must have shape [{rows}, F], got {list(tensor.shape)}")
+
+
 def check_nodes(op: str, x: Tensor, graph: Graph) -> None:
     check_floats(op, "x", x, "N", "F")
     if not isinstance(graph, Graph):

@@ -18,10 +18,17 @@ from fastdiff.kernels.flux import FluxOperators, FluxSettings
 from fastdiff.kernels.spmm import INPUT, OUTPUT, SCRATCH, Program, SplitOperator, Sweep
 from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_number
-from fastdiff.ops._function import Gradients, Op, adjacent_columns, in_supported_type, labelled
+from fastdiff.ops._function import (
+    Gradients,
+    Op,
+    Saved,
+    adjacent_columns,
+    in_supported_type,
+    profiled,
+)
 from fastdiff.ops._library import like_x, registered
-from fastdiff.ops._polynomial import is_symmetric, rounding
-from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, resolve
+from fastdiff.ops._polynomial import is_symmetric
+from fastdiff.ops._resolvent import MAX_PRODUCTS, TooSlow, apply_resolvent
 from fastdiff.ops._spmm import multiply, recurrence, suits_half
 from fastdiff.ops.reference import dmp as reference
 from fastdiff.ops.reference.spmm import differences, product_with
@@ -81,7 +88,7 @@ def dmp(
         tensor([0.5500, 0.4500])
     """
     check_nodes("dmp", x, graph)
-    settings = check_settings("dmp", alpha, beta, gamma, dt, steps, flux)
+    settings = check_dmp_settings("dmp", alpha, beta, gamma, dt, steps, flux)
     if steps is None:
         return _steady_state(x, graph, float(alpha), float(beta), float(gamma))
     if settings.steps == 0:
@@ -99,15 +106,15 @@ def dmp(
         difference = spread if flux == "g3" else graph.adjacency("row", False, x.dtype)
         return _flux_dmp(x, FluxOperators(smooth, spread, difference), settings)
     if smooth.learned or not _native.has_kernels(x.device):
-        with labelled("fastdiff::dmp"):
+        with profiled("fastdiff::dmp"):
             product = partial(multiply, smooth)
             return in_supported_type(lambda x: reference.dmp(x, product, *settings), x, half=False)
     chebyshev = growth <= 1 and is_symmetric(smooth)
-    program = _program(settings, chebyshev, rounding(x))
+    program = _program(settings, chebyshev, _native.eps(x.dtype))
     return recurrence("dmp", smooth, x, program)
 
 
-def check_settings(
+def check_dmp_settings(
     op: str, alpha: float, beta: float, gamma: float, dt: float, steps: int | None, flux: str
 ) -> FluxSettings:
     """The settings with dt folded into alpha and beta. The steady state counts as no steps."""
@@ -131,7 +138,7 @@ def check_settings(
 
 def _steady_state(x: Tensor, graph: Graph, alpha: float, beta: float, gamma: float) -> Tensor:
     try:
-        return resolve(
+        return apply_resolvent(
             graph.adjacency("sym", True, x.dtype), x, 1 + beta / alpha, beta / alpha, gamma
         )
     except TooSlow:
@@ -152,7 +159,7 @@ def _growth(alpha: float, beta: float, gamma: float) -> float:
 
 @lru_cache(maxsize=64)
 def _directed_growth(alpha: float, beta: float, gamma: float) -> float:
-    """The same for eigenvalues in the unit disc, on whose rim a polynomial is largest."""
+    """The same for eigenvalues in the unit disc. A polynomial is largest on its boundary."""
     t = np.exp(1j * np.linspace(0, np.pi, 1025))
     return round(float(abs(1 - alpha - beta * (1 - t) * (1 + gamma * t)).max()), 12)
 
@@ -211,7 +218,7 @@ def _flux_dmp(x: Tensor, operators: FluxOperators, settings: FluxSettings) -> Te
         partial(multiply, spread),
         partial(_SplitDifferences.apply if is_split else _learned_differences, difference),
     )
-    with labelled("fastdiff::dmp"):
+    with profiled("fastdiff::dmp"):
         return in_supported_type(
             lambda x: reference.flux_dmp(x, products, *settings), x, half=False
         )
@@ -239,7 +246,7 @@ class _SplitDifferences(torch.autograd.Function):
         return None, spread.addcmul(ctx.operator.row_sums[:, None], grad, value=-1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Flux(Op):
     operators: FluxOperators
     settings: FluxSettings
@@ -251,8 +258,8 @@ class _Flux(Op):
         products = product_with(smooth), product_with(spread), partial(differences, difference)
         return reference.flux_dmp(x, products, *self.settings)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Any]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Saved]:
         return kernels.flux(self.operators, x, self.settings, keep_divisors=needs[0])
 
     def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor) -> Gradients:
-        return (kernels.flux_backward(self.operators, grad, self.settings, saved),)
+        return (kernels.flux_backward(self.operators, grad, self.settings, *saved),)

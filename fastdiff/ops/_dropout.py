@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch.nn import functional
 from fastdiff._tracing import is_tracing
 from fastdiff.kernels.activation import drop
 from fastdiff.ops._checks import check_floats, check_rate
-from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._function import Gradients, Op, Saved
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
@@ -25,16 +26,16 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 class _Dropout(Op):
     rate: float
     name = "dropout"
-    _seed: Tensor | None = None  # once the kernel has drawn a mask, the reference repeats that call
+    _seed: Tensor | None = None  # of the kernel's mask, which second derivatives must use too
 
     def reference(self, x: Tensor) -> Tensor:
         if self._seed is None:
             return functional.dropout(x, self.rate)
         return x * drop(x.new_ones(x.shape), self.rate, self._seed)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Saved]:
         self._seed = torch.randint(2**62, (1,), device=x.device)
-        return drop(x, self.rate, self._seed), self._seed
+        return drop(x, self.rate, self._seed), (self._seed,)
 
-    def backward(self, needs: Sequence[bool], grad: Tensor, seed: Tensor, x: Tensor) -> Gradients:
-        return [drop(grad, self.rate, seed)]
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor) -> Gradients:
+        return [drop(grad, self.rate, *saved)]

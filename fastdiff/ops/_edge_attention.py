@@ -13,16 +13,11 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff.graph import Operator, Pattern
 from fastdiff.kernels.edge_attention import Scores, attend, softmax, softmax_backward
-from fastdiff.ops._checks import check_width
-from fastdiff.ops._function import Gradients, Op, exact_types, in_supported_type
+from fastdiff.ops._checks import check_rows, check_width
+from fastdiff.ops._function import Gradients, Op, Saved, in_supported_type, without_autocast
 from fastdiff.ops._linear import tall_linear
 from fastdiff.ops._spmm import EdgeDots
 from fastdiff.ops.reference import edge_attention as reference
-
-
-def check_rows(op: str, name: str, tensor: Tensor, rows: int) -> None:
-    if tensor.dim() != 2 or len(tensor) != rows:
-        raise ValueError(f"{op}: {name} must have shape [{rows}, F], got {list(tensor.shape)}")
 
 
 def edge_softmax(pattern: Pattern, scores: Scores) -> Tensor:
@@ -66,7 +61,7 @@ def head_scores(z: Tensor, heads: int, *vectors: Tensor) -> tuple[Tensor, ...]:
     stacked = torch.stack([vector.reshape(1, heads, -1) for vector in vectors])
     diagonal = torch.eye(heads, dtype=stacked.dtype, device=z.device)[:, :, None]
     weight = (diagonal * stacked).view(len(vectors) * heads, z.shape[1])
-    with exact_types(z.device):
+    with without_autocast(z.device):
         return tall_linear(z.to(weight.dtype), weight).chunk(len(vectors), 1)
 
 
@@ -78,7 +73,7 @@ def edge_products(structure: Operator, left: Tensor, right: Tensor) -> Tensor:
     return (left.index_select(0, pattern.rows) * right.index_select(0, pattern.columns)).sum(1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _EdgeSoftmax(Op):
     """Its inputs are those of the three terms that are `given`."""
 
@@ -96,16 +91,16 @@ class _EdgeSoftmax(Op):
     def reference(self, *terms: Tensor) -> Tensor:
         return reference.edge_softmax(self.pattern, *self._scores(terms))
 
-    def forward(self, needs: Sequence[bool], *terms: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, needs: Sequence[bool], *terms: Tensor) -> tuple[Tensor, Saved]:
         weights = softmax(self.pattern, self._scores(terms))
-        return weights, weights
+        return weights, (weights,)
 
-    def backward(self, needs: Sequence[bool], grad: Tensor, weights: Any, *terms: Any) -> Gradients:
-        found = softmax_backward(self.pattern, self._scores(terms), weights, grad)
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, *terms: Any) -> Gradients:
+        found = softmax_backward(self.pattern, self._scores(terms), saved[0], grad)
         return [gradient for gradient, is_given in zip(found, self.given, strict=True) if is_given]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _EdgeAttention(Op):
     pattern: Pattern
     name = "edge_attention"
@@ -113,10 +108,12 @@ class _EdgeAttention(Op):
     def reference(self, values: Tensor, weights: Tensor) -> Tensor:
         return reference.edge_attention(self.pattern, values, weights)
 
-    def forward(self, needs: Sequence[bool], values: Tensor, weights: Tensor) -> tuple[Tensor, Any]:
-        return attend(self.pattern, weights, values)
+    def forward(
+        self, needs: Sequence[bool], values: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Saved]:
+        return attend(self.pattern, weights, values)[0], ()
 
     def backward(
-        self, needs: Sequence[bool], grad: Tensor, saved: None, values: Tensor, weights: Tensor
+        self, needs: Sequence[bool], grad: Tensor, saved: Saved, values: Tensor, weights: Tensor
     ) -> Gradients:
         return attend(self.pattern, weights, grad, True, values if needs[1] else None)

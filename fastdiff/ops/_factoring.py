@@ -1,7 +1,7 @@
 """The tail of a Chebyshev series as a product of linear and quadratic factors.
 
-A sweep waits on memory, and those of a product never read x. But a product rounds worse than
-Clenshaw's sum, so it only gets as much of the tail as is too small for that to show.
+Each sweep of Clenshaw's recurrence reads x, and the sweeps of a product do not, so they are faster.
+But a product has larger rounding errors, so it takes only a tail too small for those to show.
 """
 
 from typing import NamedTuple

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastdiff import _native
-from fastdiff.graph import Layout, Operator, Pattern, Sparse, cacheable, on_cpu_kernels
+from fastdiff.graph import Layout, Operator, Pattern, Sparse, cacheable
 from fastdiff.ops._dropout import dropout
 
 # A sparse product does about a tenth as many multiply-adds a second as a dense one.
@@ -52,12 +52,16 @@ def drop_features(x: Features, p: float, training: bool) -> Features:
     values = x.operator.values
     rows = functional.pad(values, (0, -len(values) % _DROPPED_ROW)).view(-1, _DROPPED_ROW)
     kept = dropout(rows, p).flatten()[: len(values)]
-    thins = on_cpu_kernels(kept) and kept.dtype == torch.float32 and not kept.requires_grad
-    return SparseFeatures((_Thinned if thins else Operator)(x.operator.pattern, kept), x.dtype)
+    skips_zeros = (
+        _native.on_cpu_kernels(kept) and kept.dtype == torch.float32 and not kept.requires_grad
+    )
+    return SparseFeatures(
+        (_WithoutZeros if skips_zeros else Operator)(x.operator.pattern, kept), x.dtype
+    )
 
 
-class _Thinned(Operator):
-    """Its products skip the entries that dropout has made zero, which are often most of them."""
+class _WithoutZeros(Operator):
+    """Features after dropout. Their products skip the entries that are now zero, often most."""
 
     def sparse(self, transposed: bool = False, local: bool = False) -> Sparse:
         entries = self.pattern.entries(transposed)

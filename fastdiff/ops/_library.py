@@ -21,10 +21,9 @@ from fastdiff.graph import Graph, Tensors
 
 # In a schema, the graph comes first and as its tensors.
 _GRAPH = "Tensor edge_index, Tensor nodes, Tensor? edge_weight, Tensor? batch, str flow"
-_PARTS = 5
-# Any op may wait for the device while it prepares a graph, and reads caches that a capture would
-# not keep alive. Inductor runs such ops between its CUDA graphs, on the caller's tensors and not on
-# copies, so that the address of the edges still finds the caches.
+_GRAPH_ARGUMENTS = 5
+# The ops cannot be in Inductor's CUDA graphs: they may wait for the device while they prepare a
+# `Graph`, and they find its caches by the address of its edges, which a CUDA graph would copy.
 _TAGS = (torch.Tag.cudagraph_unsafe,)
 _TYPES: dict[object, str] = {
     Tensor: "Tensor",
@@ -76,11 +75,11 @@ def _define(
 ) -> Any:
     def by_name(values: Sequence[Any]) -> dict[str, Any]:
         """The dispatcher drops trailing arguments that equal their defaults."""
-        own = values[_PARTS:]
+        own = values[_GRAPH_ARGUMENTS:]
         return {p.name: own[i] if i < len(own) else p.default for i, p in enumerate(parameters)}
 
     def run(*values: Any) -> Tensor:
-        graph = Graph._of(Tensors(*values[: _PARTS - 1]), values[_PARTS - 1])
+        graph = Graph._of(Tensors(*values[: _GRAPH_ARGUMENTS - 1]), values[_GRAPH_ARGUMENTS - 1])
         follow_builds(graph.device)
         return function(graph=graph, **by_name(values)).contiguous()
 
@@ -108,7 +107,9 @@ def _define(
         schema=f"(Tensor grad, int[] wanted, {_GRAPH}, {', '.join(declared)}) -> Tensor[]",
     )
     forward.register_fake(
-        lambda *values: values[_PARTS].new_empty(shape(nodes=values[1], **by_name(values)))
+        lambda *values: values[_GRAPH_ARGUMENTS].new_empty(
+            shape(nodes=values[1], **by_name(values))
+        )
     )
     backward.register_fake(
         lambda _, wanted, *values: [values[i].new_empty(values[i].shape) for i in wanted]

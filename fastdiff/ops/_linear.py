@@ -20,17 +20,17 @@ def stored_type(dtype: torch.dtype, device: torch.device) -> torch.dtype:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear` of checked [N, F] rows. Traced or on a GPU, torch runs it."""
-    on_cpu = not is_tracing() and x.is_cpu and not _native.is_cuda(x)
+    on_cpu = not is_tracing() and _native.on_cpu_kernels(x)
     dtype = stored_type(x.dtype, x.device)
-    # Few processors multiply 16-bit numbers, and on the others torch is many times slower.
-    is_read = dtype != torch.float16 and weight.dtype == _native.accumulator(dtype)
-    if not (on_cpu and is_read and weight.numel()):
+    # This includes bfloat16 rows, which torch multiplies slowly on most processors.
+    has_kernel = dtype != torch.float16 and weight.dtype == _native.accumulator(dtype)
+    if not (on_cpu and has_kernel and weight.numel()):
         return functional.linear(x, weight, bias)
     return _Linear()(x.to(dtype), weight, bias)
 
 
 def tall_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` on many rows, and torch's on few, where that is the faster."""
+    """`linear` on many rows, and torch's on few, where our call costs more than it saves."""
     return (linear if len(x) >= _TALL else functional.linear)(x, weight, bias)
 
 

@@ -10,7 +10,7 @@ from fastdiff.ops._step_op import StepOp
 from fastdiff.ops.reference.linear_attention import low_rank_product
 
 
-@dataclass(frozen=True)
+@dataclass
 class LowRankProduct(StepOp):
     """left (right^T z) per graph: [N, depth], [N, depth], [N, F] -> [N, F]"""
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from fastdiff import _native
 from fastdiff._tracing import is_tracing
 from fastdiff.graph import Graph, Operator
-from fastdiff.kernels.runner import run_program
+from fastdiff.kernels.program import run_program
 from fastdiff.kernels.spmm import Program, product
 from fastdiff.ops import _programs as programs
 from fastdiff.ops._checks import check_nodes, check_norm, check_number
-from fastdiff.ops._function import Gradients, Op, labelled
+from fastdiff.ops._function import Gradients, Op, Saved, profiled
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops._spmm import multiply, recurrence
 from fastdiff.ops.reference import polynomial as reference
@@ -69,21 +69,17 @@ def _polynomial(
     if isinstance(coefficients, Tensor) and coefficients.requires_grad:
         terms = coefficients.to(x.device, _native.accumulator(x.dtype))
     if operator.learned or not _native.has_kernels(x.device):
-        with labelled("fastdiff::polynomial"):
+        with profiled("fastdiff::polynomial"):
             return reference.polynomial(x, partial(multiply, operator), terms)
-    if isinstance(terms, Tensor):  # they change too often to repay the search for fewer sweeps
+    if isinstance(terms, Tensor):  # learned ones change every step, so no shorter program is sought
         return _LearnedPolynomial(operator, programs.horner(numbers))(x, terms)
-    program = _program(numbers, is_symmetric(operator), rounding(x))
+    program = _program(numbers, is_symmetric(operator), _native.eps(x.dtype))
     return recurrence("polynomial", operator, x, program)
 
 
 def is_symmetric(operator: Operator) -> bool:
     """Whether the matrix is symmetric with eigenvalues in [-1, 1]."""
     return operator.norm == "sym" and operator.real_spectrum
-
-
-def rounding(x: Tensor) -> float:
-    return torch.finfo(_native.accumulator(x.dtype)).eps
 
 
 def _numbers(coefficients: Sequence[float] | Tensor) -> tuple[float, ...]:
@@ -103,7 +99,7 @@ def _program(coefficients: tuple[float, ...], symmetric: bool, eps: float) -> Pr
     return programs.shortest(exact, Chebyshev(poly2cheb(coefficients)), eps)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _LearnedPolynomial(Op):
     operator: Operator
     program: Program
@@ -112,11 +108,11 @@ class _LearnedPolynomial(Op):
     def reference(self, x: Tensor, coefficients: Tensor) -> Tensor:
         return reference.polynomial(x, product_with(self.operator), coefficients)
 
-    def forward(self, needs: Sequence[bool], x: Tensor, _: Tensor) -> tuple[Tensor, None]:
-        return run_program(self.operator, False, x, self.program), None
+    def forward(self, needs: Sequence[bool], x: Tensor, _: Tensor) -> tuple[Tensor, Saved]:
+        return run_program(self.operator, False, x, self.program), ()
 
     def backward(
-        self, needs: Sequence[bool], grad: Tensor, saved: None, x: Tensor, coefficients: Tensor
+        self, needs: Sequence[bool], grad: Tensor, saved: Saved, x: Tensor, coefficients: Tensor
     ) -> Gradients:
         """With t_k = (A^T)^k grad: dc_k = t_k . x and dx = sum_k c_k t_k."""
         grad_x = _native.zeros_like(x) if needs[0] else None

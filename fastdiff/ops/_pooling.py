@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from fastdiff import _native
 from fastdiff._tracing import untraced
 from fastdiff.graph import Graph, Segments
 from fastdiff.ops._checks import check_nodes
-from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._function import Gradients, Op, Saved
 
 REDUCTIONS = ("sum", "mean", "max")  # as the kernels number them
 
@@ -27,7 +28,7 @@ def pool(x: Tensor, graph: Graph, reduce: str) -> Tensor:
     return _Pool(graph.segments, reduce)(x)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pool(Op):
     segments: Segments
     reduce: str
@@ -40,14 +41,14 @@ class _Pool(Op):
             return x.new_full(shape, -torch.inf).scatter_reduce(0, owners, x, "amax")
         return x.new_zeros(shape).scatter_reduce(0, owners, x, self.reduce, include_self=False)
 
-    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, needs: Sequence[bool], x: Tensor) -> tuple[Tensor, Saved]:
         out = _native.empty(x, (self.segments.count, x.shape[1]))
         reduce = REDUCTIONS.index(self.reduce)
         _native.extension.pool(_native.target(x), x, self.segments.ptr, reduce, out)
-        return out, out
+        return out, (out,)
 
-    def backward(self, needs: Sequence[bool], grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, x: Tensor) -> Gradients:
         grad_x, reduce = _native.empty_like(x), REDUCTIONS.index(self.reduce)
-        target = _native.target(x)
+        target, (out,) = _native.target(x), saved
         _native.extension.pool_backward(target, x, self.segments.ptr, reduce, out, grad, grad_x)
         return [grad_x]

@@ -15,12 +15,11 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph import Operator
-from fastdiff.kernels.runner import run_program
+from fastdiff.kernels.program import run_program
 from fastdiff.kernels.spmm import Program
 from fastdiff.ops import _programs as programs
 from fastdiff.ops._factoring import tails
-from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
-from fastdiff.ops._polynomial import rounding
+from fastdiff.ops._function import adjacent_columns, in_supported_type, profiled
 from fastdiff.ops._spmm import EdgeDots, multiply
 from fastdiff.ops.reference import polynomial as reference
 
@@ -49,17 +48,19 @@ class _Quadratic(NamedTuple):
         return np.roots([self.diagonal, -self.one_hop, -self.two_hop]).astype(complex)
 
 
-def resolve(operator: Operator, x: Tensor, diagonal: float, beta: float, gamma: float) -> Tensor:
+def apply_resolvent(
+    operator: Operator, x: Tensor, diagonal: float, beta: float, gamma: float
+) -> Tensor:
     """(diagonal I - beta V)^-1 x, differentiable to any order in x and the operator's values."""
     q = _Quadratic(diagonal, beta * (1 - gamma), beta * gamma)
-    radius, eps = operator.radius or 1.0, rounding(x)
+    radius, eps = operator.radius or 1.0, _native.eps(x.dtype)
 
     def compute(x: Tensor) -> Tensor:
         if not _native.has_kernels(x.device):
             terms = _power_series(q.scaled(radius), eps)
             return reference.polynomial(x, lambda z: multiply(operator, z) / radius, terms)
         program = _program(q, radius, operator.real_spectrum, eps)
-        return _Resolve.apply(x, operator.values, operator, q, program, False)
+        return _Resolvent.apply(x, operator.values, operator, q, program, False)
 
     return in_supported_type(compute, x, half=False)
 
@@ -75,7 +76,7 @@ def inverse_sweeps(
     operator: Operator, dtype: torch.dtype, diagonal: float, beta: float, gamma: float
 ) -> Program | None:
     """The sweeps that apply (diagonal I - beta V)^-1, or None if too many are needed."""
-    radius, eps = operator.radius, torch.finfo(_native.accumulator(dtype)).eps
+    radius, eps = operator.radius, _native.eps(dtype)
     if gamma and beta and radius:
         with suppress(TooSlow):
             q = _Quadratic(diagonal, beta * (1 - gamma), beta * gamma)
@@ -139,7 +140,7 @@ def _cut(terms: np.ndarray, eps: float) -> tuple[float, ...]:
     return tuple(terms[bounds > bounds[0] * eps / 4].tolist())
 
 
-class _Resolve(torch.autograd.Function):
+class _Resolvent(torch.autograd.Function):
     """z = q(A)^-1 x. With a = q(A)^-T grad, x gets a, and A gets
 
     one_hop a z^T + two_hop (a (A z)^T + (A^T a) z^T).
@@ -155,7 +156,7 @@ class _Resolve(torch.autograd.Function):
         program: Program,
         transposed: bool,
     ) -> Tensor:
-        with labelled("fastdiff::resolve"):
+        with profiled("fastdiff::resolve"):
             z = run_program(operator, transposed, adjacent_columns(x), program)
         ctx.system = operator, q, program, transposed
         if ctx.needs_input_grad[1]:
@@ -165,7 +166,7 @@ class _Resolve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         operator, q, program, transposed = ctx.system
-        adjoint = _Resolve.apply(grad, operator.values, operator, q, program, not transposed)
+        adjoint = _Resolvent.apply(grad, operator.values, operator, q, program, not transposed)
         grad_values = None
         if ctx.needs_input_grad[1]:
             z, hop = ctx.saved_tensors[0], partial(multiply, operator)

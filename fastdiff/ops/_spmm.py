@@ -7,10 +7,10 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph import Graph, Operator
-from fastdiff.kernels.runner import run_program
+from fastdiff.kernels.program import run_program
 from fastdiff.kernels.spmm import ONE_PRODUCT, Program, edge_dots
 from fastdiff.ops._checks import check_nodes, check_norm
-from fastdiff.ops._function import adjacent_columns, in_supported_type, labelled
+from fastdiff.ops._function import adjacent_columns, in_supported_type, profiled
 from fastdiff.ops._library import like_x, registered
 from fastdiff.ops.reference.spmm import product_with
 
@@ -47,14 +47,18 @@ def sum_neighbours(x: Tensor, graph: Graph, transposed: bool) -> Tensor:
     return multiply(graph.adjacency(None, False, x.dtype), x, transposed)
 
 
+@registered("gather_edges", lambda edge_attr, nodes, **_: (nodes.shape[0], edge_attr.shape[1]))
+def gather_edges(edge_attr: Tensor, graph: Graph, norm: str | None) -> Tensor:
+    """m_u = sum_v A_uv e_uv: [E, F] -> [N, F]"""
+    return multiply(graph.edge_adjacency(norm, edge_attr.dtype), edge_attr)
+
+
 def multiply(operator: Operator, x: Tensor, transposed: bool = False) -> Tensor:
     """A x, differentiable to any order in x and the operator's values."""
 
     def compute(x: Tensor) -> Tensor:
         if not _native.has_kernels(x.device):
             return product_with(operator, transposed)(x)
-        if operator.learned:
-            return _LearnedProduct.apply(x, operator.values, operator, transposed)
         return _apply(x, operator, transposed, ONE_PRODUCT, "spmm")
 
     return in_supported_type(compute, x)
@@ -67,53 +71,52 @@ def recurrence(name: str, operator: Operator, x: Tensor, program: Program) -> Te
 
 
 def suits_half(sweeps: int, kept: float) -> bool:
-    """Whether 16 bits will do between steps that each keep this share of their state.
+    """Whether 16 bits can hold the state between sweeps, where a step keeps this share of it.
 
-    Otherwise a step's change can be under the state's rounding, and be lost every time.
+    A step that keeps most of its state may change it by less than one ulp, and so not at all.
     """
     return sweeps <= 32 and kept <= 0.5
 
 
 def _apply(x: Tensor, operator: Operator, transposed: bool, program: Program, name: str) -> Tensor:
-    if x.requires_grad and torch.is_grad_enabled():
-        return _Recurrence.apply(x, operator, transposed, program, name)
-    with labelled(f"fastdiff::{name}"):
+    values = operator.values if operator.learned else None
+    if values is not None or (x.requires_grad and torch.is_grad_enabled()):
+        return _Recurrence.apply(x, values, operator, transposed, program, name)
+    with profiled(f"fastdiff::{name}"):
         return run_program(operator, transposed, adjacent_columns(x), program)
 
 
 class _Recurrence(torch.autograd.Function):
-    """y = p(A) x has the gradient p(A^T) dy, so no tensor is saved."""
+    """y = p(A) x. x gets the gradient p(A^T) dy, for which no tensor is saved.
+
+    Learned `values` are given only for y = A x, where entry (u, v) gets dy_u . x_v.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, operator: Operator, transposed: bool, program: Program, name: str
+        ctx: Any,
+        x: Tensor,
+        values: Tensor | None,
+        operator: Operator,
+        transposed: bool,
+        program: Program,
+        name: str,
     ) -> Tensor:
-        ctx.adjoint = operator, not transposed, program, f"{name}_backward"
+        ctx.call = operator, transposed, program, name
+        if values is not None:
+            ctx.save_for_backward(x, values)
         return _apply(x, operator, transposed, program, name)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _apply(grad, *ctx.adjoint), None, None, None, None
-
-
-class _LearnedProduct(torch.autograd.Function):
-    """y = A x, where entry (u, v) gets the gradient dy_u . x_v."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, values: Tensor, operator: Operator, transposed: bool
-    ) -> Tensor:
-        ctx.operator, ctx.transposed = operator, transposed
-        ctx.save_for_backward(x, values)
-        with labelled("fastdiff::spmm"):
-            return run_program(operator, transposed, adjacent_columns(x), ONE_PRODUCT)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, operator = ctx.saved_tensors[0], ctx.operator
-        grad_x = multiply(operator, grad, not ctx.transposed) if ctx.needs_input_grad[0] else None
-        left, right = (x, grad) if ctx.transposed else (grad, x)
-        return grad_x, EdgeDots.apply(left, right, operator), None, None
+        operator, transposed, program, name = ctx.call
+        grad_x = grad_values = None
+        if ctx.needs_input_grad[0]:
+            grad_x = _apply(grad, operator, not transposed, program, f"{name}_backward")
+        if ctx.needs_input_grad[1]:
+            x = ctx.saved_tensors[0]
+            grad_values = EdgeDots.apply(*((x, grad) if transposed else (grad, x)), operator)
+        return grad_x, grad_values, None, None, None, None
 
 
 class EdgeDots(torch.autograd.Function):
@@ -123,7 +126,7 @@ class EdgeDots(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor, operator: Operator) -> Tensor:
         ctx.operator = operator
         ctx.save_for_backward(left, right)
-        with labelled("fastdiff::edge_dots"):
+        with profiled("fastdiff::edge_dots"):
             return edge_dots(operator, adjacent_columns(left), adjacent_columns(right))
 
     @staticmethod

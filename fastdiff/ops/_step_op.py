@@ -3,34 +3,38 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from torch import Tensor
 
 from fastdiff import _native
-from fastdiff.kernels.steps.builder import Machine
+from fastdiff.kernels.steps.builder import Variant
 from fastdiff.kernels.steps.executor import Context, run
 from fastdiff.kernels.steps.schedule import Passes, compile_passes
 from fastdiff.kernels.steps.tape import Shape, Tape
-from fastdiff.ops._function import Gradients, Op
+from fastdiff.ops._function import Gradients, Op, Saved
 
 
 @lru_cache(maxsize=256)
 def _compiled(
     write: Callable[..., None],
     form: tuple[Hashable, ...],
-    machine: Machine,
+    variant: Variant,
     shapes: tuple[Shape, ...],
-    wanted: frozenset[str],
+    wanted: tuple[str, ...],
 ) -> Passes:
-    tape = Tape(machine, shapes, wanted)
+    tape = Tape(variant, shapes, wanted)
     write(tape, *form)
     return compile_passes(tape)
 
 
 class StepOp(Op):
-    """`write(tape, *form)` finds the inputs under their `names`, and fills the tensor `out`. All
-    but the last `weights` of them have a row per node or edge."""
+    """`write(tape, *form)` finds the inputs under their `names`, and fills the tensor `out`.
+
+    All inputs but the last `weights` have a row per node or edge. The steps are cached, so `write`
+    may depend on nothing but its arguments.
+    """
 
     names: tuple[str, ...]
     write: Callable[..., None]
@@ -39,42 +43,46 @@ class StepOp(Op):
     @abstractmethod
     def context(self, rows: int) -> Context: ...
 
-    def finish(self, results: dict[str, Tensor]) -> None:
-        """May look at a pass's results, or add to them."""
+    def after_forward(self, results: dict[str, Tensor]) -> None:
+        """May check the forward pass's results."""
 
-    def forward(self, needs: Sequence[bool], *inputs: Any) -> tuple[Tensor, Any]:
+    def after_backward(self, results: dict[str, Tensor]) -> None:
+        """May add to the gradients, which are named `grad_NAME`."""
+
+    def forward(self, needs: Sequence[bool], *inputs: Any) -> tuple[Tensor, Saved]:
         like, tall = inputs[0], len(inputs) - self.weights
-        tensors, shapes = {}, []
+        tensors, shapes, nodes = {}, [], like.shape[0]
         for place, (name, tensor) in enumerate(zip(self.names, inputs, strict=True)):
             if tensor is not None:
-                rows = None if place < tall else len(tensor) if tensor.dim() > 1 else 1
+                shape = tensor.shape
+                rows = None if place < tall else shape[0] if len(shape) > 1 else 1
                 tensors[name] = tensor
-                shapes.append((name, rows, tensor.shape[-1], tensor.dtype))
-        wanted = frozenset(f"grad_{n}" for n, need in zip(self.names, needs, strict=True) if need)
-        context = self.context(len(like))
-        machine = context.graphs.machine(like)
-        passes = _compiled(type(self).write, self.form, machine, tuple(shapes), wanted)
+                shapes.append((name, rows, shape[-1], tensor.dtype))
+        wanted = tuple(compress(self.names, needs))
+        self._context = context = self.context(nodes)
+        variant = context.graphs.variant(like)
+        self._passes = passes = _compiled(self.write, self.form, variant, tuple(shapes), wanted)
         results = {
-            name: _native.empty(like, (len(like), width), dtype)
+            name: _native.empty(like, (nodes, width), dtype)
             for name, (width, dtype) in passes.results.items()
         }
         kept = [context.allocate(like, arena) for arena in passes.kept]
         run(passes.forward, context, tensors | results, kept, like)
-        self.finish(results)
+        self.after_forward(results)
         out = results["out"]
-        return out, (passes, context, kept, out if "out" in passes.backward.slots else None)
+        return out, (out if "out" in passes.backward.slots else None, *kept)
 
     def backward(self, needs: Sequence[bool], grad: Tensor, saved: Any, *inputs: Any) -> Gradients:
-        passes, context, kept, out = saved
-        tensors, routine = dict(zip(self.names, inputs, strict=True)), passes.backward
+        (out, *kept), context, schedule = saved, self._context, self._passes.backward
+        tensors = dict(zip(self.names, inputs, strict=True))
         results = {
             f"grad_{name}": _native.empty_like(tensor)
             for name, tensor in tensors.items()
-            if f"grad_{name}" in routine.slots
+            if f"grad_{name}" in schedule.slots
         }
         for number, operator in enumerate(context.operators):
-            if f"entries_{2 * number}" in routine.slots:
+            if f"entries_{2 * number}" in schedule.slots:
                 results[f"entries_{2 * number}"] = _native.zeros_like(operator.values)
-        run(routine, context, tensors | results | {"grad": grad, "out": out}, kept, grad)
-        self.finish(results)
+        run(schedule, context, tensors | results | {"grad": grad, "out": out}, kept, grad)
+        self.after_backward(results)
         return [results.get(f"grad_{name}") for name in self.names]

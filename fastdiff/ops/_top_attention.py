@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastdiff.ops._function import exact_types
+from fastdiff.ops._function import without_autocast
 from fastdiff.ops.reference import TINY_NORM
 from fastdiff.ops.reference.linear_attention import attends_uniformly
 
@@ -22,7 +22,7 @@ def top_attention(
     columns, values = [], []
     for own, graphs in zip(q.split(rows), batch[nodes].split(rows), strict=True):
         apart = (graphs[:, None] != batch)[:, None]
-        with exact_types(q.device):  # in 16 bits the strongest would tie
+        with without_autocast(q.device):  # in 16 bits the strongest would tie
             terms = torch.einsum("mhd,nhd->mhn", own, k).add_(1).masked_fill_(apart, 0)
         sizes, sums = (~apart).sum(2, keepdim=True).to(dtype), terms.sum(2, keepdim=True)
         weights = torch.where(attends_uniformly(sums, sizes), 1 / sizes, terms / sums)

@@ -15,7 +15,7 @@ from fastdiff import _native
 from fastdiff._device import to_host
 from fastdiff.distributed import Replicas
 from fastdiff.nn import Linear
-from fastdiff.ops.adit import Unjudged, deferring_checks
+from fastdiff.ops.adit import PendingCheck, deferring_checks
 from fastdiff.training._adam import Adam, Group
 from fastdiff.training._average import WeightAverage
 from fastdiff.training._capture import Captured
@@ -68,7 +68,7 @@ class _Launched(NamedTuple):
     """Work that the device may still be doing."""
 
     results: tuple[Tensor, ...]
-    checks: list[Unjudged]
+    checks: list[PendingCheck]
 
 
 _Parts = list[Callable[[], _Launched]]  # of an epoch: its steps, and its validation
@@ -270,7 +270,7 @@ def _run_epoch(number: int, parts: _Parts, task: Task, average: WeightAverage) -
         [*trained.results, *validated.results, *(check.sums for check in checks)]
     )
     for check, own in zip(checks, sums, strict=True):
-        check.judge(own)
+        check.verify(own)
     epoch = Epoch(number, float(train_loss), float(valid_loss), task.score(predictions))
     if not math.isfinite(epoch.train_loss + epoch.valid_loss + epoch.valid_score):
         raise FloatingPointError(

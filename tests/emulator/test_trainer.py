@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fastdiff.ops._solvers.system import Stalled, TooSharp
-from fastdiff.ops.adit import judge, watch_paths
+from fastdiff.ops.adit import checks, watch_paths
+from fastdiff.ops.reference.system import Stalled, TooSharp
 from fastdiff.training import Experiment, Task, Trainer, _capture, _trainer, load_preset
 from tests.emulator.backend import GPU_BACKENDS, on_backends
 from tests.emulator.test_host import Synchronized, no_synchronization
@@ -86,11 +86,11 @@ def no_waits():
 @on_backends(*GPU_BACKENDS)
 @pytest.mark.filterwarnings("ignore:ADiT-Inverse runs in float64")
 @pytest.mark.parametrize("name", ["inverse", "molecules-inverse"])
-@pytest.mark.parametrize("failure", [TooSharp, judge.Cancelled, Stalled])
+@pytest.mark.parametrize("failure", [TooSharp, checks.QueriesCancel, Stalled])
 @pytest.mark.slow(keep=1)
 def test_a_failed_check_undoes_the_epoch(backend, name, failure):
     """In the second epoch the first solve fails, and the layer must take its way out."""
-    real, seen = judge._judge, []
+    real, seen = checks._verify, []
 
     def first_fails(system, sums, *rest):
         seen.append(sums.tobytes())
@@ -104,7 +104,7 @@ def test_a_failed_check_undoes_the_epoch(backend, name, failure):
         trainer._hasty_from = torch.inf if attempts == 1 else 1
         trainer.advance()
         seen.clear()
-        with mock.patch.object(judge, "_judge", first_fails), watch_paths() as paths:
+        with mock.patch.object(checks, "_verify", first_fails), watch_paths() as paths:
             outcomes.append(outcome(trainer, 1))
         assert seen.count(seen[0]) >= attempts
         assert any("rescue" in path for path in paths) == (failure is Stalled)

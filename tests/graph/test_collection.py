@@ -10,7 +10,7 @@ import torch
 from fastdiff import Graph, ops
 from fastdiff.graph._collection import Collection, Selection
 from fastdiff.graph._runs import take
-from fastdiff.ops._batching import gather_edges
+from fastdiff.ops import gather_edges
 
 SIZES = torch.tensor([5, 1, 0, 300, 9, 200, 2])
 CHOICES = [[4, 5, 0, 2, 3], [6, 1], [1]]

@@ -33,7 +33,7 @@ def test_the_order_changes_no_bit(call, make):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("width", [33, 49, 64, 130, 193])
 def test_panels_change_no_bit_on_any_number_of_threads(backend, monkeypatch, dtype, width):
-    monkeypatch.setattr("fastdiff.kernels.runner._MIN_LOCAL_BYTES", 0)
+    monkeypatch.setattr("fastdiff.kernels.program._MIN_LOCAL_BYTES", 0)
     case, x = graphs.directed(1100, 9000), torch.randn(1100, width, device=backend).to(dtype)
     expected = ops.polynomial(x, case.graph(backend), [0.1] * 5)
     graph = case.graph(backend).prepare(self_loops=True)

@@ -80,7 +80,7 @@ def test_milder_attention_stays_in_float32(backend):
 
 
 def test_a_graph_that_is_solved_densely_stays_in_float32(backend, monkeypatch):
-    monkeypatch.setattr("fastdiff.ops._solvers.system._DENSE_BY_CHOICE", 5)
+    monkeypatch.setattr("fastdiff.ops.reference.advective_solve._DENSE_BY_CHOICE", 5)
     q, k, x = (t[:5].to(backend, torch.float32) for t in opposed(SPREADS[0]))
     with warnings.catch_warnings(action="error"):
         ops.advective_solve(q, k, x, graphs.ring(5).graph(backend), 0.3, 1)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fastdiff import _native, ops
-from fastdiff.ops._solvers import system
+from fastdiff.ops.reference import advective_solve as reference
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 from tests.graphs import CASES, on_graphs
@@ -101,10 +101,10 @@ def test_gmres_reports_a_singular_system(backend):
 
 def test_a_stalled_iteration_is_reported_unless_dense_lu_can_take_over(monkeypatch):
     case = graphs.directed(400, 800)  # eigenvalues on all sides of zero
-    monkeypatch.setattr(system, "_DENSE_BY_CHOICE", 0)
+    monkeypatch.setattr(reference, "_DENSE_BY_CHOICE", 0)
     with pytest.warns(RuntimeWarning, match="dense solver"):
         check(case, "cpu", torch.float64, beta=3, theta=0, heads=1)
-    monkeypatch.setattr(system, "_DENSE_AT_NEED", 0)
+    monkeypatch.setattr(reference, "_DENSE_AT_NEED", 0)
     with pytest.raises(torch.linalg.LinAlgError, match=r"theta=0 and beta=3.*stalled at residual"):
         check(case, "cpu", torch.float64, beta=3, theta=0, heads=1)
 
@@ -120,7 +120,7 @@ def test_a_graph_far_too_large_for_a_dense_solve():
 @pytest.mark.parametrize("name", _native.cpu_backends()[-2:])
 def test_dense_lu_takes_over_when_only_the_adjoint_stalls(monkeypatch, name):
     case = graphs.directed(400, 800)
-    monkeypatch.setattr(system, "_DENSE_BY_CHOICE", 0)
+    monkeypatch.setattr(reference, "_DENSE_BY_CHOICE", 0)
     with _native.use_backend(name):
         assert_matches(
             lambda *qkx: ops.advective_solve(*qkx, case.graph(), beta=3, theta=0),

@@ -11,8 +11,8 @@ from fastdiff import _native
 from fastdiff.kernels.steps.views import ONE, Buffer, Domain, Flag, Per, Step, Verb, View, Weight
 
 
-class Machine(NamedTuple):
-    """All that a list depends on, beside the op's own form."""
+class Variant(NamedTuple):
+    """All that the steps depend on, beside the op's form and its inputs' shapes."""
 
     dtype: torch.dtype  # of tall matrices
     domains: Domain  # the kinds of graph in the batch
@@ -23,8 +23,11 @@ class Machine(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """The tall matrix [scale base, scale lead, extra], where an absent list holds ones. The matrix
-    that it meets has a row for each of the columns that count."""
+    """The tall matrix [scale base, scale lead, extra], which is never stored.
+
+    An absent list holds ones. The last two columns count only if the other operand has room for
+    them, so `Factor(x)` is x against a weight, and [x, 1] against a weight with a bias below.
+    """
 
     base: View
     scale: View | None = None
@@ -38,26 +41,26 @@ class Factor(NamedTuple):
 
 
 class Builder:
-    def __init__(self, machine: Machine) -> None:
-        self.machine, self.wide = machine, _native.accumulator(machine.dtype)
+    def __init__(self, variant: Variant) -> None:
+        self.variant, self.accumulator = variant, _native.accumulator(variant.dtype)
         self.steps: list[Step] = []
         self.solves: list[tuple[int, bool]] = []  # width and whether transposed, by index
         self._filled: dict[Buffer, np.ndarray] = {}  # per entry, the domains written so far
-        self._copies: dict[View, View] = {}  # put off, as the next step may start from the source
+        self._copies: dict[View, View] = {}  # postponed, as a later step may read the source
         self._epoch = 0
 
     def has(self, domain: Domain) -> bool:
-        return bool(self.machine.domains & domain)
+        return bool(self.variant.domains & domain)
 
     def tall(self, cols: int, dtype: torch.dtype | None = None) -> View:
-        return Buffer(Per.NODE, 1, cols, dtype or self.machine.dtype).view
+        return Buffer(Per.NODE, 1, cols, dtype or self.variant.dtype).view
 
-    def numbers(self, count: int = 1) -> View:
-        """A list of one number per node, or several side by side."""
-        return self.tall(count, self.wide)
+    def columns(self, count: int = 1) -> View:
+        """A tall matrix of the accumulator type, by default a list."""
+        return self.tall(count, self.accumulator)
 
     def block(self) -> View:
-        return Buffer(Per.NODE, 1, self.machine.block_width, self.wide, is_block=True).view
+        return Buffer(Per.NODE, 1, self.variant.block_width, self.accumulator, is_block=True).view
 
     def small(self, per: Per, rows: int, cols: int, dtype: torch.dtype = torch.float64) -> View:
         return Buffer(per, rows, cols, dtype).view
@@ -71,7 +74,7 @@ class Builder:
         return view not in self._copies and not self._mask(view).any()
 
     def read(self, view: View, domain: Domain = Domain.ALL) -> View:
-        """Where the view's values are."""
+        """The view that holds these values, which is the source of a postponed copy."""
         whole = view.buffer.view
         if whole in self._copies:
             source = self._copies[whole]
@@ -80,10 +83,10 @@ class Builder:
         return view
 
     def fill(self, view: View, domain: Domain = Domain.ALL) -> None:
-        """Writes whatever has been put off or left as zero."""
+        """Makes the view hold its values: writes a postponed copy, and zeros where nothing was."""
         if (source := self._copies.pop(view, None)) is not None:
             self._emit(Verb.COMBINE, view, base=source)
-        missing = ~self._mask(view) & int(self.machine.domains & domain)
+        missing = ~self._mask(view) & int(self.variant.domains & domain)
         plain, top = View(view.buffer, view.rows, view.cols), 0
         for row, same in groupby(map(bytes, missing)) if missing.any() else ():
             bottom, left = top + len(list(same)), 0
@@ -95,8 +98,8 @@ class Builder:
             top = bottom
 
     def fence(self) -> None:
-        """On the CPU, later work on tall matrices waits for the earlier, whose memory it reuses."""
-        self._epoch += self.machine.on_cpu
+        """On the CPU, later steps on tall matrices wait for earlier ones, to reuse their memory."""
+        self._epoch += self.variant.on_cpu
 
     # Row by row.
 
@@ -124,8 +127,8 @@ class Builder:
         return self._add(Verb.DOT, out, base=base, right=right, **options)
 
     def apply(self, verb: Verb, base: View, floor: float, scale: View | None = None) -> View:
-        """A function of a list, which is zero where the list is under floor times scale."""
-        return self._add(verb, self.numbers(), Weight(floor), base=base, scale=scale)
+        """The reciprocal or inverse root of a list, and zero where it is under floor scale."""
+        return self._add(verb, self.columns(), Weight(floor), base=base, scale=scale)
 
     def product(
         self, out: View, left: Factor, right: View, weight: Weight = ONE, **options: Any
@@ -134,10 +137,10 @@ class Builder:
         depth = left.base.width
         if right.width > 1 or right.per == Per.NODE or "dots" in options:
             return self._add(Verb.PRODUCT, out, weight, right=right, **left.operands, **options)
-        # One column would leave a tile all but empty.
+        # A result of one column would leave a product's tile nearly empty, so take dots instead.
         if "start" in options:
             self.combine(out, options["start"], domain=self._domain(right))
-        dots = self.dot(self.numbers(), left.base, right[:depth].T)
+        dots = self.dot(self.columns(), left.base, right[:depth].T)
         if right.height > depth:
             self.combine(dots, right[depth], left.lead)
         if right.height > depth + 1:
@@ -147,10 +150,12 @@ class Builder:
     def squared_lengths(self, base: View, projection: View) -> View:
         """Of the rows of [base, 1] projection."""
         flags = Flag(0)
-        if self.machine.on_cpu and self.machine.is_one_graph:  # the zeros save half the arithmetic
-            triangle = self.small(projection.per, projection.height, projection.width, self.wide)
+        if self.variant.on_cpu and self.variant.is_one_graph:  # a triangular factor halves the work
+            triangle = self.small(
+                projection.per, projection.height, projection.width, self.accumulator
+            )
             projection, flags = self._add(Verb.TRIANGLE, triangle, base=projection), Flag.TRIANGULAR
-        squares = self.numbers()
+        squares = self.columns()
         self._emit(Verb.PRODUCT, None, base=base, right=projection, dots=squares, flags=flags)
         return squares
 
@@ -169,8 +174,10 @@ class Builder:
         )
 
     def centred(self, rows: View) -> View:
-        """The rows less something near their graph's mean, where that outweighs their spread."""
-        share = self._add(Verb.SHIFT, self.small(Per.GRAPH, 1, rows.width, self.wide), base=rows)
+        """The rows less an estimate of their graph's mean, if that mean exceeds their spread."""
+        share = self._add(
+            Verb.SHIFT, self.small(Per.GRAPH, 1, rows.width, self.accumulator), base=rows
+        )
         return replace(rows, shift=self.total(share))
 
     def equation(
@@ -191,13 +198,13 @@ class Builder:
         return self.equation(out, left, right, weight, per_node)
 
     def invert(self, out: View, base: View, diagonal: Weight, condition: View) -> View:
-        """out = (diagonal I - base)^-1, whose largest sum of a row's sizes goes to `condition`."""
+        """out = (diagonal I - base)^-1, and `condition` gets the infinity norm of that."""
         self._emit(Verb.INVERT, out, diagonal, base=base, dots=condition)
         return out
 
     def total(self, share: View) -> View:
         """The sum over the processes of a split graph."""
-        if not self.machine.is_split:
+        if not self.variant.is_split:
             return share
         out = self.small(share.per, share.height, share.width, share.dtype)
         return self._add(Verb.TOTAL, out, base=share)
@@ -217,12 +224,13 @@ class Builder:
         """Adds weight left_u . right_v to the matrix's stored entry (u, v)."""
         self._add(Verb.ENTRY_DOTS, out, weight, base=left, right=right, index=matrix)
 
-    def solve(self, base: View, transposed: bool = False, spend: bool = False) -> View:
-        """The call's series of sweeps. If `spend`, it may overwrite the base."""
-        in_panels = self.machine.on_cpu and not self.machine.is_split  # which it copies anyway
-        if base.dtype != self.wide:
-            base, spend = self.combine(self.numbers(base.width), base), True
-        out = base if spend and in_panels and self.read(base) == base else self.numbers(base.width)
+    def solve(self, base: View, transposed: bool = False, in_place: bool = False) -> View:
+        """Applies the call's program of sweeps. If `in_place`, it may overwrite the base."""
+        if base.dtype != self.accumulator:
+            base, in_place = self.combine(self.columns(base.width), base), True
+        # Only the CPU's panels are copies of the base, and leave it free to take the result.
+        in_place = in_place and self.variant.on_cpu and not self.variant.is_split
+        out = base if in_place and self.read(base) == base else self.columns(base.width)
         if (kind := (base.width, transposed)) not in self.solves:
             self.solves.append(kind)
         self._emit(Verb.SOLVE, out, base=base, index=self.solves.index(kind))
@@ -241,7 +249,8 @@ class Builder:
         return self._filled[buffer][rows.start : rows.stop, cols.start : cols.stop]
 
     def _domain(self, *operands: Any) -> Domain:
-        domain = self.machine.domains
+        """The kinds of graph that have all these operands."""
+        domain = self.variant.domains
         for view in operands:
             if isinstance(view, View) and (view.per == Per.GRAPH or view.shift):
                 domain &= Domain.LARGE
@@ -252,10 +261,11 @@ class Builder:
     def _add(
         self, verb: Verb, out: View, weight: Weight = ONE, domain: Domain = Domain.ALL, **rest: Any
     ) -> View:
+        """Emits out += the step. Where `out` is still zero, the step need not read it."""
         domain &= self._domain(out, *rest.values())
         if not domain or "start" in rest:
             self._emit(verb, out, weight, domain, **rest)
-        elif out in self._copies and domain == self.machine.domains:
+        elif out in self._copies and domain == self.variant.domains:
             self._emit(verb, out, weight, domain, start=self._copies.pop(out), **rest)
         else:
             is_by_domain = out.per == Per.NODE and verb != Verb.SWEEP

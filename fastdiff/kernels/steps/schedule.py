@@ -1,13 +1,12 @@
 """From a tape to what the executors run: steps in stages, and a place for every buffer.
 
-A stage is steps of one kind that need no barrier between them. A pass over the rows is the dear
+A stage is steps of one kind that need no barrier between them. A pass over the rows is the costly
 kind, so it waits until nothing else can run, and then takes all that it can.
 """
 
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ _OWN_TENSOR_BYTES = 64  # rows this long get tensors of their own, which the poo
 
 
 class Kind(IntEnum):
-    """In the order of their turns."""
+    """Of stages. Where steps of several kinds are ready, the lowest runs first."""
 
     SMALL = 0
     INVERT = 1
@@ -51,25 +50,24 @@ class Place(NamedTuple):
     offset: int  # in the arena's unit
 
 
-class Routine(NamedTuple):
-    """One direction. Its arenas are numbered on from those that the forward pass keeps."""
+class Schedule(NamedTuple):
+    """The forward or the backward pass. Its arenas are numbered after `Passes.kept`."""
 
     stages: list[list[Step]]
     places: dict[Buffer, Place]
     arenas: list[Arena]
-    slots: list[str | int]
+    slots: list[str | int]  # the tensors that the native call gets
     matrices: dict[int, int]  # the widest rows that each sparse matrix meets
     swept: int  # the columns that go through matrix 0 and its transpose, solves aside
     solves: dict[int, tuple[int, bool, int]]  # by index: width, whether transposed, and how often
     code: tuple[bytes, bytes]  # the views and the steps, as csrc/steps_binding.h reads them
 
 
-@dataclass(frozen=True)
-class Passes:
+class Passes(NamedTuple):
     results: dict[str, tuple[int, torch.dtype]]  # of the forward pass: width and type
-    kept: list[Arena]
-    forward: Routine
-    backward: Routine
+    kept: list[Arena]  # which the forward pass fills and the backward pass reads
+    forward: Schedule
+    backward: Schedule
 
 
 def compile_passes(tape: Tape) -> Passes:
@@ -82,7 +80,7 @@ def compile_passes(tape: Tape) -> Passes:
         tape.backward()
     for view in tape.gradients:
         tape.fill(view)
-    live = _needed(tape.steps, {view.buffer for view in tape.results + tape.gradients})
+    live = _live_steps(tape.steps, {view.buffer for view in tape.results + tape.gradients})
     forward, backward = (
         _stages([step for step in part if step in live])
         for part in (tape.steps[:first], tape.steps[first:])
@@ -92,12 +90,13 @@ def compile_passes(tape: Tape) -> Passes:
     kept: list[Arena] = []
     for buffer in _buffers(forward):
         if buffer in shared and buffer not in places and not buffer.name:
-            places[buffer] = _allot(buffer, kept, 0)
-    routines = (_routine(tape, stages, dict(places), len(kept)) for stages in (forward, backward))
-    return Passes(results, kept, *routines)
+            places[buffer] = _allocate(buffer, kept, 0)
+    schedules = (_schedule(tape, stages, dict(places), len(kept)) for stages in (forward, backward))
+    return Passes(results, kept, *schedules)
 
 
-def _needed(steps: list[Step], read: set[Buffer]) -> set[Step]:
+def _live_steps(steps: list[Step], read: set[Buffer]) -> set[Step]:
+    """The steps that lead to these buffers. A product loses a result that nobody reads."""
     live = set()
     for step in reversed(steps):
         used = [v for v in step.written if v.buffer in read]
@@ -124,8 +123,8 @@ def _accesses(step: Step) -> Iterator[tuple[View, str]]:
             yield view, "read"
 
 
-def _waits(steps: list[Step]) -> dict[Step, dict[Step, bool]]:
-    """For each step, those before it, and whether it may share their stage."""
+def _dependencies(steps: list[Step]) -> dict[Step, dict[Step, bool]]:
+    """For each step, those that it depends on, and whether it may share their stage."""
     waits: dict[Step, dict[Step, bool]] = {step: {} for step in steps}
     seen: dict[Buffer, list[tuple[Step, View, str]]] = defaultdict(list)
     for step in steps:
@@ -135,7 +134,8 @@ def _waits(steps: list[Step]) -> dict[Step, dict[Step, bool]]:
             for other, known, known_mode in seen[view.buffer]:
                 if other is step or mode == known_mode == "read" or not view.overlaps(known):
                     continue
-                # One thread has a whole row, and one has all terms of an equation.
+                # No barrier is needed within a row, or between the terms of one equation,
+                # since one thread does all of either.
                 is_term = kind == Kind.SMALL and view == known and "read" not in (mode, known_mode)
                 in_turn = kind == Kind.SPARSE or (kind == Kind.PASS and other.verb != Verb.SUMMARY)
                 if not (mode == known_mode == "add" and (is_term or view.per == Per.NODE)):
@@ -145,7 +145,7 @@ def _waits(steps: list[Step]) -> dict[Step, dict[Step, bool]]:
 
 
 def _stages(steps: list[Step]) -> list[list[Step]]:
-    waits, stages = _waits(steps), []
+    waits, stages = _dependencies(steps), []
     done: set[Step] = set()
     while steps:
         epoch = min((s.epoch for s in steps if kind_of(s.verb) >= Kind.SPARSE), default=0)
@@ -168,14 +168,14 @@ def _stages(steps: list[Step]) -> list[list[Step]]:
 def _postponed(stages: list[list[Step]], waits: dict[Step, dict[Step, bool]]) -> list[list[Step]]:
     """With each equation in the last stage that serves its readers, which may save a launch."""
     small = [number for number, stage in enumerate(stages) if kind_of(stage[0].verb) == Kind.SMALL]
-    turns = {step: number for number, stage in enumerate(stages) for step in stage}
+    stage_of = {step: number for number, stage in enumerate(stages) for step in stage}
     latest: dict[Step, int] = {}
     for step in reversed(waits):
         if step in latest and kind_of(step.verb) == Kind.SMALL:
-            turns[step] = max(number for number in small if number <= latest[step])
+            stage_of[step] = max(number for number in small if number <= latest[step])
         for other, beside in waits[step].items():
-            latest[other] = min(latest.get(other, len(stages)), turns[step] - (not beside))
-    moved = [[step for step in waits if turns[step] == number] for number in range(len(stages))]
+            latest[other] = min(latest.get(other, len(stages)), stage_of[step] - (not beside))
+    moved = [[step for step in waits if stage_of[step] == number] for number in range(len(stages))]
     return [_grouped(s) if number in small else s for number, s in enumerate(moved) if s]
 
 
@@ -196,7 +196,7 @@ def _size(buffer: Buffer) -> int:
     return size if buffer.per == Per.NODE else -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _allot(buffer: Buffer, arenas: list[Arena], first: int) -> Place:
+def _allocate(buffer: Buffer, arenas: list[Arena], first: int) -> Place:
     def is_shared(arena: Arena) -> bool:
         return arena.per != Per.NODE or arena.size < _OWN_TENSOR_BYTES
 
@@ -219,20 +219,22 @@ def _lifetimes(stages: list[list[Step]]) -> Iterator[list[Step]]:
             yield [step for step in stage if step.verb == Verb.SUMMARY]  # which CUDA runs last
 
 
-def _routine(
+def _schedule(
     tape: Tape, stages: list[list[Step]], places: dict[Buffer, Place], kept: int
-) -> Routine:
+) -> Schedule:
     runs, arenas = list(_lifetimes(stages)), list[Arena]()
     ends = {b: time for time, run in enumerate(runs) for b in _buffers([run]) if b not in places}
     idle: dict[tuple[object, ...], list[Place]] = defaultdict(list)
     for time, run in enumerate(runs):
-        # Only buffers of one shape take turns, so that within a pass a row stays where it is.
+        # Only buffers of one shape share memory, so a thread's rows never overlap another's.
         shapes = {b: (b.per, b.rows, b.cols, b.dtype) for b in _buffers([run])}
         for buffer, shape in shapes.items():
             if buffer.name:
                 places[buffer] = Place(buffer.name, 0)
             elif buffer not in places:
-                places[buffer] = idle[shape].pop() if idle[shape] else _allot(buffer, arenas, kept)
+                places[buffer] = (
+                    idle[shape].pop() if idle[shape] else _allocate(buffer, arenas, kept)
+                )
         for buffer, shape in shapes.items():
             if ends.get(buffer) == time and not buffer.name:
                 idle[shape].append(places[buffer])
@@ -249,8 +251,8 @@ def _routine(
         else:
             matrices[step.index] = max(matrices[step.index], width)
             swept += width * (step.index < 2)
-    code = _encode(stages, places, slots, tape.machine.domains)
-    return Routine(stages, places, arenas, slots, dict(matrices), swept, solves, code)
+    code = _encode(stages, places, slots, tape.variant.domains)
+    return Schedule(stages, places, arenas, slots, dict(matrices), swept, solves, code)
 
 
 def _encode(

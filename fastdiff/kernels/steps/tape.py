@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 
-from fastdiff.kernels.steps.builder import Builder, Factor, Machine
+from fastdiff.kernels.steps.builder import Builder, Factor, Variant
 from fastdiff.kernels.steps.views import ONE, Buffer, Domain, Per, View, Weight
 
 Shape = tuple[str, int | None, int, torch.dtype]  # name, rows unless one per node, columns, type
@@ -15,11 +15,15 @@ Rule = Callable[[Any], None]
 
 
 class Tape(Builder):
-    """It writes every gradient that it can. The schedule drops those that nobody reads."""
+    """Reverse-mode differentiation of steps.
 
-    def __init__(self, machine: Machine, shapes: Iterable[Shape], wanted: Collection[str]) -> None:
-        """`wanted` names the gradients to compute, as `grad_NAME`."""
-        super().__init__(machine)
+    The methods here also record a gradient, and `Builder`'s do not. The tape writes every gradient
+    that it can, and the schedule drops those that nobody reads.
+    """
+
+    def __init__(self, variant: Variant, shapes: Iterable[Shape], wanted: Collection[str]) -> None:
+        """`wanted` names the inputs that need a gradient, which goes to the tensor `grad_NAME`."""
+        super().__init__(variant)
         self.shapes, self.wanted = {name: rest for name, *rest in shapes}, wanted
         self.results: list[View] = []
         self.gradients: list[View] = []
@@ -31,7 +35,7 @@ class Tape(Builder):
         per, width = Per.NODE if rows is None else Per.CALL, cols // parts
         buffer = Buffer(per, 1 if rows is None else rows, width, dtype, name, part * width)
         buffer.gradient = replace(buffer, name=f"grad_{name}")
-        if buffer.gradient.name in self.wanted:
+        if name in self.wanted:
             self.gradients.append(buffer.gradient.view)
         return self.given(buffer)
 
@@ -45,14 +49,16 @@ class Tape(Builder):
 
     def output(self, cols: int, first: int = 0) -> View:
         """Columns of the result `out`, whose gradient is the tensor `grad`."""
-        out = self.result("out", cols, first, self.machine.dtype)
+        out = self.result("out", cols, first, self.variant.dtype)
         upstream = self.given(replace(out.buffer, name="grad"))
         self.combine(self.grad(out), upstream)
         return out
 
     def entries(self, matrix: int) -> View:
         """The gradient of a sparse matrix's values, for `entry_dots`."""
-        self.gradients.append(self.given(Buffer(Per.CALL, 1, 1, self.wide, f"entries_{matrix}")))
+        self.gradients.append(
+            self.given(Buffer(Per.CALL, 1, 1, self.accumulator, f"entries_{matrix}"))
+        )
         return self.gradients[-1]
 
     def grad(self, view: View) -> View:
@@ -63,12 +69,15 @@ class Tape(Builder):
         return replace(view, buffer=buffer.gradient, shift=None)
 
     def on_gradient(self, view: View | None) -> Callable[[Rule], None]:
-        """The backward pass calls the rules from last to first, each with its view's gradient
-        unless that is zero. A rule without a view is always called."""
+        """A decorator that records a rule, which `backward` calls with the view's gradient.
+
+        Rules run from last to first. One is skipped if that gradient is zero, and one without a
+        view always runs.
+        """
         return lambda rule: self._rules.append((view, rule))
 
     @contextmanager
-    def untaped(self) -> Iterator[None]:
+    def no_grad(self) -> Iterator[None]:
         count = len(self._rules)
         yield
         del self._rules[count:]
@@ -95,7 +104,7 @@ class Tape(Builder):
         weight: Weight = ONE,
         per_node: bool = False,
     ) -> View:
-        """`equation`"""
+        """`equation`, with its gradient."""
 
         @self.on_gradient(out)
         def _(grad: View) -> None:
@@ -106,11 +115,11 @@ class Tape(Builder):
         return self.equation(out, left, right, weight, per_node)
 
     def expand(self, out: View, left: Factor, right: View, weight: Weight = ONE) -> View:
-        """`product`, where `right` is small, or else a small graph's own rows."""
+        """`product`, with its gradient. `right` is a small matrix, or a small graph's own rows."""
 
         @self.on_gradient(out)
         def _(grad: View) -> None:
-            self.pull(left, grad, right, weight)
+            self.factor_backward(left, grad, right, weight)
             if right.per != Per.NODE:
                 own = self.grad(right)
                 if weight != ONE:
@@ -127,24 +136,26 @@ class Tape(Builder):
 
     def affine(self, out: View, x: View, weight: View, bias: View | None) -> View:
         """out += x weight^T + bias"""
-        if bias is not None:  # laid out as the weight is, which makes it a plain copy
-            both = self.small(Per.CALL, weight.height, weight.width + 1, self.wide)
+        if bias is not None:  # [weight, bias] keeps the weight's layout, so it is a plain copy
+            both = self.small(Per.CALL, weight.height, weight.width + 1, self.accumulator)
             self.multiply(both[:, :-1], weight)
             self.multiply(both[:, -1], bias.T)
             weight = both
         return self.expand(out, Factor(x), weight.T)
 
-    def pull(self, left: Factor, rows: View, small: View, weight: Weight = ONE) -> None:
-        """Passes on the gradient rows small^T of a factor, to its base and its scale."""
-        depth, measured = left.base.width, {}
+    def factor_backward(self, left: Factor, rows: View, small: View, weight: Weight = ONE) -> None:
+        """Given the gradient `rows small^T` of a factor, adds those of its base and its scale."""
+        depth, scale_gradient = left.base.width, {}
         if left.logs is not None:
-            measured = {"dots": left.logs, "partner": left.base}
+            scale_gradient = {"dots": left.logs, "partner": left.base}
         if small.per != Per.NODE:
-            small = small[: depth + bool(measured)]
-        self.product(self.grad(left.base), Factor(rows, left.scale), small.T, weight, **measured)
+            small = small[: depth + bool(scale_gradient)]
+        self.product(
+            self.grad(left.base), Factor(rows, left.scale), small.T, weight, **scale_gradient
+        )
 
     def summarize(self, left: Factor, right: View, rows: int, with_ones: bool = False) -> View:
-        """Each large graph's `summary`, over all processes."""
+        """Each large graph's `summary`, over all processes, with its gradient."""
         share = self.small(Per.GRAPH, rows, right.width + with_ones)
         out = self.total(self.summary(share, left, right))
 
@@ -153,7 +164,7 @@ class Tape(Builder):
             grad, width = self.total(grad), right.width
             if right != left.base or left.logs is None:
                 self.product(self.grad(right), left, grad[:, :width], domain=Domain.LARGE)
-                self.pull(left, right, grad)
+                self.factor_backward(left, right, grad)
                 return
             # Base and values are one matrix, so both of its gradients are one product.
             both, square = self.small(Per.GRAPH, rows, width + 1), grad[: width + 1]

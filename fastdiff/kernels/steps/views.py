@@ -52,7 +52,7 @@ class Flag(IntFlag):
 
 
 class Weight(NamedTuple):
-    """A step's factor, as a linear function of the two numbers that each call brings."""
+    """A step's scalar: constant + beta and theta times these. Each call gives beta and theta."""
 
     constant: float = 0.0
     beta: float = 0.0
@@ -85,14 +85,14 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """A window on a buffer. Among tall matrices, a small one's single row serves every node."""
+    """A window on a buffer. In a step on tall matrices, a small row is broadcast to every node."""
 
     buffer: Buffer
     rows: range
     cols: range
     transposed: bool = False
     is_diagonal: bool = False
-    shift: "View | None" = None  # a row that steps take from each of these as they read it
+    shift: "View | None" = None  # a row that steps subtract from each row as they read it
 
     def __getitem__(self, index: int | slice | tuple[int | slice, int | slice]) -> "View":
         parts = index if isinstance(index, tuple) else (index, slice(None))
@@ -142,8 +142,8 @@ class Step:
     share: float = 1.0
     flags: Flag = Flag(0)  # noqa: RUF009
     index: int = 0  # of a sparse matrix, or of a solve
-    not_before: list["Step"] = field(default_factory=list)  # orders that only save time or memory
-    epoch: int = 0
+    not_before: list["Step"] = field(default_factory=list)  # an order that only saves time
+    epoch: int = 0  # the number of `fence`s before it
 
     @property
     def written(self) -> list[View]:

@@ -16,7 +16,7 @@ def poisson(time: Tensor, length: int) -> Tensor:
 
 def poisson_length(time: float, dtype: torch.dtype) -> int:
     """How many terms leave a tail under the rounding of `dtype`."""
-    log_eps, k = math.log(torch.finfo(_native.accumulator(dtype)).eps), math.floor(time) + 1
+    log_eps, k = math.log(_native.eps(dtype)), math.floor(time) + 1
     # From k on, the terms fall faster than a geometric series of ratio t / (k + 1).
     while k * math.log(time) - time - math.lgamma(k + 1) - math.log1p(-time / (k + 1)) > log_eps:
         k += 1

@@ -1,6 +1,8 @@
-"""One call of the layer: its plan, its two native passes, and the Inverse's ways out."""
+"""One call of the layer: its two native passes, and what follows if the Inverse fails its check."""
 
-from dataclasses import dataclass, replace
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,21 +11,22 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph import Graph, Operator
-from fastdiff.kernels.steps import Context
-from fastdiff.ops._batching import in_batch_order
-from fastdiff.ops._function import in_supported_type
+from fastdiff.kernels.steps import Context, Tape
+from fastdiff.ops._function import in_batch_order, in_supported_type
 from fastdiff.ops._library import registered
-from fastdiff.ops._solvers.system import Stalled, System, in_float64_if_sharp
 from fastdiff.ops._spmm import multiply
 from fastdiff.ops._step_op import StepOp
-from fastdiff.ops.adit.judge import Cancelled, check, mixture
-from fastdiff.ops.adit.plan import Path, announce, plan
-from fastdiff.ops.adit.program import write_layer
+from fastdiff.ops.adit import series
+from fastdiff.ops.adit.checks import QueriesCancel, check, mixture
+from fastdiff.ops.adit.inverse import inverse
+from fastdiff.ops.adit.layer import Layer
+from fastdiff.ops.adit.plan import Path, plan, record_path
 from fastdiff.ops.adit.terms import ADJACENCY, INCIDENCE
 from fastdiff.ops.reference import adit as reference
 from fastdiff.ops.reference.adit import ROW_INPUTS, Form, Inputs
+from fastdiff.ops.reference.system import Stalled, System, TooSharp
 
-_SUMMARIES = "adit_summaries"  # a solve for remembered attention, which is no call of the layer
+_SUMMARIES = "adit_summaries"  # names the solve in `summaries_of`, whose path is not recorded
 
 
 def adit(
@@ -41,22 +44,24 @@ def adit(
     if not form.attends:
         inputs = inputs.without(*reference.ATTENTION_INPUTS)
 
-    def run(graph: Graph, *tensors: Any) -> Tensor:
-        own = Inputs(*tensors)
-        system, incidence = _system(form, own, graph, beta, theta, norm)
-        if system.adjacency.learned:
-            own = own._replace(values=system.adjacency.values)
-        if form.solver == "inverse":
-            own = own._replace(
-                mixture=mixture(own.x.shape[1], system.adjacency.values.dtype, own.x.device)
-            )
-        return _first_that_stands(_Layer(name, plan(form, own, system), system, incidence), own)
+    def run(graph: Graph, *rows: Any) -> Tensor:
+        own = Inputs(*rows, *inputs[len(rows) :])
+        with suppress(TooSharp):
+            return _run(name, form, own, graph, beta, theta, norm)
+        _warn_of_float64(graph.device)
+        return _run(name, form, own.to(torch.float64), graph, beta, theta, norm).to(own.x.dtype)
 
-    def in_order(graph: Graph, x: Tensor, q: Any, k: Any, source: Any) -> Tensor:
-        own = inputs._replace(x=x, q=q, k=k, source=source)
-        return in_float64_if_sharp(partial(run, graph), *own)
+    return in_batch_order(run, graph, inputs.x, inputs.q, inputs.k, inputs.source)
 
-    return in_batch_order(in_order, graph, inputs.x, inputs.q, inputs.k, inputs.source)
+
+def _warn_of_float64(device: torch.device) -> None:
+    if _native.widest(device) != torch.float64:
+        raise torch.linalg.LinAlgError(
+            "ADiT-Inverse needs float64, as attention is too sharp for float32, and "
+            f"{device} has none; use the CPU"
+        )
+    message = "ADiT-Inverse runs in float64, more slowly, as attention is too sharp for float32"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _system(
@@ -68,33 +73,45 @@ def _system(
     return system, None if inputs.edge_attr is None else graph.edge_adjacency(norm, dtype)
 
 
-def _first_that_stands(layer: "_Layer", inputs: Inputs) -> Tensor:
-    path = layer.path
-    try:
-        if not path.is_native or not inputs.x.shape[1]:
-            sparse = None if path.backend == _native.REFERENCE else multiply
-            out = in_supported_type(partial(layer.reference, sparse=sparse), *inputs, half=False)
-        else:
-            out = layer(*inputs)
-    except Cancelled:
-        return _first_that_stands(replace(layer, path=path._replace(implicit=False)), inputs)
-    except Stalled:
-        if not path.is_native:
-            raise
-        return _first_that_stands(replace(layer, path=path._replace(sweeps=None)), inputs)
-    if layer.name != _SUMMARIES:
-        announce(path)
+def _run(
+    name: str, form: Form, inputs: Inputs, graph: Graph, beta: float, theta: float, norm: str | None
+) -> Tensor:
+    """On the planned path. If the Inverse fails its check there, on a slower and safer one."""
+    system, incidence = _system(form, inputs, graph, beta, theta, norm)
+    adjacency, x = system.adjacency, inputs.x
+    if adjacency.learned:
+        inputs = inputs._replace(values=adjacency.values)
+    if form.solver == "inverse":
+        inputs = inputs._replace(mixture=mixture(x.shape[1], adjacency.values.dtype, x.device))
+    path, out = plan(form, inputs, system), None
+    while out is None and path.is_native and x.shape[1]:
+        try:
+            out = _Call(name, path, system, incidence)(*inputs)
+        except QueriesCancel:
+            path = path._replace(implicit=False)
+        except Stalled:
+            path = path._replace(sweeps=None)
+    if out is None:
+        sparse = multiply if path.has_kernels else None
+        formula = partial(_Call(name, path, system, incidence).reference, sparse=sparse)
+        out = in_supported_type(formula, *inputs, half=False)
+    if name != _SUMMARIES:
+        record_path(path)
     return out
 
 
-@dataclass(frozen=True)
-class _Layer(StepOp):
+@dataclass
+class _Call(StepOp):
     name: str
     path: Path
     system: System
     incidence: Operator | None
     names, weights = Inputs._fields, len(Inputs._fields) - len(ROW_INPUTS)
-    write = staticmethod(write_layer)
+
+    @staticmethod
+    def write(t: Tape, form: Form, implicit: bool) -> None:
+        write_form = inverse if form.solver == "inverse" else series.FORMS[form.name]
+        write_form(Layer(t, form, implicit))
 
     @property
     def form(self) -> tuple[Form, bool]:  # type: ignore[override]
@@ -109,12 +126,15 @@ class _Layer(StepOp):
 
     def context(self, rows: int) -> Context:
         path, system = self.path, self.system
-        numbers = system.beta, system.theta
-        return Context(path.graphs, system.segments, self._operators, path.sweeps or (), numbers)
+        sweeps, beta_theta = path.sweeps or (), (system.beta, system.theta)
+        return Context(path.graphs, system.segments, self._operators, sweeps, beta_theta)
 
-    def finish(self, results: dict[str, Tensor]) -> None:
+    def after_forward(self, results: dict[str, Tensor]) -> None:
         if "checks" in results:
             check(self.system, results["checks"], self.path.graphs.block_nodes)
+
+    def after_backward(self, results: dict[str, Tensor]) -> None:
+        """The gradient of learned values, from the order in which each matrix stores them."""
         for matrix, operator in zip((ADJACENCY, INCIDENCE), self._operators, strict=False):
             if (stored := results.get(f"entries_{matrix}")) is not None:
                 grad = results.setdefault("grad_values", torch.zeros_like(stored))
@@ -171,9 +191,7 @@ def summaries_of(
         raise ValueError("remember_attention: expected one graph, got a batch of several")
     if inputs.beta is not None:
         beta = float(inputs.beta)
-    dtype = _native.accumulator(inputs.x.dtype)
-    inputs = Inputs._make(t if t is None else t.to(dtype) for t in inputs)
-    inputs = inputs.without("out_weight", "out_bias")
+    inputs = inputs.without("out_weight", "out_bias").to(_native.accumulator(inputs.x.dtype))
     solution = None
     if form.solver == "inverse":
         solved = inputs.without("source", "edge_attr") if form.name == "molecule" else inputs

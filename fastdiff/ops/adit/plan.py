@@ -11,10 +11,10 @@ from fastdiff.kernels.spmm import Program
 from fastdiff.kernels.steps import Graphs, block_nodes
 from fastdiff.kernels.steps.executor import MOST_BLOCK_NODES
 from fastdiff.ops._resolvent import inverse_sweeps
-from fastdiff.ops._solvers.system import System
 from fastdiff.ops.reference.adit import Form, Inputs
+from fastdiff.ops.reference.system import System
 
-# Among few channels some query always comes close to zero, where forming it keeps more digits.
+# With few channels some query is always close to zero, and explicit queries keep more digits there.
 _MIN_IMPLICIT_CHANNELS = 16
 
 _watchers: list[set[str]] = []
@@ -22,23 +22,23 @@ _watchers: list[set[str]] = []
 
 class Path(NamedTuple):
     form: Form
-    backend: str
+    has_kernels: bool
     graphs: Graphs
-    implicit: bool  # whether queries and keys stay unformed
+    implicit: bool  # whether attention works on x, and never computes the queries and keys
     sweeps: Program | None  # of the Inverse; None where only a rescue solver serves
     remembered: bool
     fused: bool  # whether the linear maps are inside
 
     @property
     def is_native(self) -> bool:
-        return self.backend != _native.REFERENCE and self.sweeps is not None
+        return self.has_kernels and self.sweeps is not None
 
     @property
     def name(self) -> str:
         form, graphs = self.form, self.graphs
         kinds = ["low-rank"] * bool(graphs.large) + ["dense-block"] * (graphs.large < graphs.count)
         kind = "remembered" if self.remembered else " and ".join(kinds) if form.attends else "no"
-        if self.backend == _native.REFERENCE:
+        if not self.has_kernels:
             way = "in plain PyTorch"
         elif self.sweeps is None:
             way = "by a rescue solver"
@@ -51,19 +51,22 @@ class Path(NamedTuple):
 def plan(form: Form, inputs: Inputs, system: System) -> Path:
     x, segments, remembered = inputs.x, system.segments, inputs.summaries is not None
     depth = x.shape[1] if inputs.q is None else inputs.q.shape[1] // form.heads
-    most, sweeps = block_nodes(depth), _sweeps(form, system, x)
+    block_limit, sweeps = block_nodes(depth), _sweeps(form, system, x)
     if form.solver == "inverse" and not segments.is_split:
-        # Sweeps run over all rows, so they should not start for a few graphs of middling size.
-        is_mostly_small = sweeps is None or segments.block_entries <= most * segments.num_nodes
+        # One large graph makes the sweeps run over the whole batch, so allow larger blocks if
+        # that leaves none.
+        is_mostly_small = (
+            sweeps is None or segments.block_entries <= block_limit * segments.num_nodes
+        )
         if is_mostly_small and segments.largest <= min(4 * max(depth, 32), MOST_BLOCK_NODES):
-            most = segments.largest
-    graphs = Graphs.of(segments, len(x), most)
+            block_limit = segments.largest
+    graphs = Graphs.of(segments, x.shape[0], block_limit)
     if remembered or not form.attends:  # then only the edges tell the graphs apart
         graphs = Graphs.whole(len(x))._replace(split_nodes=graphs.split_nodes)
     implicit = inputs.q is None and graphs.large == graphs.count and depth >= _MIN_IMPLICIT_CHANNELS
-    backend = _native.backend_name(x.device) if _native.has_kernels(x.device) else _native.REFERENCE
-    fused = inputs.out_weight is not None
-    return Path(form, backend, graphs, implicit, sweeps if graphs.large else (), remembered, fused)
+    has_kernels, fused = _native.has_kernels(x.device), inputs.out_weight is not None
+    sweeps = sweeps if graphs.large else ()
+    return Path(form, has_kernels, graphs, implicit, sweeps, remembered, fused)
 
 
 def _sweeps(form: Form, system: System, x: Tensor) -> Program | None:
@@ -74,7 +77,7 @@ def _sweeps(form: Form, system: System, x: Tensor) -> Program | None:
 
 @contextmanager
 def watch_paths() -> Iterator[set[str]]:
-    """Collects the name of every path that a call of the layer takes meanwhile."""
+    """Collects the name of every path that a call of the layer takes in this context."""
     names: set[str] = set()
     _watchers.append(names)
     try:
@@ -83,6 +86,6 @@ def watch_paths() -> Iterator[set[str]]:
         _watchers[:] = [other for other in _watchers if other is not names]
 
 
-def announce(path: Path) -> None:
+def record_path(path: Path) -> None:
     for names in _watchers:
         names.add(path.name)

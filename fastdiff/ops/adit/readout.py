@@ -6,7 +6,8 @@ from fastdiff.kernels.steps import Factor, Per, Tape, View, Weight
 
 
 class Readout:
-    """Term i has the i-th `width` columns of the concatenation, which the map never forms."""
+    """Term i is the i-th `width` columns. With a map, each term is multiplied by its own part of
+    the weight, and the terms are never concatenated."""
 
     def __init__(
         self, t: Tape, width: int, weight: View | None, bias: View | None, scale: float
@@ -21,7 +22,7 @@ class Readout:
         return t.output(width, term * width) if self.out is None else t.tall(width)
 
     def add(self, z: View, terms: Sequence[int]) -> None:
-        """z is each of these terms."""
+        """Adds z to the result as each of these terms."""
         if self.out is not None:
             self.t.expand(self.out, Factor(z), self.matrix(terms, with_bias=True))
             return
@@ -30,10 +31,10 @@ class Readout:
                 self.t.add(self.place(term), z)
 
     def matrix(self, terms: Sequence[int], with_bias: bool = False) -> View:
-        """The sum of the terms' weights. The first that asks for it has the bias below."""
+        """The sum of the terms' weights. The first call `with_bias` gets it as one more row."""
         assert self._weight is not None
         t, width, bias = self.t, self._width, self._bias if with_bias else None
-        matrix = t.small(Per.CALL, width + (bias is not None), self._weight.height, t.wide)
+        matrix = t.small(Per.CALL, width + (bias is not None), self._weight.height, t.accumulator)
         for term in terms:
             own = self._weight[:, term * width : (term + 1) * width]
             t.multiply(matrix[:width], own.T, None, self._scale)

@@ -1,50 +1,13 @@
-"""ADiT-Series: every form is the recurrence Z <- a C Z + b V Z + c m, and a readout."""
+"""ADiT-Series: every form is the recurrence Z <- a C Z + b V Z + c m, and a readout.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+C is attention, V is advection along the edges, and the source m holds the edge features.
+"""
 
-from fastdiff.kernels.steps import ONE, Domain, Factor, Tape, View, Weight
+from collections.abc import Sequence
+
+from fastdiff.kernels.steps import ONE, Domain, Factor, View, Weight
 from fastdiff.ops.adit.attention import Attention
-from fastdiff.ops.adit.readout import Readout
-from fastdiff.ops.adit.terms import Source, Terms
-from fastdiff.ops.reference.adit import Form
-
-BETA = Weight(beta=1.0)
-
-
-class Layer(NamedTuple):
-    t: Tape
-    form: Form
-    x: View
-    source: Source | None
-    terms: Terms
-    readout: Readout
-    heads: Callable[..., list[Attention]]  # given their first values; none without attention
-    attention: Callable[[int, View, View, int], Attention]  # by head, state, first values and step
-
-    def following(
-        self, heads: list[Attention], states: list[View], operands: list[View], step: int
-    ) -> list[Attention]:
-        """The heads of a later step. The nonlinear solver makes each anew from its own state."""
-        if self.form.solver != "nonlinear" or step == self.form.order:
-            return heads
-        return [self.attention(h, states[h], operands[h], step) for h in range(len(heads))]
-
-    @property
-    def share(self) -> Weight:
-        """a"""
-        return Weight(1.0, -1.0) if self.form.name == "molecule" else ONE
-
-    def plus_source(self, z: View) -> View:
-        if self.source is None:
-            return z
-        self.source.add_to(out := self.t.add(self.t.tall(z.width), z))
-        return out
-
-    def terms_of(self, head: int, distinct: int, term: int = 0, each: int = 1) -> list[int]:
-        """Term `term` of a head that has `each`. Heads that nothing tells apart share theirs."""
-        heads = [head] if distinct > 1 else range(self.form.heads)
-        return [h * each + term for h in heads]
+from fastdiff.ops.adit.layer import BETA, Layer
 
 
 def _step(
@@ -55,19 +18,23 @@ def _step(
     advection: Weight = BETA,
     source: Weight | None = None,
 ) -> list[View]:
+    """Adds a step of the recurrence to each head's result. The heads may share one operand."""
     t, terms = layer.t, layer.terms
     is_shared = len(operands) < len(results)
     if is_shared:
         advected = terms.advect(t.tall(layer.x.width), operands[0], advection)
     for h, out in enumerate(results):
         z = operands[h % len(operands)]
-        t.add(out, advected) if is_shared else terms.sweep(out, z, advection)
+        if is_shared:
+            t.add(out, advected)
+        else:
+            terms.sweep(out, z, advection)
         if heads:
-            terms.attend(out, heads[h], z, layer.share)
+            terms.attend(out, heads[h], z, layer.attention_weight)
         if source is not None and layer.source is not None:
             layer.source.add_to(out, source)
         if not is_shared:
-            terms.advected(out, z, advection)
+            terms.record_sweep(out, z, advection)
     return results
 
 
@@ -86,7 +53,7 @@ def standard(layer: Layer) -> None:
         for h, z in enumerate(results):
             readout.add(z, layer.terms_of(h, len(results), k, order + 1))
         operands = [layer.plus_source(z) for z in results]
-        heads = layer.following(heads, results, operands, k)
+        heads = layer.next_heads(heads, results, operands, k)
 
 
 def _folded(layer: Layer, heads: list[Attention], operands: list[View], out: View) -> None:
@@ -117,7 +84,7 @@ def _folded(layer: Layer, heads: list[Attention], operands: list[View], out: Vie
             operands = [layer.plus_source(z) for z in results]
     layer.terms.advect(out, carried, BETA)
     for head, summary in zip(heads, folded, strict=True):
-        head.spread(out, summary)
+        head.expand(out, summary)
     readout.add(layer.x, layer.terms_of(0, 1, 0, order + 1))
 
 
@@ -130,7 +97,7 @@ def molecule(layer: Layer) -> None:
         operands = _step(layer, heads, operands, [t.tall(z.width) for z in sums], source=BETA)
         for total, z in zip(sums, operands, strict=True):
             t.add(total, z)
-        heads = layer.following(heads, operands, operands, k)
+        heads = layer.next_heads(heads, operands, operands, k)
     if layer.form.order:  # the last term is needed only in the sum
         _step(layer, heads, operands, sums, source=BETA)
     for h, total in enumerate(sums):

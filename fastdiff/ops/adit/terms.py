@@ -1,4 +1,4 @@
-"""The terms of a step Z <- a C Z + b V Z + c m, whose weights may depend on a learned beta."""
+"""The terms of a step Z <- a C Z + b V Z + c m, and the gradients of beta and of A's values."""
 
 from functools import cached_property
 
@@ -13,8 +13,8 @@ class Terms:
     """V is (1 - gamma) A + gamma A^2."""
 
     def __init__(self, t: Tape, gamma: float) -> None:
-        self.t, self.gamma, self._beta_rows = t, gamma, t.numbers()
-        self.learns_beta, learns_values = "grad_beta" in t.wanted, "grad_values" in t.wanted
+        self.t, self.gamma, self._beta_rows = t, gamma, t.columns()
+        self.learns_beta, learns_values = "beta" in t.wanted, "values" in t.wanted
         self.is_learned = self.learns_beta or learns_values
         self.entries = {
             matrix: t.entries(matrix) for matrix in (ADJACENCY, INCIDENCE) if learns_values
@@ -29,7 +29,7 @@ class Terms:
                 t.equation(t.grad(beta), sums[1])
 
     def sweep(self, out: View, z: View, weight: Weight, transposed: bool = False) -> View:
-        """out += weight V z, which `advect` must follow for a gradient."""
+        """out += weight V z, without a gradient until `record_sweep`."""
         matrix = ADJACENCY + transposed
         return self.t.sweep(out, matrix, self._before_last_hop(z, matrix), weight)
 
@@ -39,9 +39,12 @@ class Terms:
         inner = self.t.tall(z.width, z.dtype)
         return self.t.sweep(inner, matrix, z, Weight(self.gamma), start=z, share=1 - self.gamma)
 
-    def advected(self, out: View, z: View, weight: Weight) -> None:
-        """Records the gradient of `sweep`. Coming after the other terms, it is the first on the
-        way back, where a sweep can write its result and the row passes then go on with it."""
+    def record_sweep(self, out: View, z: View, weight: Weight) -> None:
+        """Records the gradient of `sweep`.
+
+        Call it after the step's other terms. Its sweep then comes first in the backward pass, and
+        one pass over the rows adds all the other gradients to its result.
+        """
 
         @self.t.on_gradient(out)
         def _(grad: View) -> None:
@@ -49,7 +52,8 @@ class Terms:
             self.learn_advection(grad, z, weight)
 
     def advect(self, out: View, z: View, weight: Weight) -> View:
-        self.advected(self.sweep(out, z, weight), z, weight)
+        """out += weight V z"""
+        self.record_sweep(self.sweep(out, z, weight), z, weight)
         return out
 
     def learn_advection(self, grad: View, z: View, weight: Weight) -> None:
@@ -81,7 +85,7 @@ class Terms:
 
 
 class Source:
-    """m: given, or each node's sum of its edges' rows under the weights of A, perhaps mapped."""
+    """m, which is given, or else m_u = sum_v A_uv e_uv, times `edge_map` if there is one."""
 
     def __init__(self, terms: Terms, width: int) -> None:
         self._terms, self._width, self._map = terms, width, terms.t.optional("edge_map")
@@ -105,7 +109,7 @@ class Source:
         return t.affine(t.tall(self._width), self._rows, self._map, None)
 
     def add_to(self, out: View, weight: Weight = ONE) -> None:
-        """A narrow map costs less to apply again than its result does to read."""
+        """out += weight m. Mapping few edge features again costs less than reading m does."""
         terms = self._terms
         if self._map is None or self._map.width > _NARROW or (terms.learns_beta and weight.beta):
             terms.add(out, self.rows, weight)

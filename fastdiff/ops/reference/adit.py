@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastdiff.graph import Operator
-from fastdiff.ops._solvers.system import System
 from fastdiff.ops.reference import Multiply
 from fastdiff.ops.reference.advective_solve import advect, advective_solve
 from fastdiff.ops.reference.linear_attention import attend, factors, recall, summary
 from fastdiff.ops.reference.spmm import multiply
+from fastdiff.ops.reference.system import System
 
 
 class Form(NamedTuple):
@@ -61,6 +61,9 @@ class Inputs(NamedTuple):
 
     def without(self, *names: str) -> "Inputs":
         return Inputs._make(None if name in names else t for name, t in self._asdict().items())
+
+    def to(self, dtype: torch.dtype) -> "Inputs":
+        return Inputs._make(t if t is None else t.to(dtype) for t in self)
 
 
 ROW_INPUTS = Inputs._fields[:5]

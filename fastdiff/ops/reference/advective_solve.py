@@ -1,16 +1,23 @@
 """ADiT-Inverse: small graphs by dense LU, large ones by GMRES with an implicit gradient."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastdiff.ops._solvers.gmres import gmres
-from fastdiff.ops._solvers.inverse import inverses
-from fastdiff.ops._solvers.system import System, first_that_works
+from fastdiff.graph import sum_by_index
 from fastdiff.ops.reference import Multiply
+from fastdiff.ops.reference.gmres import gmres
 from fastdiff.ops.reference.linear_attention import attend, factors, low_rank_product
+from fastdiff.ops.reference.system import Stalled, System
+
+# The largest graph that is solved densely by choice, and after an iteration has stalled.
+_DENSE_BY_CHOICE = 1024
+_DENSE_AT_NEED = 8192
+# After `torch.set_num_threads`, MKL's batched LU is silently wrong from about 150 rows on.
+_LARGEST_BATCHED = 128
 
 
 def advect(
@@ -42,25 +49,52 @@ def advective_solve(
 
 
 def _solve(matrix: "_Matrix", b: Tensor, *parameters: Tensor) -> Tensor:
-    return first_that_works(
-        matrix.system,
-        dense=lambda: _solve_densely(matrix, b, *parameters),
-        iterative=lambda: _Solve.apply(matrix, b, *parameters),
-    )
+    """Dense LU for small graphs and GMRES for large ones, with LU as the last resort."""
+    segments = matrix.system.segments
+    if segments.is_split or segments.largest > _DENSE_BY_CHOICE:
+        try:
+            return _Solve.apply(matrix, b, *parameters)
+        except Stalled:
+            if segments.is_split or segments.largest > _DENSE_AT_NEED:
+                raise
+        message = "ADiT-Inverse runs a dense solver, in cubic time, as GMRES stalled"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return _solve_densely(matrix, b, *parameters)
 
 
-def _solve_densely(of: "_Matrix", b: Tensor, values: Tensor, beta: Tensor, *both: Tensor) -> Tensor:
+def _dense_blocks(system: System, values: Tensor) -> list[Tensor]:
+    """A with these values, as an n x n block for each graph."""
+    pattern, segments = system.adjacency.pattern, system.segments
+    first, size = (t[segments.graph_of_node] for t in (segments.ptr, segments.node_counts))
+    # With the blocks end to end, entry (u, v) is at origins[u] + v.
+    origins = size.cumsum(0) - size - first
+    flat = sum_by_index(values, origins[pattern.rows] + pattern.columns, segments.block_entries)
+    blocks = flat.split([n * n for n in segments.sizes])
+    return [block.view(n, n) for block, n in zip(blocks, segments.sizes, strict=True)]
+
+
+def _inverses(matrices: Tensor) -> Tensor:
+    """[H, n, n], differentiable. A singular matrix raises nothing."""
+    if matrices.is_cpu and len(matrices) > 1 and matrices.shape[1] > _LARGEST_BATCHED:
+        return torch.stack([torch.linalg.inv_ex(matrix).inverse for matrix in matrices])
+    return torch.linalg.inv_ex(matrices).inverse
+
+
+def _solve_densely(
+    of: "_Matrix", b: Tensor, values: Tensor, beta: Tensor, *low_rank: Tensor
+) -> Tensor:
     system, solutions, inverse_norms, finite = of.system, [], [], []
     sizes, gamma = system.segments.sizes, system.gamma
-    share = (1 - beta if system.is_convex else 1) * bool(both)
-    blocks = system.dense_blocks(values).split([n * n for n in sizes])
-    for size, a, *parts in zip(sizes, blocks, *(t.split(sizes) for t in (b, *both)), strict=True):
+    share = (1 - beta if system.is_convex else 1) * bool(low_rank)
+    blocks = _dense_blocks(system, values)
+    for size, a, *parts in zip(
+        sizes, blocks, *(t.split(sizes) for t in (b, *low_rank)), strict=True
+    ):
         own_b, *own = (part.transpose(0, 1) for part in parts)
-        a = a.view(size, size)
         a = (1 - gamma) * a + gamma * a @ a if gamma else a
         sparse = system.diagonal * torch.eye(size, dtype=b.dtype, device=b.device) - beta * a
         matrix = sparse - share * (own[0] @ own[1].mT) if own else sparse[None]
-        inverse = inverses(matrix.mT if of.transposed else matrix)
+        inverse = _inverses(matrix.mT if of.transposed else matrix)
         z = inverse @ own_b
         if not of.transposed:
             # Without z's mean, as in `attend`.
@@ -75,18 +109,18 @@ def _solve_densely(of: "_Matrix", b: Tensor, values: Tensor, beta: Tensor, *both
 
 @dataclass(frozen=True)
 class _Matrix:
-    """L or its transpose, as a function of the tensors that define it."""
+    """L or its transpose, as a function of its parameters: A's values, beta and C's two factors."""
 
     system: System
     sparse: Multiply
     transposed: bool = False
 
-    def times(self, z: Tensor, values: Tensor, beta: Tensor, *both: Tensor) -> Tensor:
+    def times(self, z: Tensor, values: Tensor, beta: Tensor, *low_rank: Tensor) -> Tensor:
         system, segments = self.system, self.system.segments
         out = system.diagonal * z - beta * advect(system, self.sparse, values, z, self.transposed)
-        if not both:
+        if not low_rank:
             return out
-        left, right = both
+        left, right = low_rank
         if self.transposed:
             attended = low_rank_product(right, left, z, segments)
         else:

@@ -1,4 +1,4 @@
-"""Programs of many sweeps: their scratch memory, the node order, and panels of columns."""
+"""Running a program of many sweeps: in the node order, and a panel of columns at a time."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -8,26 +8,22 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph import NodeOrder, Operator, Sparse
-from fastdiff.kernels.spmm import (
-    SCRATCH,
-    Program,
-    SplitOperator,
-    empty_result,
-    run_sweeps,
-)
+from fastdiff.kernels.spmm import SCRATCH, Program, SplitOperator, empty_result, run_sweeps
 
 # Moving rows into the node order and back pays from this many sweeps, once they outgrow the cache.
 _MIN_LOCAL_SWEEPS = 4
 _MIN_LOCAL_BYTES = 1 << 20
-# Wider rows go through all sweeps a panel at a time, so that more of them stay in cache. A few
-# threads take a narrow panel each: handing rows from core to core can triple a sweep's time.
-_LINE_BYTES, _PANEL_LINES, _OWN_PANEL_LINES = 64, 4, 2
-_MAX_OWN_PANELS = 4  # each reads the whole matrix, and has scratch of its own
+_LINE_BYTES = 64
+# Wide rows go through all sweeps in panels of this many cache lines, so more rows stay in cache.
+_PANEL_LINES = 4
+# Passing rows from core to core can triple a sweep's time, so each of a few threads takes a narrow
+# panel of its scratch. With more threads that does not pay, as each one reads the whole matrix.
+_THREAD_PANEL_LINES, _MAX_PANEL_THREADS = 2, 4
 
 
 def local_order(operator: Operator, x: Tensor, sweeps: int, width: int) -> NodeOrder | None:
-    """Counts this work, on rows like x's of this width. Returns the node order if they should be
-    moved into it for the sweeps."""
+    """The node order, if rows of x's type and this width are worth moving into it for so many
+    sweeps. The sweeps also count as work that may justify finding an order."""
     operator.pattern.count_work(sweeps * width)
     size = x.shape[0] * width * x.itemsize
     worthwhile = sweeps >= _MIN_LOCAL_SWEEPS and size >= _MIN_LOCAL_BYTES
@@ -44,14 +40,14 @@ def _panels(width: int, itemsize: int, threads: int) -> tuple[list[int], int]:
     """The panels' bounds, in whole cache lines but for the last, and how many run at once."""
     per_line = _LINE_BYTES // itemsize
     lines = -(-width // per_line)
-    rounds = lines // (_OWN_PANEL_LINES * threads) if 1 < threads <= _MAX_OWN_PANELS else 0
+    rounds = lines // (_THREAD_PANEL_LINES * threads) if 1 < threads <= _MAX_PANEL_THREADS else 0
     count = rounds * threads or -(-lines // _PANEL_LINES)
     bounds = [min(width, lines * i // count * per_line) for i in range(count + 1)]
     return bounds, threads if rounds else 1
 
 
 class Plan(NamedTuple):
-    """A program for the kernels: on the CPU in panels, and in the node order if there is one."""
+    """A program with its panels, node order and scratch, as csrc/cpu/args.h describes them."""
 
     matrix: Sparse
     nodes: Tensor | None
@@ -75,15 +71,15 @@ def plan_program(
     order: NodeOrder | None,
     in_place: bool = False,
 ) -> Plan:
-    """For rows like these of this width, which the result may overwrite if `in_place`."""
+    """For `like`'s rows and type, at this width. If `in_place`, the result may be the input."""
     matrix, buffers = operator.sparse(transposed, local=order is not None), _buffers(program)
-    if _native.is_cuda(like):  # which sweeps the caller's own rows
-        matrix, bounds, abreast, own = matrix.with_scratch(width), [0, width], 1, 1
+    if _native.is_cuda(like):  # CUDA sweeps the input and the result where they are
+        matrix, bounds, lanes, scratch = matrix.with_scratch(width), [0, width], 1, 1
     else:
-        bounds, abreast = _panels(width, like.itemsize, _native.target(like)[2])
-        own = buffers - (len(bounds) == 2 and not in_place)  # a sole panel can use the result
+        bounds, lanes = _panels(width, like.itemsize, _native.target(like)[2])
+        scratch = buffers - (len(bounds) == 2 and not in_place)  # a sole panel can use the result
     widest = max(end - start for start, end in pairwise(bounds))
-    space = _native.empty(like, (abreast, own * like.shape[0] * widest))
+    space = _native.empty(like, (lanes, scratch * like.shape[0] * widest))
     nodes, places = order or (None, None)
     return Plan(matrix, nodes, places, program, buffers, bounds, space)
 
@@ -99,8 +95,5 @@ def run_program(
         _native.extension.program(_native.target(x), plan, x, out)
         return out
     buffers = [x, out, *(_native.empty_like(out) for _ in range(SCRATCH, _buffers(program)))]
-    if isinstance(operator, SplitOperator):
-        operator.run(transposed, buffers, program)
-    else:
-        run_sweeps(operator.sparse(transposed), buffers, program)
+    run_sweeps(operator, transposed, buffers, program)
     return out

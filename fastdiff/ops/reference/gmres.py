@@ -1,21 +1,18 @@
 """Restarted GMRES, for every graph and column on its own."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from fastdiff.ops._solvers.system import Stalled, System
+from fastdiff.ops.reference import Product
+from fastdiff.ops.reference.system import Stalled, System
 
 _RESTART = 50
 _MAX_CYCLES = 40
 _LEAST_PROGRESS = 0.8  # a cycle that leaves more of the residual than this has stalled
 _BASIS_BYTES = 512 << 20
 
-Multiply = Callable[[Tensor], Tensor]
 
-
-def gmres(multiply: Multiply, b: Tensor, system: System) -> Tensor:
+def gmres(multiply: Product, b: Tensor, system: System) -> Tensor:
     """z with multiply(z) = b, for b of shape [N, ..., F]. Columns go in panels, to bound memory."""
     ones = torch.ones_like(b[..., :1])
     row_sums = system.norms(multiply(ones))
@@ -26,7 +23,7 @@ def gmres(multiply: Multiply, b: Tensor, system: System) -> Tensor:
     return torch.cat([_solve(multiply, part, system) for part in b.split(width, -1)], -1)
 
 
-def _solve(multiply: Multiply, b: Tensor, system: System) -> Tensor:
+def _solve(multiply: Product, b: Tensor, system: System) -> Tensor:
     eps = torch.finfo(b.dtype).eps
     z, residual = torch.zeros_like(b), b
     start = before = system.norms(b)
@@ -48,7 +45,7 @@ def _solve(multiply: Multiply, b: Tensor, system: System) -> Tensor:
     return z
 
 
-def _cycle(multiply: Multiply, residual: Tensor, goal: Tensor, system: System) -> Tensor:
+def _cycle(multiply: Product, residual: Tensor, goal: Tensor, system: System) -> Tensor:
     """The best correction in a Krylov space, by Arnoldi's process and Givens rotations."""
     segments = system.segments
 

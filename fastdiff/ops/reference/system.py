@@ -1,28 +1,18 @@
-"""The part of L that all heads share, and the judgement of a solution."""
+"""ADiT-Inverse's system L z = b, where L = (1 + theta) I - C - beta A, and its tolerances."""
 
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastdiff._native import widest
-from fastdiff.graph import Operator, Segments, sum_by_index
-
-T = TypeVar("T")
-
-# The largest graph that is solved densely by choice, and after an iteration has stalled.
-_DENSE_BY_CHOICE = 1024
-_DENSE_AT_NEED = 8192
+from fastdiff.graph import Operator, Segments
 
 # A matrix this many ulps from a singular one cannot be told from it.
 _SINGULAR_ULPS = 32
 # A solution whose backward error is more ulps than this is rejected.
 _ACCEPTED_ULPS = 64
-# Float32 misses that for attention much sharper than this (see `with_attention`).
+# Float32 cannot reach that accuracy for attention much sharper than this (see `with_attention`).
 _SHARPEST = 16
 _FLOAT32_ULP = 2**29  # in ulps of float64
 
@@ -35,29 +25,16 @@ class TooSharp(ArithmeticError):
     """Attention's factors cancel too far for float32."""
 
 
-def in_float64_if_sharp(solve: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    """solve(*inputs), in the first one's type. Others may be None."""
-    with suppress(TooSharp):
-        return solve(*inputs)
-    if widest(inputs[0].device) != torch.float64:
-        raise torch.linalg.LinAlgError(
-            "ADiT-Inverse needs float64, as attention is too sharp for float32, and "
-            f"{inputs[0].device} has none; use the CPU"
-        )
-    message = "ADiT-Inverse runs in float64, more slowly, as attention is too sharp for float32"
-    warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return solve(*(t if t is None else t.double() for t in inputs)).to(inputs[0].dtype)
+class System(NamedTuple):
+    """All of L but the attention C, which differs by head."""
 
-
-@dataclass(frozen=True)
-class System:
     adjacency: Operator
     segments: Segments
     beta: float
     theta: float
     gamma: float = 0.0
     is_convex: bool = False  # whether C has the weight 1 - beta
-    sharpness: float = 0.0  # which only float64 makes allowance for
+    sharpness: float = 0.0  # of C, which widens the tolerances in float64
 
     @property
     def diagonal(self) -> float:
@@ -79,11 +56,11 @@ class System:
         return min(_ACCEPTED_ULPS + self.sharpness**2, _FLOAT32_ULP)
 
     def with_attention(self, weights: Tensor) -> "System":
-        """For attention with these inverse denominators w, [N, H].
+        """With the sharpness of attention whose inverse denominators are w, [N, H].
 
-        A row of C sums to 1 from terms that come to about n w, which training makes large by
-        turning the queries against the mean key. Woodbury's error grows with its square. Float64
-        has the digits to spare, down to those of float32.
+        A row of C sums to 1 from terms whose sizes add up to about n w. Training makes that large
+        by pointing the queries away from the mean key, and Woodbury's error grows with its square.
+        Float64 can afford that error until it reaches one ulp of float32.
         """
         per_graph = self.norms(weights.detach()) * self.segments.node_counts.sqrt()[:, None]
         return self.with_sharpness(float(per_graph.nan_to_num(0).max()), weights.dtype)
@@ -92,13 +69,7 @@ class System:
         """The same, given the largest root mean square of n w in a graph."""
         if sharpness > _SHARPEST and dtype != torch.float64:
             raise TooSharp
-        return replace(self, sharpness=sharpness) if dtype == torch.float64 else self
-
-    def dense_blocks(self, values: Tensor) -> Tensor:
-        """A with these values, as one row-major n x n block per graph, end to end."""
-        pattern, segments = self.adjacency.pattern, self.segments
-        places = segments.origins.index_select(0, pattern.rows) + pattern.columns
-        return sum_by_index(values, places, segments.block_entries)
+        return self._replace(sharpness=sharpness) if dtype == torch.float64 else self
 
     def norms(self, z: Tensor) -> Tensor:
         """[N, ...] -> [G, ...] in float64, whose squares do not overflow."""
@@ -129,18 +100,3 @@ class System:
             f"theta={self.theta:g} and beta={self.beta:g} {what}; raise theta above {least}, for "
             'which it is solvable with norm="row" and the default flow'
         )
-
-
-def first_that_works(system: System, dense: Callable[[], T], iterative: Callable[[], T]) -> T:
-    """Dense LU for small graphs and GMRES for large ones, with LU as the last resort."""
-    if system.segments.is_split:
-        return iterative()
-    if system.segments.largest > _DENSE_BY_CHOICE:
-        try:
-            return iterative()
-        except Stalled:
-            if system.segments.largest > _DENSE_AT_NEED:
-                raise
-        message = "ADiT-Inverse runs a dense solver, in cubic time, as GMRES stalled"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return dense()

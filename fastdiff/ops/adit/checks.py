@@ -1,4 +1,4 @@
-"""Whether a solution of the Inverse may stand."""
+"""Checking a solution of ADiT-Inverse, from the sums that its kernels report."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,18 +11,19 @@ import torch
 from torch import Tensor
 
 from fastdiff.graph import cacheable
-from fastdiff.ops._solvers.system import Stalled, System, TooSharp
 from fastdiff.ops.adit.inverse import Check
+from fastdiff.ops.reference.system import Stalled, System, TooSharp
 
-# The mean squared ratio of a query's terms to its length, by which Woodbury's small system loses
-# digits. Past the first limit the queries are formed, and past the second float32 is given up.
+# A query can be much shorter than the terms that it is summed from. Woodbury's small system loses
+# digits by the mean square of that ratio. Above the first limit the call is repeated with explicit
+# queries, and above the second in float64.
 _MOST_IMPLICIT, _MOST_IN_FLOAT32 = 32, 1e5
 
-_deferred: ContextVar["list[Unjudged] | None"] = ContextVar("deferred", default=None)
+_deferred: ContextVar["list[PendingCheck] | None"] = ContextVar("deferred", default=None)
 
 
-class Cancelled(ArithmeticError):
-    """The queries cancel so far that they have to be formed."""
+class QueriesCancel(ArithmeticError):
+    """The queries' terms cancel so far that the queries must be computed explicitly."""
 
 
 @lru_cache(maxsize=64)
@@ -35,17 +36,17 @@ def mixture(width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 def check(system: System, checks: Tensor, block_nodes: int) -> None:
     """Raises unless every graph passes, given each node's `Check`s. This waits for the device,
     except inside `deferring_checks`."""
-    solve = Unjudged(system, system.segments.sum(checks.double()), checks.dtype, block_nodes)
+    solve = PendingCheck(system, system.segments.sum(checks.double()), checks.dtype, block_nodes)
     if (deferred := _deferred.get()) is None:
-        solve.judge(solve.sums.cpu())
+        solve.verify(solve.sums.cpu())
     else:
         deferred.append(solve)
 
 
 @contextmanager
-def deferring_checks(defers: bool = True) -> Iterator[list["Unjudged"]]:
-    """Collects the solves meanwhile. The caller judges them, and discards all work if one fails."""
-    solves: list[Unjudged] = []
+def deferring_checks(defers: bool = True) -> Iterator[list["PendingCheck"]]:
+    """Collects the checks in place of making them. If one then fails, the work must be redone."""
+    solves: list[PendingCheck] = []
     token = _deferred.set(solves if defers else None)
     try:
         yield solves
@@ -53,31 +54,33 @@ def deferring_checks(defers: bool = True) -> Iterator[list["Unjudged"]]:
         _deferred.reset(token)
 
 
-class Unjudged(NamedTuple):
+class PendingCheck(NamedTuple):
+    """The check of one solve, whose sums are still on the device."""
+
     system: System
-    sums: Tensor  # of each graph's `Check`s, on the device
+    sums: Tensor  # of each graph's `Check`s
     dtype: torch.dtype
     block_nodes: int
 
-    def judge(self, on_host: Tensor) -> None:
-        _judge(self.system, on_host.numpy(), self.dtype, self.block_nodes)
+    def verify(self, on_host: Tensor) -> None:
+        _verify(self.system, on_host.numpy(), self.dtype, self.block_nodes)
 
 
-def _judge(system: System, sums: np.ndarray, dtype: torch.dtype, block_nodes: int) -> None:
+def _verify(system: System, sums: np.ndarray, dtype: torch.dtype, block_nodes: int) -> None:
     segments = system.segments
     sizes = np.array([segments.num_nodes] if segments.count == 1 else segments.sizes)[:, None]
     sums = sums.reshape(len(sizes), -1, len(Check))
     with np.errstate(all="ignore"):
-        residual, z, given, sharpness, condition, cancellation = np.sqrt(sums / sizes[..., None]).T
+        residual, z, b, sharpness, condition, cancellation = np.sqrt(sums / sizes[..., None]).T
         is_large = block_nodes < sizes.T
-        finite = np.isfinite(given + sharpness)  # input that is not has passed its NaN on
+        finite = np.isfinite(b + sharpness)  # a NaN in the input is passed on, and is no failure
         system = system.with_sharpness(sharpness.max(where=finite & is_large, initial=0), dtype)
         if (worst := cancellation.max(where=finite, initial=0) ** 2) > _MOST_IMPLICIT:
-            raise TooSharp if worst > _MOST_IN_FLOAT32 and dtype != torch.float64 else Cancelled
+            raise TooSharp if worst > _MOST_IN_FLOAT32 and dtype != torch.float64 else QueriesCancel
         regular = system.is_regular(np.where(is_large, 1, system.size) * condition, dtype)
-        if (finite & ~regular).any():  # as sharp attention alone may make it look
+        if (finite & ~regular).any():  # sharp attention can make a regular system look singular
             raise (Stalled if system.is_sharp else torch.linalg.LinAlgError)(system.singular(dtype))
-        rounding = torch.finfo(dtype).eps * (system.size * z + given)
+        rounding = torch.finfo(dtype).eps * (system.size * z + b)
         is_exact = np.isfinite(z) & (residual <= system.accepted_ulps * rounding)
         if (finite & ~is_exact).any():
             raise Stalled(system.failure("left too large a residual"))

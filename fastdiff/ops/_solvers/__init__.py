@@ -1,1 +1,0 @@
-"""Ways to solve ADiT-Inverse's system L z = x, with L = (1 + theta) I - C - beta A."""

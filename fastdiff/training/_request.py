@@ -160,10 +160,12 @@ def content_digest(dataset: Dataset) -> str:
         # Checkpoints hold this digest, so it must not follow the run folder's format.
         digest.update(versioned_json(dataset.encoding.to_json() | {"format": 1}, indent=None))
         return digest.hexdigest()
-    graphs = {id(split.data): split.data for split in dataset.splits.values()}.values()
+    digest.update(repr([dataset.task, dataset.flow, dataset.metric, dataset.classes]).encode())
+    splits = [split for views in dataset.views.values() for split in views]
+    graphs = {id(split.data): split.data for split in splits}.values()
     keys = "x", "edge_index", "edge_weight", "edge_attr", "batch"
     tensors = [getattr(data, key) for data in graphs for key in keys]
-    tensors += [tensor for split in dataset.splits.values() for tensor in (split.index, split.y)]
+    tensors += [tensor for split in splits for tensor in (split.index, split.y, split.extras)]
     for tensor in tensors:
         if tensor is not None:
             digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())

@@ -220,12 +220,13 @@ class Search:
 
     def _name(self) -> str:
         """Searches share trials only if all that is not searched, and the space, are the same."""
-        settings, space = self.start, self._space
+        settings, space, options = self.start, self._space, self._request.options
         searched = space.distributions | space.complements
         fixed = {k: v for k, v in settings.non_default_values().items() if k not in searched}
         description = repr([sorted(fixed.items()), sorted(searched.items()), self._runs])
+        description += (options.metric or "") + (options.attention or "")
         if self._data is self._dataset:
-            description += content_digest(self._dataset) + str(self._request.options.attention)
+            description += content_digest(self._dataset)
         if settings.model == CUSTOM:
             description += self._experiment(settings).layers()
         digest = hashlib.sha256(description.encode()).hexdigest()[:12]

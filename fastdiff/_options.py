@@ -4,7 +4,7 @@ The commands import this at their start, so it imports neither torch nor pandas.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cache
@@ -297,7 +297,7 @@ def names_of(declared: type) -> list[str]:
     return [field.name for field in fields(declared)]
 
 
-def validated(declared: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def validated(declared: type[T], values: Mapping[str, Any], spell: Callable[[str], str] = str) -> T:
     """The dataclass with these values, converted to its types. An error names the first bad one."""
     try:
         return _adapter(declared).validate_python(dict(values))  # type: ignore[arg-type]
@@ -305,8 +305,7 @@ def validated(declared: type[T], values: Mapping[str, Any], prefix: str = "") ->
         name = str(error.errors()[0]["loc"][0])
         rules = (each for each in error.errors() if each["loc"][0] == name)
         expected = " or ".join(dict.fromkeys(map(_expectation, rules)))
-        shown = prefix + name.replace("_", "-") if prefix else name
-        raise ValueError(f"{shown} must be {expected}, got {values[name]!r}") from None
+        raise ValueError(f"{spell(name)} must be {expected}, got {values[name]!r}") from None
 
 
 def parse_options(declared: type[T], keywords: Mapping[str, Any]) -> T:
@@ -314,7 +313,17 @@ def parse_options(declared: type[T], keywords: Mapping[str, Any]) -> T:
     if unknown := set(keywords) - set(names_of(declared)):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given = {name: value for name, value in keywords.items() if value is not None}
-    return validated(declared, given, "--")
+    return validated(declared, given, flag_of)
+
+
+def require_known(what: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(f"{name!r} is not a known {what}; choose from {', '.join(known)}")
+
+
+def flag_of(option: str) -> str:
+    """A message names an option as its flag, which `in_callers_words` rewords for Python."""
+    return f"--{option.replace('_', '-')}"
 
 
 def in_callers_words(text: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from fastdiff.papers import REPRODUCTIONS, Selection, Store
 from fastdiff.papers._plot import plot
 from fastdiff.papers._report import markdown
-from fastdiff.papers._scores import levelled
+from fastdiff.papers._scores import at_common_length
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.with_suffix(".md")
@@ -38,7 +38,7 @@ def section(store, marker):
     options = {key: text.split(",") for key, text in (word.split("=") for word in words)}
     shown = int(options.pop("panels")[0]) if "panels" in options else None
     reproduction = REPRODUCTIONS[name]
-    panels = [levelled(p, store) for p in reproduction.panels(Selection(**options))[:shown]]
+    panels = [at_common_length(p, store) for p in reproduction.panels(Selection(**options))[:shown]]
     if not panels[0].axis:
         return f"\n{markdown(reproduction, panels, store)}\n"
     plot(reproduction, panels, store, FOLDER / f"{name}.png")

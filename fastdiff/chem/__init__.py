@@ -5,10 +5,9 @@ from fastdiff.chem._deletions import deletions
 from fastdiff.chem._descriptors import QUICK_DESCRIPTORS
 from fastdiff.chem._molecules import (
     Molecules,
+    canonical_smiles,
     featurize,
     featurize_chunks,
-    fingerprints,
     scaffolds,
-    spellings,
 )
 from fastdiff.chem._smiles import Form, canonical, read_smiles, scaffold, standardized

@@ -15,7 +15,6 @@ from fastdiff.chem._smiles import (
     has_stereo,
     quietly,
     read_as,
-    read_smiles,
     scaffold,
     standardized,
 )
@@ -23,7 +22,7 @@ from fastdiff.chem._workers import map_chunks
 
 T = TypeVar("T")
 
-_IN_CACHE = 32  # molecules, over which each feature makes a pass
+_BLOCK = 32  # each feature makes a pass over so many molecules, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,7 @@ def featurize_chunks(smiles: Sequence[str], form: Form, describes: bool) -> Iter
     return map_chunks(partial(_featurize, form=form, describes=describes), smiles)
 
 
-def fingerprints(smiles: Sequence[str]) -> np.ndarray:
-    """The Morgan counts [molecules, 2048] of valid SMILES."""
-    return np.concatenate([morgan_counts([]), *map_chunks(_fingerprints, smiles)])
-
-
-def spellings(smiles: Sequence[str], *, standardizes: bool) -> list[str]:
+def canonical_smiles(smiles: Sequence[str], *, standardizes: bool) -> list[str]:
     """The canonical SMILES of each, or a blank if it is not valid."""
     return _map(partial(_unless_invalid, standardized if standardizes else canonical, ""), smiles)
 
@@ -75,11 +69,13 @@ def scaffolds(smiles: Sequence[str]) -> list[str]:
 
 
 def _featurize(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
-    starts = range(0, max(len(smiles), 1), _IN_CACHE)
-    return Molecules.joined([_few(smiles[at : at + _IN_CACHE], form, describes) for at in starts])
+    starts = range(0, max(len(smiles), 1), _BLOCK)
+    return Molecules.joined(
+        [_featurize_block(smiles[at : at + _BLOCK], form, describes) for at in starts]
+    )
 
 
-def _few(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
+def _featurize_block(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
     with quietly():
         found = [_unless_invalid(partial(read_as, form=form), None, text) for text in smiles]
     molecules = [molecule for molecule in found if molecule is not None]
@@ -94,10 +90,6 @@ def _few(smiles: Sequence[str], form: Form, describes: bool) -> Molecules:
         atom_columns(molecules, stereo),
         *bond_columns(molecules, stereo),
     )
-
-
-def _fingerprints(smiles: Sequence[str]) -> np.ndarray:
-    return morgan_counts([read_smiles(text) for text in smiles])
 
 
 def _unless_invalid(read: Callable[[str], T], otherwise: T, smiles: str) -> T:

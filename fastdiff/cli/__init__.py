@@ -4,7 +4,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import typer
@@ -25,7 +24,6 @@ from fastdiff.cli import (
     train,
     tune,
 )
-from fastdiff.cli._flags import Command
 from fastdiff.cli.list import list_names
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it by name
@@ -36,19 +34,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_command = partial(app.command, cls=Command)
-_command("train")(train.train)
-_command("predict")(predict.predict)
-_command("evaluate")(evaluate.evaluate)
-_command("embed")(embed.embed)
-_command("explain")(explain.explain)
-_command("prepare")(prepare.prepare)
-_command("partition")(partition.partition)
-_command("reproduce")(reproduce.reproduce)
-_command("tune")(tune.tune)
-_command("bench")(bench.bench)
-_command("check")(check.check)
-_command("list")(list_names)
+for command in (
+    *(train.train, predict.predict, evaluate.evaluate, embed.embed, explain.explain),
+    *(
+        prepare.prepare,
+        partition.partition,
+        reproduce.reproduce,
+        tune.tune,
+        bench.bench,
+        check.check,
+    ),
+):
+    app.command(command.__name__)(command)
+app.command("list")(list_names)
 
 
 def main(args: Sequence[str] | None = None) -> int:

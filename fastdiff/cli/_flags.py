@@ -1,7 +1,6 @@
 """The flags of a command, made from the options that the library declares."""
 
 import inspect
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import Field, fields
@@ -10,9 +9,8 @@ from inspect import Parameter
 from typing import Annotated, Any, get_args
 
 import typer
-from typer.core import TyperCommand
 
-from fastdiff._options import Flag, Inputs, TrainingOptions, names_of
+from fastdiff._options import Flag, TrainingOptions
 
 
 def flag(field: Field[Any]) -> Any:
@@ -76,20 +74,6 @@ def _assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise ValueError(f"--set expects key=value, got {text!r}")
     return key.strip().replace("-", "_"), value.strip()
-
-
-class Command(TyperCommand):
-    """Of a repeated option only the last value counts, which must never drop a table."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = self.make_parser(ctx).parse_args(list(args))[2]
-        for option, count in Counter(given).items():
-            if count > 1 and option.name in names_of(Inputs) and not option.multiple:
-                raise ValueError(
-                    f"{option.opts[0]} is given {count} times, but takes one file; "
-                    "join the tables into one first"
-                )
-        return super().parse_args(ctx, args)
 
 
 @contextmanager

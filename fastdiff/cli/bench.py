@@ -27,8 +27,8 @@ def bench(
         Option(help="generated, grid, or a name from `fastdiff list`.", show_default="generated"),
     ] = None,
     edges: Annotated[
-        Path | None,
-        Option(exists=True, dir_okay=False, help="Time only your own graph, an edge list."),
+        list[Path] | None,  # as a single value, a repeat would replace it without a word
+        Option(dir_okay=False, help="Time only your own graph, an edge list."),
     ] = None,
     scale: Annotated[
         float | None,
@@ -47,9 +47,15 @@ def bench(
     from fastdiff.bench.graphs import Source
     from fastdiff.bench.session import benchmark
 
+    if edges and len(edges) > 1:
+        raise ValueError(
+            f"--edges is given {len(edges)} times, but takes one file; join them first"
+        )
     target = claim_device(device)
     usual_scale = CPU_SCALE if target.type == "cpu" else 1
-    source = Source.chosen(dataset, edges, scale, usual_scale, directed, data_dir)
+    source = Source.chosen(
+        dataset, edges[0] if edges else None, scale, usual_scale, directed, data_dir
+    )
     cases, baselines = (
         ",".join(names).split(",") for names in (case or ["main"], baseline or ["eager"])
     )

@@ -16,11 +16,11 @@ from torch_geometric.data import Batch, Data
 
 from fastdiff.datasets._dataset import Dataset, Split
 from fastdiff.datasets._files import fetch
-from fastdiff.datasets._links import link_split, non_edges
 
 URL = "https://raw.githubusercontent.com/DongqiFu/DPPIN/6e7cecaa8f6bfe17b5abf398046c7ca1040c322e"
 WINDOW = 10
 NEGATIVES = 3  # non-edges per edge
+_ROUNDS = 16  # of drawing them
 HIDDEN = 0.2  # the share of edges that leak-free link prediction takes out of the graph
 NETWORKS = (
     *("Babu", "Breitkreutz", "Gavin", "Hazbun", "Ho", "Ito"),
@@ -87,9 +87,31 @@ def load_dppin_link(root: Path, *, protocol: str = "release", leak_free: bool = 
         if not trained:  # the training networks are loaded first
             trained.update(*samples.proteins)
         data.edge_index = torch.cat(visible, 1)
-        return link_split(data, torch.cat(positives, 1), torch.cat(negatives, 1))
+        pairs, links = torch.cat(positives + negatives, 1), sum(own.size(1) for own in positives)
+        return Split(data, pairs, (torch.arange(pairs.size(1)) < links).long())
 
     return _load(root, protocol, "edge-binary", split)
+
+
+def non_edges(edge_index: Tensor, nodes: int, count: int, generator: torch.Generator) -> Tensor:
+    """`count` distinct uniform pairs [2, count] that are no edges, or fewer if these are scarce.
+
+    A pair has two different nodes, the lower one first.
+    """
+
+    def keys(pairs: Tensor) -> Tensor:
+        low, high = pairs.sort(0).values
+        return (low * nodes + high)[low != high]
+
+    taken, found = keys(edge_index), torch.empty(0, dtype=torch.int64)
+    for _ in range(_ROUNDS):
+        if len(found) >= count:
+            break
+        draw = torch.randint(nodes**2, (2 * count + 64,), generator=generator)
+        drawn = keys(torch.stack([draw // nodes, draw % nodes]))
+        found = torch.cat([found, drawn[~torch.isin(drawn, taken)]]).unique()
+    found = found[torch.randperm(len(found), generator=generator)[:count]]
+    return torch.stack([found // nodes, found % nodes])
 
 
 def _load(root: Path, name: str, task: str, split: Callable[[Data, Batch], Split]) -> Dataset:

@@ -43,17 +43,17 @@ class HeadInputs:
     def fit(cls, trained: Molecules) -> Self:
         from sklearn.preprocessing import StandardScaler  # slow to import, and `predict` needs none
 
-        scaler = StandardScaler().fit(_softened(trained))
+        scaler = StandardScaler().fit(_arcsinh(trained))
         return cls(scaler.mean_.tolist(), scaler.scale_.tolist())
 
     def __call__(self, molecules: Molecules) -> Tensor:
-        scaled = (_softened(molecules) - self.shift) / self.scale
+        scaled = (_arcsinh(molecules) - self.shift) / self.scale
         bounded = torch.from_numpy(scaled).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).float()
         counts = torch.from_numpy(molecules.fingerprints)
         return torch.cat([bounded, counts.float().log1p_().mul_(_BIT_SCALE)], 1)
 
 
-def _softened(molecules: Molecules) -> np.ndarray:
+def _arcsinh(molecules: Molecules) -> np.ndarray:
     return np.arcsinh(molecules.descriptors[:, : len(QUICK_DESCRIPTORS)], dtype=float)
 
 

@@ -74,7 +74,7 @@ DATASETS = {
         load_ham, "1,180 molecules: the bonds between groups", "edge", edge_features=True
     ),
 }
-_LENDS_ITS_PRESET = "ogbn-products"  # to a prepared graph that came from no data set
+_DEFAULT_PRESET = "ogbn-products"  # of a prepared graph that came from no data set
 
 
 def data_root(data_dir: str | PathLike[str] | None = None) -> Path:
@@ -121,4 +121,4 @@ def describe_prepared(path: Path) -> tuple[str, dict[str, Any]]:
     """The data set whose presets apply, and the settings that tell this file from any other."""
     options = read_source(path)
     name = options.pop("dataset", None)
-    return name if isinstance(name, str) and name in DATASETS else _LENDS_ITS_PRESET, options
+    return name if isinstance(name, str) and name in DATASETS else _DEFAULT_PRESET, options

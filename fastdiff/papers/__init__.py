@@ -2,5 +2,5 @@
 
 from fastdiff.papers._cells import Store
 from fastdiff.papers._layout import Selection
-from fastdiff.papers._measure import Workspace
 from fastdiff.papers._reproduce import REPRODUCTIONS, reproduce
+from fastdiff.papers._workspace import Workspace

@@ -21,7 +21,7 @@ _SYNTHETIC_PROTOCOLS = {
     "release": "Synthetic edges run one way, and all graphs have the training graph's labels.",
     "paper": "Synthetic graphs are undirected, and each has the labels that its own edges give.",
 }
-_STAGES = {
+_SHIFTS = {
     "arxiv": ("accuracy", ("2018", "2019", "2020")),
     "twitch": ("roc_auc", ("ES", "FR", "PTBR", "RU", "TW")),
 }
@@ -50,7 +50,7 @@ def _synthetic(models: Sequence[str], protocol: str) -> Iterator[Panel]:
 
 
 def _shift_table(dataset: str, rows: _Rows) -> Panel:
-    metric, tests = _STAGES[dataset]
+    metric, tests = _SHIFTS[dataset]
     splits = {"train": "train", "valid": "valid"} | {name: f"test_{name}" for name in tests}
     entries = [
         Entry(
@@ -115,7 +115,7 @@ def _ablations(models: Sequence[str], protocol: str) -> Iterator[Panel]:
 
     terms: dict[str, dict[str, Any]] = {"diffusion": {"diffusion": False}, "advection": {"beta": 0}}
     if "adit-series" in models:
-        yield from (_shift_table(dataset, rows("adit-series", terms)) for dataset in _STAGES)
+        yield from (_shift_table(dataset, rows("adit-series", terms)) for dataset in _SHIFTS)
     bonds = {"edge features": {"edge_features": False}}
     yield _molecule_table({row: how for m in models for row, how in rows(m, bonds).items()})
 

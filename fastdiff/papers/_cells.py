@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cached_property
@@ -32,8 +32,8 @@ class Cell:
         """What is trained, however long. Tables that need the same training share it."""
         values = self.settings.non_default_values()
         words = [f"{key}={values[key]}" for key in sorted(values) if key != "epochs"]
-        damage = astuple(self.perturbation) if self.perturbation else ()
-        return " ".join([self.dataset, self.model, *words, *map(str, damage)])
+        perturbation = astuple(self.perturbation) if self.perturbation else ()
+        return " ".join([self.dataset, self.model, *words, *map(str, perturbation)])
 
     def length(self, epochs: int | None = None) -> int:
         """The preset's number of epochs, or `epochs` if that is less."""
@@ -54,19 +54,9 @@ class Record:
     error: str = ""
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """The seeds of a cell that were trained to one length."""
-
-    records: Sequence[Record] = ()
-
-    @property
-    def error(self) -> str:
-        """One failed seed fails the cell: the mean of the survivors would flatter it."""
-        return next((record.error for record in self.records if record.error), "")
-
-    def values(self, split: str, metric: str) -> list[float]:
-        return [] if self.error else [record.scores[split][metric] for record in self.records]
+def first_error(records: Iterable[Record]) -> str:
+    """One failed seed fails the cell: the mean of the survivors would flatter it."""
+    return next((record.error for record in records if record.error), "")
 
 
 class Store:
@@ -101,10 +91,10 @@ class Store:
         """Those that the cell was trained to, up to the preset's."""
         return [epochs for epochs in self._lengths[cell.key] if epochs <= cell.length()]
 
-    def measurement(self, cell: Cell, epochs: int | None = None) -> Measurement:
-        """The cell at this length, by default at its greatest."""
+    def records(self, cell: Cell, epochs: int | None = None) -> list[Record]:
+        """The seeds of the cell at this length, by default at its greatest."""
         seeds = self.seeds(cell, max(self.lengths(cell), default=0) if epochs is None else epochs)
-        return Measurement([seeds[seed] for seed in sorted(seeds)])
+        return [seeds[seed] for seed in sorted(seeds)]
 
     def _index(self, record: Record) -> None:
         self._lengths[record.cell].setdefault(record.epochs, {})[record.seed] = record

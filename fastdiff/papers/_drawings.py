@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastdiff.papers._cells import Cell, Store
+from fastdiff.papers._cells import Cell, Store, first_error
 from fastdiff.papers._layout import Drawing
 from fastdiff.training import Experiment, Result
 
@@ -42,8 +42,8 @@ class Drawings:
         return written
 
     def _shown_length(self, cell: Cell) -> int | None:
-        done = self.store.measurement(cell)
-        return done.records[0].epochs if done.records and not done.error else None
+        records = self.store.records(cell)
+        return records[0].epochs if records and not first_error(records) else None
 
     def _kept(self, cell: Cell, epochs: int | None) -> Path:
         name = hashlib.sha256(f"{cell.key} {epochs}".encode()).hexdigest()[:16]

@@ -12,7 +12,7 @@ from fastdiff.training import load_preset
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _WEB = ("chameleon", "squirrel", "actor")
-_STRESSED = ("cora", "citeseer", "squirrel")
+_PERTURBED = ("cora", "citeseer", "squirrel")
 _BASELINES = ("mlp", "gcn", "gat", "sgc", "appnp", "grand", "grand++", "dgc", "adc", "amp", "dagnn")
 _DEEP = ("hidnet", "dgc", "adc", "grand")
 
@@ -58,12 +58,14 @@ def _ten_splits(models: Sequence[str], protocol: str) -> Iterator[Panel]:
 
 
 def _robustness(kind: str, models: Sequence[str], protocol: str) -> Iterator[Panel]:
-    damage = {step / 20: Perturbation(kind, step / 20, protocol) for step in range(1, 9)}
-    for name in _STRESSED:
+    perturbations = {step / 20: Perturbation(kind, step / 20, protocol) for step in range(1, 9)}
+    for name in _PERTURBED:
         entries = [
-            Entry(model, rate, [Cell(name, model, perturbation=damage.get(rate))], "accuracy")
+            Entry(
+                model, rate, [Cell(name, model, perturbation=perturbations.get(rate))], "accuracy"
+            )
             for model in models
-            for rate in (0, *damage)
+            for rate in (0, *perturbations)
         ]
         yield Panel(name, entries, axis="rate")
 
@@ -79,7 +81,7 @@ def _depth(models: Sequence[str], protocol: str) -> Iterator[Panel]:
             raise ValueError(f"{model} has no depth to vary; leave it out of --models")
         return {settings[0]: depth}
 
-    for name in _STRESSED:
+    for name in _PERTURBED:
         entries = [
             Entry(model, depth, [Cell(name, model, changes(name, model, depth))], "accuracy")
             for model in models
@@ -98,7 +100,9 @@ def _study(setting: str, tenths: int, models: Sequence[str], protocol: str) -> I
         yield Panel(name, entries, axis=setting)
 
 
-def _under(kind: str, title: str, figure: int, release: str, paper: str) -> Reproduction:
+def _robustness_figure(
+    kind: str, title: str, figure: int, release: str, paper: str
+) -> Reproduction:
     common = "One draw, made before training, serves all seeds and models."
     return Reproduction(
         title,
@@ -110,7 +114,9 @@ def _under(kind: str, title: str, figure: int, release: str, paper: str) -> Repr
     )
 
 
-def _varying(setting: str, tenths: int, title: str, figure: int, claim: str) -> Reproduction:
+def _sensitivity_figure(
+    setting: str, tenths: int, title: str, figure: int, claim: str
+) -> Reproduction:
     return Reproduction(
         title,
         f"HiD-Net, Fig. {figure}",
@@ -150,28 +156,28 @@ HIDNET = {
         {"ten-splits": "The settings chosen on split 0 of the original graph serve every split."},
         runs=1,
     ),
-    "hidnet-edge-addition": _under(
+    "hidnet-edge-addition": _robustness_figure(
         "edge-addition",
         "Accuracy with random edges added",
         3,
         "Zero entries of the adjacency matrix are set, and not mirrored.",
         "An undirected graph gains undirected edges.",
     ),
-    "hidnet-edge-deletion": _under(
+    "hidnet-edge-deletion": _robustness_figure(
         "edge-deletion",
         "Accuracy with random edges deleted",
         4,
         "Each direction of an edge is deleted on its own, whatever that disconnects.",
         "Whole edges are deleted, as far as that disconnects nothing.",
     ),
-    "hidnet-feature-noise": _under(
+    "hidnet-feature-noise": _robustness_figure(
         "feature-noise",
         "Accuracy with noise in the features",
         5,
         "Every feature gains normal noise whose deviation is the rate.",
         "The noise is scaled by the mean of the nodes' largest features.",
     ),
-    "hidnet-alpha": _varying(
+    "hidnet-alpha": _sensitivity_figure(
         "alpha",
         10,
         "The weight of the fidelity term",
@@ -179,10 +185,10 @@ HIDNET = {
         "The citation graphs rise and then fall slowly, Chameleon and Squirrel are flat, and Actor "
         "rises and levels off.",
     ),
-    "hidnet-beta": _varying(
+    "hidnet-beta": _sensitivity_figure(
         "beta", 10, "The weight of diffusion", 6, "Accuracy rises with beta, except on Actor."
     ),
-    "hidnet-gamma": _varying(
+    "hidnet-gamma": _sensitivity_figure(
         "gamma",
         6,
         "The weight of the second-order term",

@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fastdiff._options import require_known
 from fastdiff.models import MODELS
 from fastdiff.papers._cells import Cell
-from fastdiff.training import DEFAULT, Experiment, Result, require_known
+from fastdiff.training import DEFAULT, Experiment, Result
 
 T = TypeVar("T")
 Drawing = Callable[[Experiment, Result, Path], Any]
@@ -116,7 +117,7 @@ def _all_cells(panels: Iterable[Panel]) -> list[Cell]:
 
 
 def _narrow(panel: Panel, selection: Selection, preset: str | Path) -> Panel:
-    # Columns that are test sets of one training cost nothing, so they all stay.
+    # Points that are only further test sets of one training cost nothing, so they all stay.
     thin = panel.axis and len({entry.split for entry in panel.entries}) == 1
     columns = _evenly(panel.columns, selection.points if thin else None)
     entries = [

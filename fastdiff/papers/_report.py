@@ -10,7 +10,7 @@ from pathlib import Path
 from fastdiff.papers._cells import Store
 from fastdiff.papers._layout import Entry, Panel, Reproduction
 from fastdiff.papers._plot import plot
-from fastdiff.papers._scores import METRICS, Score, levelled, score_of
+from fastdiff.papers._scores import METRICS, Score, at_common_length, score_of
 
 _METHOD = (
     "Preset `{preset}`. A cell is the mean ± sample deviation of its runs, each at its best epoch "
@@ -22,7 +22,7 @@ def write_reports(
     reproduction: Reproduction, panels: Sequence[Panel], store: Store, stem: Path
 ) -> str:
     """Write `stem`.md, .csv and .png, and return the tables."""
-    panels = [levelled(panel, store) for panel in panels]
+    panels = [at_common_length(panel, store) for panel in panels]
     tables = markdown(reproduction, panels, store)
     heading = f"# {reproduction.title} ({reproduction.source})"
     method = _METHOD.format(preset=panels[0].entries[0].cells[0].preset)

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from fastdiff._locks import locked_folder
+from fastdiff._options import require_known
 from fastdiff._printable import printable
 from fastdiff.papers._adit import ADIT
 from fastdiff.papers._best import BEST
@@ -11,10 +12,9 @@ from fastdiff.papers._cells import Store
 from fastdiff.papers._drawings import Drawings
 from fastdiff.papers._hidnet import HIDNET
 from fastdiff.papers._layout import Reproduction, Selection, cells_of
-from fastdiff.papers._measure import Workspace
 from fastdiff.papers._report import write_reports
 from fastdiff.papers._run import Campaign
-from fastdiff.training import require_known
+from fastdiff.papers._workspace import Workspace
 
 REPRODUCTIONS: dict[str, Reproduction] = BEST | ADIT | HIDNET
 

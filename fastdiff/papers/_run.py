@@ -1,19 +1,28 @@
 """Measuring the cells that a store lacks."""
 
+import hashlib
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from fastdiff._atomic import remove_partial
 from fastdiff.papers._cells import Cell, Record, Store
 from fastdiff.papers._drawings import Drawings
-from fastdiff.papers._measure import Workspace, measure
 from fastdiff.papers._similarity import SimilarityCell, similarity_scores
-from fastdiff.training import TRAINING_FAILURES, EpochEnded, Event, Experiment, Result
+from fastdiff.papers._workspace import Workspace
+from fastdiff.training import (
+    TRAINING_FAILURES,
+    Checkpoint,
+    EpochEnded,
+    Event,
+    Reporter,
+    Result,
+    describe_unless_fatal,
+)
 
 
 @dataclass
@@ -40,12 +49,11 @@ class Campaign:
 
     def complete(self, cells: Sequence[Cell], drawings: Drawings | None = None) -> None:
         """Measure and draw what is lacking."""
-        on_result = drawings.add if drawings else lambda *_: None
         pending = self.plan(cells)
         for number, cell in enumerate(pending, 1):
             self.say(f"[{number}/{len(pending)}] {_describe(cell)}")
             with warnings.catch_warnings(record=True) as caught:
-                error = self._measure(cell, partial(on_result, cell))
+                error = self._measure(cell, drawings)
             for message in dict.fromkeys(str(warning.message) for warning in caught):
                 self.say(f"  warning: {message}")
             if error:
@@ -68,14 +76,31 @@ class Campaign:
             for curve in curves.values()
         )
 
-    def _measure(self, cell: Cell, on_result: Callable[[Experiment, Result], None]) -> str:
-        """Returns the cause of a failure, if any."""
-        if not isinstance(cell, SimilarityCell):
-            arguments = self.store, self.runs, self.epochs, self.workspace, on_result, self.retry
-            return measure(cell, *arguments).error
-        scores = similarity_scores(*cell.labelled_graph(self.workspace)).items()
-        named = {name: {"similarity": round(score, 6)} for name, score in scores}
-        self.store.add(Record(cell.key, seed=0, epochs=0, scores=named))
+    def _measure(self, cell: Cell, drawings: Drawings | None) -> str:
+        """Trains and records the seeds that the cell lacks. Returns the cause of any failure."""
+        if isinstance(cell, SimilarityCell):
+            scores = similarity_scores(*cell.labelled_graph(self.workspace)).items()
+            named = {name: {"similarity": round(score, 6)} for name, score in scores}
+            self.store.add(Record(cell.key, seed=0, epochs=0, scores=named))
+            return ""
+        self.workspace.dataset(cell.settings)  # a damaged file is not the cell's failure
+        experiment, length = None, cell.length(self.epochs)
+        for seed in self.store.missing(cell, self.runs, self.epochs, self.retry):
+            record = Record(cell.key, seed, length)
+            checkpoint = _checkpoint(self.store, record)
+            try:
+                experiment = experiment or self.workspace.prepare(cell, self.epochs)
+                result = experiment.train(seed, Reporter().without_notes, checkpoint)
+            except TRAINING_FAILURES as error:
+                record = replace(record, error=describe_unless_fatal(error))
+            else:
+                if drawings:
+                    drawings.add(cell, experiment, result)
+                record = _with_result(record, result)
+            self.store.add(record)
+            checkpoint.path.unlink(missing_ok=True)
+            if record.error:
+                return record.error
         return ""
 
     def _missing(self, cell: Cell) -> int:
@@ -108,6 +133,31 @@ class Campaign:
         with suppress(StopIteration, *TRAINING_FAILURES), warnings.catch_warnings(action="ignore"):
             self.workspace.prepare(cell).train(0, note)
         return ends[1] - ends[0] if len(ends) == 2 else 0.0
+
+
+def _checkpoint(store: Store, record: Record) -> Checkpoint:
+    """Each seed has its own file, so that other tables can be trained in between."""
+    identity = {"cell": record.cell, "seed": record.seed, "epochs": record.epochs}
+    name = hashlib.sha256(" ".join(map(str, identity.values())).encode()).hexdigest()
+    path = store.path.with_name(f"unfinished-{name[:16]}.safetensors")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_partial(path)
+    checkpoint = Checkpoint(path, identity)
+    if path.exists():
+        try:
+            checkpoint.load()
+        except ValueError:
+            warnings.warn(f"{path} was unreadable, so its seed started again", stacklevel=1)
+    return checkpoint
+
+
+def _with_result(record: Record, result: Result) -> Record:
+    scores = {
+        split: {metric: round(value, 6) for metric, value in metrics.items()}
+        for split, metrics in result.scores.items()
+    }
+    seconds = round(result.seconds, 2)
+    return replace(record, trained=len(result.history), seconds=seconds, scores=scores)
 
 
 def _describe(cell: Cell) -> str:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean, stdev
 
-from fastdiff.papers._cells import Record, Store
+from fastdiff.papers._cells import Record, Store, first_error
 from fastdiff.papers._layout import Entry, Panel
 
 
@@ -51,7 +52,7 @@ class Score:
         return stdev(self.values) if len(self.values) > 1 else None
 
 
-def levelled(panel: Panel, store: Store) -> Panel:
+def at_common_length(panel: Panel, store: Store) -> Panel:
     """Curves and pooled cells at one length: a point that trained longer would look like a peak.
 
     That is the length which the most cells have, and of several such the greatest.
@@ -72,13 +73,13 @@ def levelled(panel: Panel, store: Store) -> Panel:
 
 
 def score_of(entry: Entry, store: Store) -> Score:
-    measurements = [store.measurement(cell, entry.epochs) for cell in entry.cells]
-    if error := next((each.error for each in measurements if each.error), ""):
+    of_cells = [store.records(cell, entry.epochs) for cell in entry.cells]
+    if error := first_error(chain(*of_cells)):
         return Score(error=error)
-    runs = min(len(each.records) for each in measurements)  # so that pooled cells weigh the same
+    runs = min(map(len, of_cells))  # so that pooled cells weigh the same
     if not runs:
         return Score()
-    records = [record for each in measurements for record in each.records[:runs]]
+    records = [record for seeds in of_cells for record in seeds[:runs]]
     return Score(
         tuple(_value(record, entry) for record in records),
         min(record.epochs for record in records),

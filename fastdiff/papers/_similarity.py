@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastdiff.datasets import FOLDERS, data_root, load_labelled_graph
 from fastdiff.papers._cells import Cell
-from fastdiff.papers._measure import Workspace
+from fastdiff.papers._workspace import Workspace
 
 SCORES = ("h1", "h2", "h1+2", "h2 exact")
 

@@ -8,7 +8,7 @@ from fastdiff.tables._explanation import explain
 from fastdiff.tables._folds import FoldSplitter
 from fastdiff.tables._heads import Heads
 from fastdiff.tables._known_labels import FOLDS
-from fastdiff.tables._label_inputs import has_labels, label_views, suits_labels, with_labels
+from fastdiff.tables._label_inputs import has_labels, label_views, with_labels
 from fastdiff.tables._nearest import Library
 from fastdiff.tables._prediction import NewTables
 from fastdiff.tables._pyg import as_data

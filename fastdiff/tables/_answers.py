@@ -22,11 +22,13 @@ def answer_columns(
 ) -> pd.DataFrame:
     """For outputs [P, width], pooled from `of_seeds` [seeds, P, width]. `radii` add intervals."""
     columns = {}
-    outputs = calibration.values(pooled), calibration.decisive(pooled), calibration.values(of_seeds)
-    for (target, values, _), (_, scores, _), (_, seeds, _) in zip(
-        *map(calibration.parts, outputs), strict=True
+    for (target, values, _), (_, seeds, _), best in zip(
+        calibration.parts(calibration.values(pooled)),
+        calibration.parts(calibration.values(of_seeds)),
+        calibration.predicted_classes(pooled).T,
+        strict=True,
     ):
-        name, best = target.name, scores.argmax(1)
+        name = target.name
         if target.classes:
             columns[f"{name}_pred"] = _typed(target.classes).array[best.numpy()]
             for label, chances in zip(target.classes, values.T, strict=True):

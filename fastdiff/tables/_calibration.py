@@ -132,13 +132,18 @@ class Calibration:
         ]
         return torch.cat(parts, -1)
 
-    def decisive(self, outputs: Tensor) -> Tensor:
+    def decision_scores(self, outputs: Tensor) -> Tensor:
         """As `apply`, but shifted so that a target's largest output is its predicted class."""
         outputs = self.apply(outputs)
         for _, part, own in self.parts(outputs):
             if own.rare is not None:
                 part[..., own.rare] -= _log_odds(own.threshold)
         return outputs
+
+    def predicted_classes(self, outputs: Tensor) -> Tensor:
+        """[P, targets], with 0 for a regression."""
+        parts = self.parts(self.decision_scores(outputs))
+        return torch.stack([part.argmax(1) for _, part, _ in parts], 1)
 
     def values(self, outputs: Tensor) -> Tensor:
         """Calibrated probabilities, and values in their own units."""

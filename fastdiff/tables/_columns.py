@@ -105,7 +105,7 @@ class Choice:
         return values, reasons | left_out
 
 
-def tell_targets(report: Report, what: str, targets: Sequence[Target], y: np.ndarray) -> None:
+def report_targets(report: Report, what: str, targets: Sequence[Target], y: np.ndarray) -> None:
     for target, labels in zip(targets[:_DESCRIBED_TARGETS], y.T, strict=False):
         blank = int(np.isnan(labels).sum())
         rest = f"; {blank:,} without a label" if blank else ""
@@ -116,7 +116,7 @@ def tell_targets(report: Report, what: str, targets: Sequence[Target], y: np.nda
         report.say("target", f"and {listing((target.name for target in others), 4)} ({kinds})")
 
 
-def tell_features(
+def report_features(
     report: Report, label: str, encoder: Encoder, values: Values, left_out: dict[str, str]
 ) -> None:
     numbers = [column.name for column in encoder.columns if isinstance(column, Number)]

@@ -36,7 +36,7 @@ def profile_features(encoder: Encoder, values: Values, rows: np.ndarray) -> Prof
     return {column.name: _profile(column, values[column.name][rows]) for column in columns}
 
 
-def tell_sizes(report: Report, new: Profile, old: Profile) -> None:
+def report_sizes(report: Report, new: Profile, old: Profile) -> None:
     def spell(value: float) -> str:
         return f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
 
@@ -44,16 +44,16 @@ def tell_sizes(report: Report, new: Profile, old: Profile) -> None:
     report.say("shift", f"{', '.join(facts)}; in brackets, as in training")
 
 
-def tell_clipped(report: Report, encoder: Encoder, values: dict[str, Any]) -> None:
+def report_clipped(report: Report, encoder: Encoder, values: dict[str, Any]) -> None:
     numbers = (column for column in encoder.columns if isinstance(column, Number))
     counts = ((column.name, column.count_clipped(values[column.name])) for column in numbers)
     if clipped := [f"{counted(count, 'value')} of {name}" for name, count in counts if count]:
         report.say("clipped", f"{listing(clipped)}, to {MAX_DEVIATIONS:g} standard deviations")
 
 
-def tell_drift(report: Report, encoder: Encoder, values: Values, profile: Profile) -> None:
+def report_drift(report: Report, encoder: Encoder, values: Values, profile: Profile) -> None:
     """The features that have moved the most."""
-    tell_clipped(report, encoder, values)
+    report_clipped(report, encoder, values)
     changes = []
     for column in (each for each in encoder.columns if isinstance(each, Number | Category)):
         cells: Any = values[column.name]

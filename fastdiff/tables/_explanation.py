@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from fastdiff.chem import deletions, featurize_chunks, spellings
+from fastdiff.chem import canonical_smiles, deletions, featurize_chunks
 from fastdiff.datasets import Split
 from fastdiff.tables._answers import rounded
 from fastdiff.tables._calibration import Calibration
@@ -95,9 +95,8 @@ class _Causes:
     def start(self, rows: np.ndarray, outputs: Tensor) -> None:
         """With the table's rows that are explained, and their outputs [rows, width]."""
         calibration = self._calibration
-        parts = [part for _, part, _ in calibration.parts(calibration.decisive(outputs))]
-        starts = np.cumsum([0, *(part.size(1) for part in parts[:-1])])
-        self._places = np.column_stack([part.argmax(1).numpy() for part in parts]) + starts
+        starts = np.cumsum([0, *(target.width for target in calibration.targets[:-1])])
+        self._places = calibration.predicted_classes(outputs).numpy() + starts
         self._rows = rows
         self._whole = np.take_along_axis(calibration.values(outputs).numpy(), self._places, 1)
 
@@ -211,7 +210,7 @@ def _of_molecules(
     too_long = f"has over {_LONGEST_SMILES:,} characters, too many atoms to try one by one"
     table.reject(wanted & (table.text(column).str.len() > _LONGEST_SMILES), too_long, column)
     rows = np.flatnonzero(wanted & table.sound)
-    spelled = spellings([texts[row] for row in rows], standardizes=encoding.standardizes)
+    spelled = canonical_smiles([texts[row] for row in rows], standardizes=encoding.standardizes)
     is_valid = np.array([*map(bool, spelled)], dtype=bool)
     reject_smiles(table, column, texts, rows[~is_valid])
     rows, parents = rows[is_valid], [*filter(None, spelled)]

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from fastdiff.datasets import Dataset, Split
-from fastdiff.tables._columns import tell_features, why_unused
-from fastdiff.tables._drift import Profile, profile_features, profile_graph, tell_clipped
+from fastdiff.tables._columns import report_features, why_unused
+from fastdiff.tables._drift import Profile, profile_features, profile_graph, report_clipped
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
-from fastdiff.tables._graph_tables import check_ids, tell_network
+from fastdiff.tables._graph_tables import check_ids, report_network
 from fastdiff.tables._label_memory import remember, show, with_marks
 from fastdiff.tables._link_trials import LinkTrials
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
 from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
-from fastdiff.tables._splitting import Units, split_table, tell_single_classes
+from fastdiff.tables._splitting import Units, report_single_classes, split_table
 from fastdiff.tables._targets import fit_targets
 from fastdiff.tables._training_tables import Columns, TrainingTables
 from fastdiff.tables.reading._network import ABSENT
@@ -49,13 +49,13 @@ def split_graph(
     splitter: SplitterOf = Splitter,
 ) -> SplitGraphs:
     network, roles, plan = tables.network, tables.network.roles, tables.plan
-    tell_network(report, network, dated=tables.node_time is not None)
+    report_network(report, network, dated=tables.node_time is not None)
     check_ids(network, options)
     y = tables.labels(report)
     parts = _split(tables, y, splitter(~np.isnan(y).all(1), _HELD_OUT, seed))
     plan.tell(report, parts, ~np.isnan(y).all(1))
     if tables.level != LINK:
-        tell_single_classes(report, tables.targets, y, parts)
+        report_single_classes(report, tables.targets, y, parts)
     by_graph = tables.level == GRAPH or (plan.way == "group" and plan.column == roles.graph)
     split_graphs = SplitGraphs(network, tables.level, parts, y, tables.times, plan.cuts, by_graph)
     if tables.times and network.usable.any() and not split_graphs.subgraphs[TRAIN].rows.any():
@@ -92,12 +92,12 @@ def assemble_dataset(
     dataset = as_dataset(encoding, views, split, content)
     if tables.level != LINK:
         return dataset
-    _tell_sample(report, views, parts)
+    _report_sample(report, views, parts)
     pasts = split_graphs.subgraphs if tables.times else None
     return replace(dataset, against_random=LinkTrials(network, parts, x, encoding, pasts))
 
 
-def _tell_sample(report: Report, views: dict[str, list[Split]], parts: np.ndarray) -> None:
+def _report_sample(report: Report, views: dict[str, list[Split]], parts: np.ndarray) -> None:
     counts = [
         (
             sum(int(view.y.sum()) for view in views[name]),
@@ -157,8 +157,8 @@ def _fit_features(
     columns: Columns, rows: np.ndarray, label: str, report: Report, as_given: bool
 ) -> tuple[Encoder, Profile]:
     encoder = Encoder.as_given(columns.values) if as_given else Encoder.fit(columns.values, rows)
-    tell_features(report, label, encoder, columns.values, columns.left_out)
-    tell_clipped(report, encoder, columns.values)
+    report_features(report, label, encoder, columns.values, columns.left_out)
+    report_clipped(report, encoder, columns.values)
     return encoder, profile_features(encoder, columns.values, rows)
 
 

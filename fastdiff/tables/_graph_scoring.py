@@ -14,9 +14,9 @@ from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding
 from fastdiff.tables._features import Values
 from fastdiff.tables._graph_tables import (
     check_dangling,
+    report_network,
+    report_tables,
     request_of,
-    tell_network,
-    tell_tables,
 )
 from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._options import Options
@@ -66,7 +66,7 @@ class NewGraph:
         self.encoding, self.is_aided = encoding, False
         network, node_values, edge_values = _read(sources, options, encoding, report)
         self.network, nodes, edges = network, network.nodes, network.edges
-        tell_network(report, network)
+        report_network(report, network)
         check_dangling(network)
         self._find_rows(sources["pairs"], options, report)
         others = [other for other in (nodes, edges) if other is not self.table]
@@ -78,15 +78,15 @@ class NewGraph:
             return
 
         graph, profile = Subgraph(network), encoding.profile
-        _drift.tell_sizes(report, _drift.profile_graph(graph), profile["graph"])
-        _drift.tell_drift(report, encoding.node_features, node_values, profile["nodes"])
-        _drift.tell_drift(report, encoding.edge_features, edge_values, profile["edges"])
+        _drift.report_sizes(report, _drift.profile_graph(graph), profile["graph"])
+        _drift.report_drift(report, encoding.node_features, node_values, profile["nodes"])
+        _drift.report_drift(report, encoding.edge_features, edge_values, profile["edges"])
         x = node_features(network, encoding.node_features, node_values)
         self.contents = Contents(x, encoding.edge_features.encode(edge_values, len(edges)))
         self.inputs = GraphInputs(graph, x, encoding, self.contents.edge_x)
         self._y = self._known_labels(report) if encoding.uses_labels else None
         if encoding.memory and not encoding.uses_labels:
-            _label_memory.show_and_tell(self.inputs.data, encoding.memory, network, x, report)
+            _label_memory.attach_and_report(self.inputs.data, encoding.memory, network, x, report)
             self.is_aided = "known_labels" in self.inputs.data
 
     def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
@@ -258,7 +258,7 @@ def _read(
     nodes, edges, roles = read_graph(sources["nodes"], sources["edges"], request)
     if nodes is None and (encoding.level == NODE or encoding.node_features.columns):
         raise ValueError("the run needs a table of nodes; pass --nodes")
-    tell_tables(report, nodes, edges, roles)
+    report_tables(report, nodes, edges, roles)
     node_values = {} if nodes is None else encoding.node_features.read(nodes)
     edge_values = encoding.edge_features.read(edges)
     network = Network(nodes, edges, roles, encoding.directed, encoding.keep_unlisted)

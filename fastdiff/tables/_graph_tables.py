@@ -20,12 +20,12 @@ def request_of(options: Options, names: Iterable[str] = (), usual: Roles | None 
     return Request(options.dialect, options.roles, expected, list(filter(None, taken)), usual)
 
 
-def tell_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles) -> None:
+def report_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles) -> None:
     report.table("nodes", nodes, id=roles.id, graph=roles.graph)
     report.table("edges", edges, source=roles.source, dest=roles.dest, weight=roles.weight)
 
 
-def tell_network(report: Report, network: Network, dated: bool = False) -> None:
+def report_network(report: Report, network: Network, dated: bool = False) -> None:
     pairs, nodes, edges = network.links, network.nodes, network.edges
     kind = "directed edge" if network.directed else "undirected edge"
     isolated = network.size - np.count_nonzero(np.bincount(pairs.ravel()))

@@ -27,13 +27,6 @@ def has_labels(split: Split) -> bool:
     return "known_labels" in split.data
 
 
-def suits_labels(dataset: Dataset) -> bool:
-    if not has_labels(dataset.train):
-        return False
-    is_small = dataset.train.data.x.numel() <= _MOST_VALUES
-    return is_small and Heads(dataset.encoding.targets).width <= _MOST_CLASSES
-
-
 def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tensor]]:
     """Splits whose `x` ends with the labels, each with a mask of the rows that it is for."""
     data, heads = split.data, Heads(encoding.targets)
@@ -53,8 +46,15 @@ def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tenso
         yield Split(view, split.index[rows], labels_of_rows), rows
 
 
-def with_labels(dataset: Dataset) -> Dataset:
-    """With a step of training for each fold. Validation and test see all training labels."""
+def with_labels(dataset: Dataset) -> Dataset | None:
+    """The data with the labels among its features, or None if they cannot be inputs.
+
+    Training has a view for each fold. Validation and test see all training labels.
+    """
+    if not has_labels(dataset.train) or dataset.train.data.x.numel() > _MOST_VALUES:
+        return None
+    if Heads(dataset.encoding.targets).width > _MOST_CLASSES:
+        return None
     views = {
         name: [view for view, _ in label_views(split, dataset.encoding)]
         for name, split in dataset.splits.items()

@@ -67,7 +67,7 @@ def show(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) ->
     return int((data.label_folds != UNLABELLED).sum())
 
 
-def show_and_tell(
+def attach_and_report(
     data: Data, memory: dict[str, Any], network: Network, x: np.ndarray, report: Report
 ) -> None:
     if count := show(data, memory, network, x):

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fastdiff.chem import Form, Molecules, featurize, featurize_chunks, scaffolds, spellings
+from fastdiff.chem import Form, Molecules, canonical_smiles, featurize, featurize_chunks, scaffolds
 from fastdiff.datasets import Dataset, HeadInputs, Split, molecule_graphs
-from fastdiff.tables._columns import Choice, tell_features, tell_targets, why_unused
-from fastdiff.tables._drift import Profile, profile_features, tell_drift, tell_sizes
+from fastdiff.tables._columns import Choice, report_features, report_targets, why_unused
+from fastdiff.tables._drift import Profile, profile_features, report_drift, report_sizes
 from fastdiff.tables._encoding import MOLECULE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._options import FOR_GRAPHS, Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
-from fastdiff.tables._splitting import Plan, Units, split_table, tell_single_classes
+from fastdiff.tables._splitting import Plan, Units, report_single_classes, split_table
 from fastdiff.tables._targets import Target, find_target, fit_targets
 from fastdiff.tables.reading._assay import read_measurements
 from fastdiff.tables.reading._dates import read_times
@@ -52,7 +52,7 @@ def molecule_dataset(
         plan.values, plan.is_date = read_times(table, plan.column)
     names = choice.targets(table, [column, plan.column, *plan.masks])
     texts = read_smiles_column(table, column)
-    spelled = np.array(spellings(texts, standardizes=standardizes), dtype=object)
+    spelled = np.array(canonical_smiles(texts, standardizes=standardizes), dtype=object)
     reject_smiles(table, column, texts, np.flatnonzero(spelled == ""))
     targets, labels, bounds, consulted = _read_targets(table, names, options, choice)
     taken = [column, plan.column, *plan.masks, *names, *consulted]
@@ -67,7 +67,7 @@ def molecule_dataset(
     unit_of_row[rows] = np.arange(len(rows))
     units = Units(table, unit_of_row, len(rows))
     y, bounds = labels[rows], bounds[rows]
-    tell_targets(report, "molecules", targets, y)
+    report_targets(report, "molecules", targets, y)
     if count := int(np.count_nonzero(bounds)):
         report.say("bounds", f"{counted(count, 'value')} known only as a bound, and trained as one")
     if not options.features and (unused := [name for name in table.columns if name not in taken]):
@@ -84,7 +84,7 @@ def molecule_dataset(
     else:
         parts = _split(plan, splitter, alike, report)
     plan.tell(report, parts, splitter.labelled)
-    tell_single_classes(report, targets, y, parts)
+    report_single_classes(report, targets, y, parts)
 
     named = [spelled[rows[parts == part]].tolist() for part in range(len(PARTS))]
     members = [featurize(own, describes=True) for own in named]
@@ -92,7 +92,7 @@ def molecule_dataset(
     trained.add(members[TRAIN])
     trained_rows = units.rows(parts == TRAIN, False)
     encoder = Encoder.fit(values, trained_rows)
-    tell_features(report, "features", encoder, values, left_out)
+    report_features(report, "features", encoder, values, left_out)
     choice.require_used([encoder], why_unused(encoder, values, left_out))
     profile = {"graph": trained.profile, "atom features": sorted(trained.features)}
     if encoder.columns:
@@ -138,10 +138,10 @@ def score_molecules(
             census.add(molecules)
             novel += molecules.count_beyond(seen)
     if census.atoms:
-        tell_sizes(report, census.profile, encoding.profile["graph"])
+        report_sizes(report, census.profile, encoding.profile["graph"])
         kind = "an element, charge or bonding that training never saw"
         report.say("drift", f"{counted(novel, 'molecule')} with {kind}")
-        tell_drift(report, encoding.node_features, values, encoding.profile.get("columns", {}))
+        report_drift(report, encoding.node_features, values, encoding.profile.get("columns", {}))
 
 
 def _read_targets(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fastdiff._options import ReadingOptions, TableOptions, names_of, parse_options
+from fastdiff._options import ReadingOptions, TableOptions, flag_of, names_of, parse_options
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._roles import Roles
 
@@ -56,7 +56,7 @@ class Options(TableOptions):
     def refuse(self, names: Iterable[str], reason: str) -> None:
         for name in names:
             if name in self.given:
-                raise ValueError(f"--{name.replace('_', '-')} {reason}")
+                raise ValueError(f"{flag_of(name)} {reason}")
 
     @property
     def _split_columns(self) -> dict[str, str | None]:

@@ -126,7 +126,7 @@ class Plan:
         report.say("split", f"{how}: {', '.join(sizes)}")
 
 
-def tell_single_classes(
+def report_single_classes(
     report: Report, targets: Sequence[Target], y: np.ndarray, parts: np.ndarray
 ) -> None:
     for part, name in enumerate(PARTS):

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fastdiff.tables._columns import Choice, tell_targets
+from fastdiff.tables._columns import Choice, report_targets
 from fastdiff.tables._copies import recodings, revealing
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE
 from fastdiff.tables._features import Values
-from fastdiff.tables._graph_tables import request_of, tell_tables
+from fastdiff.tables._graph_tables import report_tables, request_of
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.tables._splitting import Plan, Units
@@ -72,7 +72,7 @@ class TrainingTables:
         found = [find_target(labelled, name, options.task_of(name)) for name in names]
         self.targets = found or [LINK_TARGET]
         roles = replace(roles, weight=self._find_weight(edges, roles, choice))
-        tell_tables(report, nodes, edges, roles)
+        report_tables(report, nodes, edges, roles)
 
         self._read_features(nodes, edges, roles, choice)
         skipped = {*self.of_edges.taken, roles.weight, *choice.named("ignore", edges)}
@@ -109,7 +109,7 @@ class TrainingTables:
         disputed = np.isnan(y) & ~np.isnan(self.units.reduce(of_rows, "min"))
         if count := int(disputed.any(1).sum()):
             report.say("checks", f"{counted(count, 'id')} with differing labels left unlabelled")
-        tell_targets(report, f"{self.level}s", self.targets, y)
+        report_targets(report, f"{self.level}s", self.targets, y)
         return y
 
     @cached_property

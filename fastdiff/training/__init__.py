@@ -10,7 +10,7 @@ from fastdiff.training._experiment import (
 )
 from fastdiff.training._fit import fit
 from fastdiff.training._objectives import OBJECTIVES
-from fastdiff.training._presets import DEFAULT, PRESETS, find_preset, read_preset, require_known
+from fastdiff.training._presets import DEFAULT, PRESETS, find_preset, read_preset
 from fastdiff.training._reporter import EpochEnded, Event, Note, Reporter, Scored
 from fastdiff.training._results import Epoch, Result, summarize
 from fastdiff.training._run import Run, load

@@ -11,11 +11,11 @@ from fastdiff.training._savepoint import copy_all
 
 
 class WeightAverage:
-    """Each epoch keeps the share `memory` of the mean. With 0, the mean is the model itself."""
+    """An exponential moving average. With a `decay` of 0, the mean is the model itself."""
 
-    def __init__(self, model: Module, memory: float) -> None:
-        self._model, self._memory = model, memory
-        state = model.state_dict() if memory else {}
+    def __init__(self, model: Module, decay: float) -> None:
+        self._model, self._decay = model, decay
+        state = model.state_dict() if decay else {}
         self.mean = {name: value.clone() for name, value in state.items()}
         self._live, self._trained = list(state.values()), [v.clone() for v in state.values()]
 
@@ -26,11 +26,11 @@ class WeightAverage:
     @contextmanager
     def after_epoch(self, number: int) -> Iterator[None]:
         """Take in the weights of epoch `number`. The model holds the mean while this is open."""
-        if not self._memory:
+        if not self._decay:
             yield
             return
         means, live = list(self.mean.values()), self._live
-        share = max(1 - self._memory, 1 / number)  # a plain mean at first, without epoch 0
+        share = max(1 - self._decay, 1 / number)  # a plain mean at first, without epoch 0
         floats = [i for i, value in enumerate(live) if value.is_floating_point()]
         counts = [i for i, value in enumerate(live) if not value.is_floating_point()]
         get_ema_multi_avg_fn(1 - share)([means[i] for i in floats], [live[i] for i in floats], 0)

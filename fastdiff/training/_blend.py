@@ -2,40 +2,45 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from fastdiff.datasets import Dataset
-from fastdiff.tables import Target, suits_labels, with_labels
-from fastdiff.training._candidates import Candidate, race
+from fastdiff.tables import Target, with_labels
+from fastdiff.training._candidates import Candidate, train_candidates
 from fastdiff.training._checkpoint import Checkpoint
 from fastdiff.training._ensemble import Ensemble, Member, pooled
 from fastdiff.training._experiment import Experiment
 from fastdiff.training._kernel_ridge import KernelRidge
-from fastdiff.training._network import Network
+from fastdiff.training._network import TrainedNetwork
 from fastdiff.training._objectives import column_losses
 from fastdiff.training._reporter import Listener, Note
 from fastdiff.training._trees import Trees
 
 TREES = "trees"
-_ROBUST, _NEARLY = "attention", 1.1
-_STEPS, _RATE = 150, 0.1
+_ROBUST = "attention"  # the candidate that carries over best to another graph
+_NEARLY = 1.1  # times the lowest loss
+_STEPS, _RATE = 150, 0.1  # of Adam, which fits the weights
 _PRIOR = 0.5  # rows' worth of evidence that each member belongs in the blend
 _LEAST_WEIGHT = 0.04  # below which a member is not worth keeping
 
 
 @dataclass(frozen=True)
 class Blend:
-    """`main` is the best network that reads no labels, and `best` the best of all."""
+    """`main` is the best network that reads no labels, and `best` the best of all networks."""
 
     ensemble: Ensemble
-    main: Candidate
-    best: Candidate
-    candidates: list[Candidate]
+    main: Experiment
+    best: Member
     trees: Member | None
+    candidates: list[Candidate]
+
+    @property
+    def work(self) -> float:
+        """Of the first seed of all candidates."""
+        return sum(candidate.work for candidate in self.candidates)
 
 
 def train_blend(
@@ -47,52 +52,43 @@ def train_blend(
 ) -> Blend:
     """The first seed chooses the members and their weights. The others train only those."""
     dataset, encoding = base.dataset, base.dataset.encoding
-    labelled = with_labels(dataset) if suits_labels(dataset) else None
-    candidates = race(base, labelled, epochs, seeds[0], listener, checkpoint)
+    labelled = with_labels(dataset)
+    candidates = train_candidates(base, labelled, epochs, seeds[0], listener, checkpoint)
     best = min(candidates, key=lambda each: each.loss)
     main = min((each for each in candidates if not each.reads_labels), key=lambda each: each.loss)
     others = _other_members(dataset, labelled, seeds)
 
-    def members() -> list[Member]:
-        networks = [(c.name, network_of(c), c.reads_labels) for c in candidates]
-        return [Member(*network) for network in networks] + others
-
-    outputs = {
-        member.name: member.model.on(base.device)(
-            (labelled if labelled and member.reads_labels else dataset).valid
-        )[0]
-        for member in members()
-    }
-    weigh = partial(blend_weights, encoding.targets, dataset.valid.y)
-    weights = unaided = weigh(outputs)
-    if any(member.reads_labels and member.name in weights for member in members()):
-        unaided = weigh({m.name: outputs[m.name] for m in members() if not m.reads_labels})
-        unaided = _for_other_graphs(unaided, candidates, main)
+    members = [*map(_as_member, candidates), *others]
+    outputs, unaided_outputs = {}, {}
+    for member in members:
+        data = labelled if labelled and member.reads_labels else dataset
+        outputs[member.name] = member.model.on(base.device)(data.valid)[0]
+        if not member.reads_labels:
+            unaided_outputs[member.name] = outputs[member.name]
+    weights = unaided = blend_weights(encoding.targets, dataset.valid.y, outputs)
     listener(Note("blend", _in_words(weights)))
-    if unaided is not weights:
+    if weights.keys() - unaided_outputs.keys():
+        unaided = blend_weights(encoding.targets, dataset.valid.y, unaided_outputs)
+        unaided = _for_other_graphs(unaided, candidates, main)
         listener(Note("blend", f"on a graph without known labels: {_in_words(unaided)}"))
 
     for candidate in candidates:
         if candidate.name in {*weights, *unaided, main.name, best.name}:
             for seed in seeds[1:]:
                 candidate.train(seed, listener, checkpoint)
-    every = {member.name: member for member in members()}
+    by_name = {member.name: member for member in [*map(_as_member, candidates), *others]}
     kept = [
         replace(member, weight=weights.get(name, 0.0), unaided_weight=unaided.get(name, 0.0))
-        for name, member in every.items()
+        for name, member in by_name.items()
         if name in weights | unaided
     ]
-    ensemble = Ensemble(cast(Network, every[main.name].model), encoding, kept)
-    return Blend(ensemble, main, best, candidates, every.get(TREES))
-
-
-def network_of(candidate: Candidate) -> Network:
-    return Network.trained(candidate.experiment, candidate.results)
+    ensemble = Ensemble(cast(TrainedNetwork, by_name[main.name].model), encoding, kept)
+    return Blend(ensemble, main.experiment, by_name[best.name], by_name.get(TREES), candidates)
 
 
 def baseline_trees(dataset: Dataset, seeds: Sequence[int]) -> Member | None:
-    """The same as in a blend, for a run that is none."""
-    labelled = with_labels(dataset) if suits_labels(dataset) else None
+    """The trees of a blend, for comparison with a run of one network."""
+    labelled = with_labels(dataset)
     trees = Trees.fit(labelled or dataset, seeds)
     return Member(TREES, trees, labelled is not None) if trees else None
 
@@ -114,9 +110,9 @@ def blend_weights(
         losses = column_losses(targets, pooled(stacked, targets, logits.softmax(0)), y)
         means = losses.sum(0) / counts.clamp(min=1)
         # With an unknown variance, a value's negative log-likelihood is log(mean square) / 2.
-        surprise = means.where(has_classes, (means + 1e-12).log() / 2) @ shares
+        negative_log_likelihood = means.where(has_classes, (means + 1e-12).log() / 2) @ shares
         optimizer.zero_grad()
-        (rows * surprise - _PRIOR * logits.log_softmax(0).sum()).backward()
+        (rows * negative_log_likelihood - _PRIOR * logits.log_softmax(0).sum()).backward()
         optimizer.step()
     weights = logits.detach().softmax(0)
     weights = weights.where(weights >= _LEAST_WEIGHT, 0)
@@ -124,12 +120,19 @@ def blend_weights(
     return {name: weight for name, weight in named if weight}
 
 
+def _as_member(candidate: Candidate) -> Member:
+    """With the seeds that it has so far."""
+    network = TrainedNetwork.of(candidate.experiment, candidate.results)
+    return Member(candidate.name, network, candidate.reads_labels)
+
+
 def _for_other_graphs(
     weights: Mapping[str, float], candidates: Sequence[Candidate], main: Candidate
 ) -> dict[str, float]:
     """Validation on one graph cannot show what carries over to the next.
 
-    Attention with strong decay does best there, so it gets half if its loss is nearly the lowest.
+    Attention with strong weight decay does best there, so it gets half the weight if its loss is
+    nearly the lowest.
     """
     if not any(each.name == _ROBUST and each.loss <= _NEARLY * main.loss for each in candidates):
         return dict(weights)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import pandas as pd
 from torch.nn import Module
@@ -16,7 +16,7 @@ from fastdiff.tables import MOLECULE, SUFFIXES, NewTables, Report, check_destina
 from fastdiff.training._ensemble import Ensemble
 from fastdiff.training._experiment import CAN_REMEMBER, REMEMBERED
 from fastdiff.training._inference import Inference
-from fastdiff.training._plain_prediction import NewSplits
+from fastdiff.training._new_splits import NewSplits
 from fastdiff.training._reporter import Reporter
 from fastdiff.training._run_folder import FILES
 from fastdiff.training._saved_run import SavedRun
@@ -67,10 +67,13 @@ class Call(Generic[O]):
         )
 
     def read(self) -> NewTables | NewSplits:
-        if self._encoding:
-            return self.read_tables("")
-        data_dir = self.options.data_dir
-        return NewSplits(self._inputs, self._keywords, self._run, data_dir, self._report)
+        if self._encoding is None:
+            data_dir = self.options.data_dir
+            return NewSplits(self._inputs, self._keywords, self._run, data_dir, self._report)
+        tables = NewTables(self._inputs, self._keywords, self._encoding, self._report)
+        if tables.graph and not tables.graph.is_aided:
+            self.inference.calibrate(is_aided=False)
+        return tables
 
     def read_tables(self, purpose: str) -> NewTables:
         if self._encoding is None:
@@ -78,18 +81,15 @@ class Call(Generic[O]):
                 f"{purpose} needs a run on tables, molecules or a PyG graph, but this one was "
                 f"trained on the data set {self._run['dataset']}"
             )
-        tables = NewTables(self._inputs, self._keywords, self._encoding, self._report)
-        if tables.graph and not tables.graph.is_aided:
-            self.inference.calibrate(is_aided=False)
-        return tables
+        return cast(NewTables, self.read())
 
-    def tell_attention(self) -> None:
+    def report_attention(self) -> None:
         is_graph = self._encoding and self._encoding.level != MOLECULE
         if is_graph and self._run["model"] in _ATTEND_GLOBALLY:
             remembers = self._run.get("attention") == REMEMBERED
             self._report.say("attention", _AS_IN_TRAINING if remembers else _WITHIN_THE_INPUT)
 
-    def tell_blend(self, label: str, text: str) -> None:
+    def report_blend(self, label: str, text: str) -> None:
         """`text` has a place for the names of the members."""
         if names := [member.name for member in self._members]:
             self._report.say(label, text.format(", ".join(names)))

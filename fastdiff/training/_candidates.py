@@ -37,8 +37,12 @@ class Candidate:
 
     @property
     def loss(self) -> float:
-        first = self.results[0]
-        return first.history[first.best_epoch - 1].valid_loss
+        return self.results[0].best.valid_loss
+
+    @property
+    def work(self) -> float:
+        """Of the first seed."""
+        return epoch_work(self.experiment) * len(self.results[0].history)
 
     def train(self, seed: int, listener: Listener, checkpoint: Checkpoint, **how: Any) -> None:
         result = self.experiment.train(seed, listener, checkpoint.of(self.name), **how)
@@ -50,7 +54,7 @@ def candidates_digest() -> str:
     return hashlib.sha256(repr(_read()).encode()).hexdigest()[:8]
 
 
-def race(
+def train_candidates(
     base: Experiment,
     labelled: Dataset | None,
     epochs: int | None,
@@ -71,10 +75,11 @@ def race(
     left = budget(_SECONDS, base.dataset)
     while waiting:
         wanted = sum(work * each.experiment.settings.schedule.epochs for each, work in waiting)
-        candidate, work = waiting.pop(0)
+        candidate, _ = waiting.pop(0)
         experiment = candidate.experiment
         affordable = int(experiment.settings.schedule.epochs * min(1, left / wanted))
         experiment.stop_after(most := epochs or max(affordable, _FEWEST_EPOCHS))
+        # One that reads no labels is needed for other graphs, however good the others are.
         rivals = [each.loss for each in done if each.reads_labels <= candidate.reads_labels]
         gives_up = partial(is_hopeless, most, min(rivals, default=float("inf")))
         try:
@@ -85,7 +90,7 @@ def race(
                 raise
             listener(Note("model", f"{candidate.name} is left out: {error}"))
             continue
-        left -= work * len(candidate.results[0].history)
+        left -= candidate.work
         done.append(candidate)
     return done
 

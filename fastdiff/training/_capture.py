@@ -14,13 +14,13 @@ from fastdiff.training._savepoint import Savepoint, generator_states
 
 T = TypeVar("T")
 
-# A graph's memory is its own, so the steps', the validation's and an eager call's must all fit.
-_PEAKS_OF_ROOM = 3
-# Some of torch's kernels add in no fixed order. If no two eager calls differ, no replay may.
+# A CUDA graph shares no memory, so the steps, the validation and an eager call each need their own.
+_COPIES_OF_PEAK = 3
+# Some of torch's kernels add in no fixed order, so a replay may differ about as two eager calls do.
 _TIMES_EAGER_NOISE = 10
 
 
-class Waits(RuntimeError):
+class HostSync(RuntimeError):
     """The host reads a result, which a graph cannot do."""
 
 
@@ -41,7 +41,7 @@ class Captured(Generic[T]):
             start = Savepoint(self._state)
             try:
                 self.replay = self._verified(start)
-            except Waits:
+            except HostSync:
                 pass
             except Exception as error:  # if the work itself is at fault, it raises again below
                 reason = str(error).partition("\n")[0]
@@ -62,7 +62,7 @@ class Captured(Generic[T]):
         return replay
 
     def _outcome(self, run: Callable[[], T], start: Savepoint) -> tuple[Tensor, dict[str, Tensor]]:
-        """Of a second call on other weights, where whatever is frozen in the graph shows."""
+        """The results of a second call on changed weights, which expose a captured constant."""
         start.restore()
         run()
         torch._foreach_mul_([tensor for tensor in self._state if tensor.is_floating_point()], 0.99)
@@ -75,14 +75,14 @@ def can_capture(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     room = used_bytes(device) + available_bytes(device)
-    return _PEAKS_OF_ROOM * torch.cuda.max_memory_allocated(device) < room
+    return _COPIES_OF_PEAK * torch.cuda.max_memory_allocated(device) < room
 
 
 def record(work: Callable[[], T], device: torch.device) -> Callable[[], T]:
     """A function that replays the work. Recording runs it once."""
     graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
     with _own_stream(device):
-        with refusing_waits():  # a clean failure, and cuBLAS gets its workspace for this stream
+        with forbidding_syncs():  # a clean failure, and cuBLAS gets its workspace for this stream
             work()
         try:
             graph.capture_begin(pool, capture_error_mode="thread_local")
@@ -115,7 +115,7 @@ def _own_stream(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def refusing_waits() -> Iterator[None]:
+def forbidding_syncs() -> Iterator[None]:
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
@@ -123,7 +123,7 @@ def refusing_waits() -> Iterator[None]:
         yield
     except RuntimeError as error:
         if "synchronizing CUDA operation" in str(error):
-            raise Waits(str(error)) from error
+            raise HostSync(str(error)) from error
         raise
     finally:
         torch.cuda.set_sync_debug_mode(before)

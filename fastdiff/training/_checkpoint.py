@@ -23,12 +23,8 @@ MIN_SECONDS = 1.0  # between two checkpoints
 MAX_SHARE = 0.02  # of the time goes into writing them
 # An identity of 0.1.0 lacks these, and its run behaved as with these values.
 _LATER_SETTINGS = {
-    **{
-        "precision": "float32",
-        "descriptors": False,
-        "attention": "input",
-        "fingerprint_dropout": 0.0,
-    },
+    **{"precision": "float32", "attention": "input"},
+    **{"descriptors": False, "fingerprint_dropout": 0.0},
     **{"blocks": 0, "block_kind": "residual", "block_norm": "row", "directions": "forward"},
     **{"consistency": 0.0, "views": 2, "temperature": 0.5, "node_dropout": 0.0},
 }

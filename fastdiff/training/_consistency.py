@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from fastdiff.training._graphs import Batch, combined
+from fastdiff.training._graphs import Batch, with_extras
 from fastdiff.training._schedule import Schedule
 from fastdiff.training._task import Task
 
@@ -20,7 +20,7 @@ def consistent_loss(
     inputs, y = batch
     views = _views(model, replace(inputs, index=None, extras=None), schedule.views)
     labelled = views if inputs.index is None else views.index_select(0, inputs.index)
-    losses = [task.mean_loss(combined(model, z, inputs.extras), y) for z in labelled.unbind(1)]
+    losses = [task.mean_loss(with_extras(model, z, inputs.extras), y) for z in labelled.unbind(1)]
     widths = [target.width for target in task.objective.targets] or [views.shape[2]]
     parts = [disagreement(part, schedule.temperature) for part in views.split(widths, 2)]
     spread = torch.stack(parts).mean()

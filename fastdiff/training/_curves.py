@@ -1,18 +1,17 @@
 """Learning curves."""
 
 import io
-from collections.abc import Mapping, Sequence
 
-from fastdiff.training._results import Epoch
+from fastdiff.training._results import Curves
 
 
-def draw_curves(results: Mapping[str, Sequence[tuple[Sequence[Epoch], int]]]) -> bytes:
+def draw_curves(curves: Curves) -> bytes:
     """A PNG with a panel per model, and in it each seed's losses and selected epoch."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4 * len(results), 3.2), layout="constrained")
-    (panels,) = figure.subplots(1, len(results), sharey=True, squeeze=False)
-    for panel, (model, seeds) in zip(panels, results.items(), strict=True):
+    figure = Figure(figsize=(4 * len(curves), 3.2), layout="constrained")
+    (panels,) = figure.subplots(1, len(curves), sharey=True, squeeze=False)
+    for panel, (model, seeds) in zip(panels, curves.items(), strict=True):
         for history, selected in seeds:
             numbers = [epoch.number for epoch in history]
             best = history[selected - 1]

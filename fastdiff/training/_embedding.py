@@ -27,10 +27,12 @@ class Embedder(Module):
     def forward(self, x: Features, graph: Graph, **inputs: Any) -> Tensor:
         network = getattr(self.model, "network", self.model)
         backbone = getattr(network, "backbone", network)
-        calls: list[tuple[Any, Any]] = []  # of the first and the last layer, and of the backbone
+        # The input and output of the first layer, of the last layer, and of the backbone.
+        calls: list[tuple[Any, Any]] = []
 
         def record(_: Module, given: tuple[Any, ...], output: Any) -> None:
-            calls[1:] = [*calls[1:][-1:], (given[0] if given else None, output)]
+            calls.append((given[0] if given else None, output))
+            del calls[1:-2]
 
         with ExitStack() as hooks:
             for part in backbone.modules():

@@ -13,21 +13,18 @@ from fastdiff.datasets import Split
 from fastdiff.models import CUSTOM, custom_entry
 from fastdiff.tables import Encoding, Target, has_labels, label_views
 from fastdiff.training._kernel_ridge import KernelRidge
-from fastdiff.training._network import Network, OutputsOf
+from fastdiff.training._network import OutputsOf, TrainedNetwork
 from fastdiff.training._run_folder import (
     BLEND,
     ENCODING,
     KERNEL,
     LABELS,
-    MARKER,
     MEMBERS,
+    RUN,
     versioned_json,
 )
 from fastdiff.training._saved_run import SavedRun
 from fastdiff.training._trees import Trees
-
-# What each file holds of the training data, if it is written.
-TRAINING_DATA = {LABELS: "ids and labels", KERNEL: "fingerprints and descriptors"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Member:
     """A model of a blend. Its `unaided_weight` holds on a graph that has no known labels."""
 
     name: str
-    model: Network | Trees | KernelRidge
+    model: TrainedNetwork | Trees | KernelRidge
     reads_labels: bool = False
     weight: float = 1.0
     unaided_weight: float = 1.0
@@ -48,7 +45,7 @@ class Ensemble:
     `network` is None if its code is a user's, who has not passed it.
     """
 
-    network: Network | None
+    network: TrainedNetwork | None
     encoding: Encoding | None
     members: Sequence[Member] = ()
 
@@ -56,18 +53,20 @@ class Ensemble:
     def load(cls, saved: SavedRun, model: Any = None) -> Self:
         """`model` is the user's own, as `fit` got it."""
         encoding, weights = saved.encoding(), saved.weights()
-        with saved.reading(MARKER):
+        with saved.reading(RUN):
             name = saved.run["model"]
         if name != CUSTOM and model is not None:
             raise ValueError(f"{saved.path} is a run of {name}, so load takes no model")
         if name != CUSTOM:
-            with saved.reading(MARKER):
-                network = Network.rebuild(saved.run, weights, encoding)
+            with saved.reading(RUN):
+                network = TrainedNetwork.rebuild(saved.run, weights, encoding)
             return cls(network, encoding, [*_members(saved, network)] if saved.has(BLEND) else ())
         if model is None:
             return cls(None, encoding)
         try:
-            return cls(Network.rebuild(saved.run, weights, encoding, custom_entry(model)), encoding)
+            return cls(
+                TrainedNetwork.rebuild(saved.run, weights, encoding, custom_entry(model)), encoding
+            )
         except (RuntimeError, TypeError) as error:
             raise ValueError(f"{saved.path} was trained with another model: {error}") from None
 
@@ -75,7 +74,9 @@ class Ensemble:
         """Those of a run on tables, but for the main network. They hold only what is needed."""
         encoding, members = self.encoding, self.members
         assert encoding is not None
-        describes = encoding.describes and not all(isinstance(m.model, Network) for m in members)
+        describes = encoding.describes and not all(
+            isinstance(m.model, TrainedNetwork) for m in members
+        )
         bare = replace(encoding, memory={}, describes=describes)
         files = {ENCODING: versioned_json(bare.to_json(), indent=None)}
         if encoding.memory and (encoding.uses_labels or any(m.reads_labels for m in members)):
@@ -104,12 +105,20 @@ class Ensemble:
         """The main network of each seed, on the CPU and in evaluation mode."""
         return [] if self.network is None else self.network.models
 
+    @property
+    def targets(self) -> Sequence[Target]:
+        if self.network:
+            return self.network.targets
+        assert self.encoding is not None
+        return self.encoding.targets
+
     def on(self, device: torch.device) -> OutputsOf:
         """A function from a split to every seed's outputs, as [seeds, P, width] on the CPU."""
-        assert self.members or self.network
-        predict = (
-            self.network.on(device) if self.network and not self.members else self._blended(device)
-        )
+        if self.members:
+            predict = self._blended(device)
+        else:
+            assert self.network is not None
+            predict = self.network.on(device)
 
         def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
             found = predict(split, training_nodes)
@@ -155,13 +164,13 @@ def pooled(outputs: Tensor, targets: Sequence[Target], weights: Tensor | None = 
     return torch.cat(means, -1)
 
 
-def _members(saved: SavedRun, main: Network) -> Iterator[Member]:
+def _members(saved: SavedRun, main: TrainedNetwork) -> Iterator[Member]:
     content, encoding = saved.json(BLEND), main.encoding
     assert encoding is not None
     with saved.reading(BLEND):
         entries = list(content["members"])
     for entry in entries:
-        model: Network | Trees | KernelRidge = main
+        model: TrainedNetwork | Trees | KernelRidge = main
         if "kernel" in entry:
             if not saved.still_has(KERNEL):
                 continue
@@ -171,7 +180,7 @@ def _members(saved: SavedRun, main: Network) -> Iterator[Member]:
             if "trees" in entry:
                 model = Trees.from_json(entry["trees"], encoding)
             elif weights:
-                model = Network.rebuild(entry["network"], weights, encoding)
+                model = TrainedNetwork.rebuild(entry["network"], weights, encoding)
             shares = float(entry["weight"]), float(entry["unaided_weight"])
             yield Member(entry["name"], model, entry["reads_labels"], *shares)
 

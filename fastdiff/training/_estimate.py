@@ -11,8 +11,8 @@ from fastdiff._memory import LIMIT_VARIABLE, available_bytes, gibibytes, stated_
 from fastdiff.graph import partition_bytes, suits_compact
 from fastdiff.training._batches import CHUNK_NODES, Examples
 from fastdiff.training._graphs import Graphs
-from fastdiff.training._node_batches import check_node_batches, obstacle
-from fastdiff.training._probe import Load, TooLarge, probe
+from fastdiff.training._node_batches import check_node_batches, why_no_node_batches
+from fastdiff.training._probe import Size, TooLarge, probe
 from fastdiff.training._schedule import Schedule
 
 # The weights, their gradient, Adam's two moments and the best epoch's; then a checkpoint's four.
@@ -27,10 +27,10 @@ class Estimate:
     """In bytes, on the device that trains."""
 
     held: float  # by the process already, the data included
-    kept: float  # still to be added for good: prepared graphs, weights and optimizer
-    step: float  # passing, in a training step
-    evaluation: float  # passing, in evaluation or in the preparation for it
-    step_load: Load
+    kept: float  # yet to be allocated, and then kept: prepared graphs, weights and optimizer
+    step: float  # transient, in a training step
+    evaluation: float  # transient, in evaluation or in the preparation for it
+    step_size: Size
 
     @property
     def peak(self) -> float:
@@ -42,48 +42,48 @@ def estimate_memory(
 ) -> Estimate:
     """`build` makes the network that the examples are given to."""
     every = [examples for split in splits.values() for examples in split]
-    trained, scored = max(splits["train"], key=_size), max(every, key=_size)
-    graphs, whole = trained._graphs, _load(trained)
+    trained, scored = max(splits["train"], key=_rank), max(every, key=_rank)
+    graphs, whole = trained.graphs, _size_of(trained)
     share = 1.0
     if schedule.batch_nodes:
         share = 1 / math.ceil(whole.nodes / schedule.batch_nodes)
     elif schedule.batch_size:
         share = 1 / math.ceil(whole.graphs / schedule.batch_size)
-    step_load, largest = whole.scaled(share), _load(scored)
+    step_size, largest = whole.scaled(share), _size_of(scored)
     at_once = min(1, max(CHUNK_NODES / largest.nodes, 1 / largest.graphs))
     in_batches, in_chunks = share < 1 and not schedule.batch_nodes, at_once < 1
     with schedule.storage(graphs.x.device):
-        step = probe(build, trained, step_load, training=True, selects=in_batches)
+        step = probe(build, trained, step_size, training=True, selects=in_batches)
     evaluation = probe(build, scored, largest.scaled(at_once), training=False, selects=in_chunks)
 
-    stepped = {examples._graphs for examples in splits["train"]}
+    stepped = {examples.graphs for examples in splits["train"]}
     per_step = (
         (step.kept - step.selected) / share / _entries(graphs) if share == 1 or in_batches else 0
     )
-    per_score = (evaluation.kept - evaluation.selected) / at_once / _entries(scored._graphs)
+    per_score = (evaluation.kept - evaluation.selected) / at_once / _entries(scored.graphs)
     # Steps and scores share what they prepare, unless only one of them uses the collection.
     for_both = max(per_step, per_score) if in_batches == in_chunks else per_step + per_score
     kept = _COPIES_OF_WEIGHTS * step.parameters + sum(
         _entries(own) * (for_both if own in stepped else per_score)
-        for own in {examples._graphs for examples in every}
+        for own in {examples.graphs for examples in every}
     )
     # Each split keeps a copy of the graphs that it scores: most of them only after the last step.
-    per_copy = in_chunks * evaluation.selected / at_once / _entries(scored._graphs)
+    per_copy = in_chunks * evaluation.selected / at_once / _entries(scored.graphs)
     copies = {name: per_copy * sum(map(_scored_entries, own)) for name, own in splits.items()}
     kept += copies.pop("valid")
 
-    def preparing(load: Load) -> float:
-        is_compact = suits_compact(load.edges, graphs.edge_weight, graphs.x)
-        return load.edges * (_PREPARING_COMPACT if is_compact else _PREPARING)
+    def preparing(size: Size) -> float:
+        is_compact = suits_compact(size.edges, graphs.edge_weight, graphs.x)
+        return size.edges * (_PREPARING_COMPACT if is_compact else _PREPARING)
 
-    evaluating = evaluation.passing + preparing(largest) + sum(copies.values())
-    stepping = step.passing
+    evaluating = evaluation.transient + preparing(largest) + sum(copies.values())
+    stepping = step.transient
     if share < 1:  # a step then makes its own features and graph
-        of_nodes = step.kept + share * graphs.x.nbytes + preparing(step_load)
+        of_nodes = step.kept + share * graphs.x.nbytes + preparing(step_size)
         stepping += step.selected if in_batches else of_nodes
         if schedule.batch_nodes and graphs.x.is_cpu:
             evaluating = max(evaluating, partition_bytes(whole.edges))
-    return Estimate(used_bytes(graphs.x.device), kept, stepping, evaluating, step_load)
+    return Estimate(used_bytes(graphs.x.device), kept, stepping, evaluating, step_size)
 
 
 def check_memory(
@@ -91,9 +91,9 @@ def check_memory(
 ) -> str:
     """Refuses a run that will not fit, with the options. Else returns the estimate in words."""
     first = splits["train"][0]
-    graphs, device = first._graphs, first._graphs.x.device
+    graphs, device = first.graphs, first.graphs.x.device
     if schedule.batch_nodes:
-        check_node_batches(graphs, first._index, schedule.batch_nodes)
+        check_node_batches(graphs, first.index, schedule.batch_nodes)
     if graphs.world.size > 1:
         return "not estimated for several processes"
     if (room := stated_limit()) is None:
@@ -113,15 +113,15 @@ def check_memory(
 
 
 def _batches_that_fit(estimate: Estimate, room: float, examples: Examples) -> list[str]:
-    free, load = room - estimate.held - estimate.kept, estimate.step_load
+    free, size = room - estimate.held - estimate.kept, estimate.step_size
     if estimate.evaluation > free:
         return []
     share = _SAFE_SHARE * free / estimate.step
-    if share * load.graphs >= 1:
-        return [f"--set batch_size={_round_down(share * load.graphs)} (fewer graphs in a step)"]
-    if obstacle(examples._graphs, examples._index):
+    if share * size.graphs >= 1:
+        return [f"--set batch_size={_round_down(share * size.graphs)} (fewer graphs in a step)"]
+    if why_no_node_batches(examples.graphs, examples.index):
         return []
-    nodes = _round_down(share * load.nodes)
+    nodes = _round_down(share * size.nodes)
     return [f"--batch-nodes {nodes} (steps on parts of the graph; evaluation stays exact)"]
 
 
@@ -138,10 +138,10 @@ def _refusal(needed: str, room: float, device: torch.device, batches: list[str])
     )
 
 
-def _load(examples: Examples) -> Load:
-    graphs, index = examples._graphs, examples._index
+def _size_of(examples: Examples) -> Size:
+    graphs, index = examples.graphs, examples.index
     targets = graphs.count if index is None else index.shape[-1]
-    return Load(len(graphs.x), graphs.edge_index.shape[1], graphs.count, targets)
+    return Size(len(graphs.x), graphs.edge_index.shape[1], graphs.count, targets)
 
 
 def _entries(graphs: Graphs) -> int:
@@ -149,14 +149,14 @@ def _entries(graphs: Graphs) -> int:
 
 
 def _scored_entries(examples: Examples) -> float:
-    graphs, index = examples._graphs, examples._index
+    graphs, index = examples.graphs, examples.index
     if index is None or graphs.count == 1:
         return _entries(graphs)
     return _entries(graphs) * len(graphs.batch[index].unique()) / graphs.count
 
 
-def _size(examples: Examples) -> tuple[int, float]:
-    return _entries(examples._graphs), _load(examples).targets
+def _rank(examples: Examples) -> tuple[int, float]:
+    return _entries(examples.graphs), _size_of(examples).targets
 
 
 def _round_down(number: float) -> int:

@@ -17,7 +17,7 @@ from fastdiff.models import CUSTOM
 from fastdiff.ops.adit import watch_paths
 from fastdiff.tables import Encoding, without_structure
 from fastdiff.training._checkpoint import Checkpoint
-from fastdiff.training._fallback import unless_beaten
+from fastdiff.training._label_propagation import fall_back_to_propagation
 from fastdiff.training._reporter import EpochEnded, Listener, Note, SeedEnded, SeedStarted
 from fastdiff.training._results import Epoch, Result
 from fastdiff.training._settings import Settings
@@ -30,7 +30,7 @@ TRAINING_FAILURES = (RuntimeError, MemoryError, FloatingPointError, ValueError)
 
 REMEMBERED, INPUT = "remembered", "input"
 CAN_REMEMBER = ("adit-series", "adit-inverse", "adit-two-hop", "adit-nonlinear")
-_BLIND_MODEL = "mlp"  # gets none of the inputs that tables derive from the edges
+_EDGE_BLIND = "mlp"  # gets none of the inputs that tables derive from the edges
 
 
 class Experiment:
@@ -55,7 +55,7 @@ class Experiment:
         remembers, sparse = attention == REMEMBERED, name != CUSTOM
         self.task = Task(seen, self.device, world, remembers=remembers, sparse=sparse)
         self.dimensions = dict(self.task.dimensions)
-        if dataset.encoding and dataset.encoding.propagates_labels and name != _BLIND_MODEL:
+        if dataset.encoding and dataset.encoding.propagates_labels and name != _EDGE_BLIND:
             self.dimensions["corrects"] = True
 
     def build_model(self) -> Module:
@@ -103,44 +103,53 @@ class Experiment:
         return result
 
     def for_prediction(self, result: Result, listener: Listener) -> Result:
-        """What a run keeps of a seed."""
+        """The result as a run stores it: with remembered attention, or as label propagation."""
         if self.attention == INPUT and "corrects" not in self.dimensions:
             return result
         model, task = self.build_model().eval(), self.task
         model.load_state_dict(result.weights)
-        if "corrects" in self.dimensions and (plain := unless_beaten(model, task, result)):
+        if "corrects" in self.dimensions and (
+            plain := fall_back_to_propagation(model, task, result)
+        ):
             result, reason = plain, f"{self.title} is not clearly better on validation"
             text = f"seed {result.seed} predicts by label propagation, as {reason}"
             listener(Note("model" if self.title == self.settings.model else self.title, text))
         with task.as_predicting(model):
             return replace(result, weights={k: v.cpu() for k, v in model.state_dict().items()})
 
-    def description(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What run.json says of this experiment, and what metrics.json repeats of that."""
+    def heading(self) -> dict[str, Any]:
+        """What run.json and metrics.json both say of this experiment."""
         settings, dataset = self.settings, self.dataset
-        heading: dict[str, Any] = {
+        heading = {
             "model": settings.model,
             "device": str(self.device),
             "backend": self.backend,
             "selection_metric": self.task.metric,
         }
-        run: dict[str, Any] = {
+        if dataset.encoding:
+            return heading | {"level": dataset.encoding.level}
+        return heading | {
+            "dataset": settings.dataset,
+            "stand_in_features": dataset.stand_in_features,
+        }
+
+    def description(self) -> dict[str, Any]:
+        """All that run.json says of it."""
+        settings, dataset = self.settings, self.dataset
+        run = self.heading() | {
             "attention": self.attention,
             "model_arguments": self.dimensions | settings.arguments,
             "schedule": asdict(settings.schedule),
             "versions": {"fastdiff": fastdiff.__version__, "torch": str(torch.__version__)},
         }
-        if dataset.encoding:
-            heading["level"] = dataset.encoding.level
-        else:
-            heading |= {"dataset": settings.dataset, "stand_in_features": dataset.stand_in_features}
+        if not dataset.encoding:
             run |= {"task": dataset.task, "flow": dataset.flow, "dataset_options": settings.options}
-        return heading | run, heading
+        return run
 
 
 def inputs_of(model: str, splits: Iterable[Split], encoding: Encoding | None) -> Iterator[Split]:
     return (
-        without_structure(splits, encoding) if encoding and model == _BLIND_MODEL else iter(splits)
+        without_structure(splits, encoding) if encoding and model == _EDGE_BLIND else iter(splits)
     )
 
 

@@ -1,6 +1,7 @@
 """Training on any data, from the arguments to the run folder."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +9,37 @@ from fastdiff._options import FitOptions
 from fastdiff._printable import printable_errors
 from fastdiff.distributed import current_group, describe_sharing, require_splittable, share_of
 from fastdiff.models import CUSTOM
+from fastdiff.tables import MOLECULE
 from fastdiff.training._candidates import candidates_digest
-from fastdiff.training._comparison import baseline_settings, compare
 from fastdiff.training._cross_validation import cross_validate
 from fastdiff.training._experiment import INPUT, Experiment, choose_attention
-from fastdiff.training._objectives import LOSS
-from fastdiff.training._outcome import Outcome
+from fastdiff.training._finish import run_files
+from fastdiff.training._outcome import Outcome, baseline_settings, train_models
 from fastdiff.training._reporter import Callback, Reporter, Scored, format_score, with_callbacks
 from fastdiff.training._request import Request, content_digest
 from fastdiff.training._results import over_runs
 from fastdiff.training._run import Run
-from fastdiff.training._run_folder import REPORT, check_apart
+from fastdiff.training._run_folder import (
+    KERNEL,
+    LABELS,
+    MOLECULES,
+    REPORT,
+    SPLIT,
+    RunFolder,
+    check_apart,
+)
+from fastdiff.training._scores import by_model, overall_metrics, score_run
 from fastdiff.training._settings import Settings
 from fastdiff.training._shared_folder import begin_together, choose_folder
 
 _WITH_SPREADS = 3  # scores that fit on a line with their deviations
 _STAND_IN_NOTICE = "Stand-in features: they are random, so these scores do not measure accuracy."
+_TRAINING_DATA = {  # what each file holds of it, if the run has that file
+    LABELS: "ids and labels",
+    KERNEL: "fingerprints and descriptors",
+    MOLECULES: "SMILES and fingerprints",
+    REPORT: "this summary, and test labels without their ids",
+}
 
 
 @printable_errors()
@@ -64,41 +80,43 @@ def fit(
     """
     request = Request(FitOptions, nodes, edges, options, quiet)
     asked, reporter, world = request.options, request.reporter, current_group()
-    listener, say = with_callbacks(reporter, callbacks), reporter.say
+    listener = with_callbacks(reporter, callbacks)
     if asked.folds and world.size > 1:
         raise ValueError("--folds runs in one process; start it without torchrun")
     check_apart(asked.out, request.inputs)
     stem = Path("runs", request.name)
     folder = choose_folder(world, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
     with folder, request.training():
-        request.follow(world.broadcast(folder.identity_to_resume()))
+        request.continue_0_1_run(world.broadcast(folder.identity_to_resume()))
         asked, (dataset, data) = request.options, request.load(world, asked.shards)
-        own = request.settings(data)
-        attention = choose_attention(asked.attention, own.model, dataset)
-        share = share_of(dataset, world) if data is dataset else dataset
-        require_splittable(own.model, share.train.data)
-        experiment = Experiment(own, share, request.device, world, attention)
+        settings = request.settings(data)
+        attention = choose_attention(asked.attention, settings.model, dataset)
+        is_loaded_whole = data is dataset  # a named data set is shared out as it is loaded
+        share = share_of(dataset, world) if is_loaded_whole else dataset
+        require_splittable(settings.model, share.train.data)
+        experiment = Experiment(settings, share, request.device, world, attention)
         blends = request.blends and world.size == 1
-        identity = _identity(experiment, asked, request.compares, blends, data is dataset)
+        identity = _identity(experiment, asked, request.compares, blends, is_loaded_whole)
         checkpoint = begin_together(world, folder, identity)
-        label = "saved" * request.has_tables
+        label = "saved" if request.has_tables else ""
         if folder.finished:
-            say(label, f"{folder.path} is finished already")
+            reporter.say(label, f"{folder.path} is finished already")
         else:
-            others = baseline_settings(own, data) if request.compares else None
-            _describe(experiment, others or (), blends, reporter)
-            folds = cross_validate(request, attention, checkpoint) if asked.folds else None
-            found = compare(experiment, others, asked, blends, checkpoint, reporter, listener)
-            if world.is_first:  # Saving comes first, so that a closed pipe does not cost the run.
-                outcome = found.conclude(dataset, asked, reporter, folds)
-                results = found.results[found.main.title]
-                folder.save(outcome.run, outcome.metrics, results, outcome.files)
-                _show(outcome)
+            baselines = baseline_settings(settings, data) if request.compares else []
+            _describe(experiment, baselines, blends, reporter)
+            folds = {}
+            if asked.folds:
+                folds["folds"] = cross_validate(request, asked.folds, attention, checkpoint)
+            outcome = train_models(
+                experiment, baselines, asked, blends, checkpoint, reporter, listener
+            )
+            if world.is_first:
+                _conclude(replace(outcome, dataset=dataset), folds, folder, reporter)
             saved = f"{folder.path}, with a report in {REPORT}"
-            say(label, saved if request.has_tables else f"Saved to {folder.path}")
+            reporter.say(label, saved if request.has_tables else f"Saved to {folder.path}")
     if not world.is_first:  # only the command starts several processes, and it needs no run
         return None  # type: ignore[return-value]
-    return Run(folder.path, asked.model if own.model == CUSTOM else None)
+    return Run(folder.path, asked.model if settings.model == CUSTOM else None)
 
 
 def _identity(
@@ -129,60 +147,67 @@ def _describe(
     experiment: Experiment, baselines: Sequence[Settings], blends: bool, reporter: Reporter
 ) -> None:
     """Says what will be trained, and refuses what will not fit in memory."""
-    own, dataset, world = experiment.settings, experiment.dataset, experiment.task.world
-    device, backend, label = experiment.device, experiment.backend, "model" * bool(dataset.encoding)
-    values = " ".join(f"{key}={value}" for key, value in own.values.items())
+    settings, dataset, world = experiment.settings, experiment.dataset, experiment.task.world
+    device, backend = experiment.device, experiment.backend
+    label = "model" if dataset.encoding else ""
+    values = " ".join(f"{key}={value}" for key, value in settings.values.items())
     if blends:
-        members = f"forms of {own.model} and boosted trees, on {device} ({backend})"
+        members = f"forms of {settings.model} and boosted trees, on {device} ({backend})"
         reporter.say(label, f"a blend of {members}; --model trains one network alone")
     elif dataset.encoding:
-        reporter.say(label, f"{own.model} on {device} ({backend}): {values}")
+        reporter.say(label, f"{settings.model} on {device} ({backend}): {values}")
     else:
-        reporter.say(label, f"{own.model} on {own.dataset}, device {device}, back end {backend}")
+        reporter.say(
+            label, f"{settings.model} on {settings.dataset}, device {device}, back end {backend}"
+        )
         reporter.say(label, values)
     if world.size > 1:
         reporter.say(label, describe_sharing(dataset.train.data, world))
     reporter.say("memory", experiment.check_memory())
-    for settings in baselines if world.size == 1 else ():
+    for baseline in baselines if world.size == 1 else ():
         try:  # a baseline keeps its size when the model is made smaller
-            Experiment(settings, dataset, device).check_memory()
+            Experiment(baseline, dataset, device).check_memory()
         except MemoryError as error:
-            name = settings.model
+            name = baseline.model
             error.add_note(f"it is the baseline {name} that needs this, so --no-baselines helps")
             raise
 
 
-def _show(outcome: Outcome) -> None:
-    metrics, reporter, dataset = outcome.metrics, outcome.reporter, outcome.dataset
-    name = "blend" if outcome.ensemble.members else metrics["model"]
+def _conclude(
+    outcome: Outcome, folds: dict[str, Any], folder: RunFolder, reporter: Reporter
+) -> None:
+    """Scores the run, saves it and shows the scores, last so that a closed pipe costs no run."""
+    dataset, main = outcome.dataset, outcome.main
+    metrics = main.heading() | score_run(outcome) | folds
+    files = run_files(outcome, metrics, reporter)
+    run = main.description() | ({"summary": reporter.lines} if dataset.encoding else {})
+    folder.save(run, metrics, outcome.results[main.title], files)
+
     if "baselines" in metrics:
-        _tabulate(reporter, "test scores", _by_model(name, metrics))
+        _tabulate(reporter, "test scores", by_model(outcome.name, metrics))
     else:
         _tabulate(reporter, "split", {split: metrics[split] for split in (*dataset.splits, "test")})
-    if dataset.encoding and (seeds := outcome.options.runs) > 1:
-        for key in _shown(metrics["test"])[:1]:
+    if dataset.encoding and (seeds := len(outcome.results[main.title])) > 1:
+        for key in overall_metrics(metrics["test"])[:1]:
             alone = format_score(over_runs(metrics["test"][key]["runs"]))
             reporter.say("seeds", f"the scores are of the {seeds} together; one has {key} {alone}")
-    if folds := metrics.get("folds"):
-        _tabulate(reporter, f"over {folds['count']} folds", _by_model(name, folds), _WITH_SPREADS)
+    for scores in folds.values():
+        title = f"over {scores['count']} folds"
+        _tabulate(reporter, title, by_model(outcome.name, scores), _WITH_SPREADS)
     if dataset.stand_in_features:
         reporter.say("", _STAND_IN_NOTICE)
-    if outcome.keeps:
-        kept = ", ".join(f"{file} ({what})" for file, what in outcome.keeps.items())
-        reporter.say("keeps", f"of the training data: {kept}")
-
-
-def _by_model(name: str, metrics: dict[str, Any]) -> dict[str, Any]:
-    return {row: scores["test"] for row, scores in ({name: metrics} | metrics["baselines"]).items()}
-
-
-def _shown(scores: dict[str, Any]) -> list[str]:
-    return [key for key in scores if ":" not in key and key != LOSS]
+    if dataset.encoding:
+        ids = "SMILES" if dataset.encoding.level == MOLECULE else "ids"
+        kept = {SPLIT: ids} | _TRAINING_DATA
+        listed = ", ".join(f"{name} ({what})" for name, what in kept.items() if name in files)
+        reporter.say("keeps", f"of the training data: {listed}")
 
 
 def _tabulate(
     reporter: Reporter, title: str, rows: dict[str, Any], most: int | None = None
 ) -> None:
-    keys = _shown(next(iter(rows.values())))
-    if shown := [key for key in keys if all(key in own for own in rows.values())][:most]:
-        reporter(Scored([title, *shown], {k: [own[m] for m in shown] for k, own in rows.items()}))
+    """With the first `most` of the metrics that every row has."""
+    metrics = overall_metrics(next(iter(rows.values())))
+    if shown := [key for key in metrics if all(key in row for row in rows.values())][:most]:
+        cells = {name: [row[key] for key in shown] for name, row in rows.items()}
+        reporter(Scored([title, *shown], cells))

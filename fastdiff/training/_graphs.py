@@ -13,7 +13,7 @@ from torch_geometric.utils import index_to_mask, mask_to_index
 from fastdiff.distributed import ALONE, Cut, Halo, ProcessGroup, SplitGraph
 from fastdiff.graph import Collection, Graph, Selection, take
 from fastdiff.ops import Features, compress
-from fastdiff.training._threads import suit_threads
+from fastdiff.training._threads import fit_threads_to
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Batch:
 
     def predict(self, model: Module) -> Tensor:
         x = self.x
-        suit_threads(x, self.graph)
+        fit_threads_to(x, self.graph)
         if isinstance(x, Tensor) and not (
             x.dtype == torch.bool and getattr(model, "reads_booleans", False)
         ):
@@ -46,7 +46,7 @@ class Batch:
             output = model(x, self.graph, **extras)
             output = output if self.index is None else output.index_select(0, self.index)
         output = output.float() if output.dtype == torch.bfloat16 else output
-        return combined(model, output, self.extras)
+        return with_extras(model, output, self.extras)
 
 
 class Graphs:
@@ -117,7 +117,7 @@ class Graphs:
         )
 
 
-def combined(model: Any, output: Tensor, extras: Tensor | None) -> Tensor:
+def with_extras(model: Any, output: Tensor, extras: Tensor | None) -> Tensor:
     return output if extras is None else model.combine(output, extras)
 
 

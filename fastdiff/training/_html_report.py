@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fastdiff.tables import LINK
-from fastdiff.training._judging import Column, Judged
-from fastdiff.training._objectives import LOSS
+from fastdiff.training._evaluation import Column, Evaluation
 from fastdiff.training._outcome import Outcome
 from fastdiff.training._plots import MOST_SERIES, Series, plot
 from fastdiff.training._reporter import format_score
 from fastdiff.training._results import Epoch
+from fastdiff.training._scores import by_model, overall_metrics
 
 _MOST_TARGETS, _MOST_CLASSES, _LONGEST_NAME = 12, 20, 40
 _BINS, _LEAST_IN_A_BIN = 10, 15
@@ -51,11 +52,13 @@ path { fill: none; stroke-linecap: round; stroke-linejoin: round; }
 """
 
 
-def report_html(outcome: Outcome, tested: Judged | None) -> str:
-    run, encoding = outcome.run, outcome.dataset.encoding
-    names = [target.name for target in encoding.targets] if encoding else [run["dataset"]]
+def report_html(
+    outcome: Outcome, metrics: Mapping[str, Any], tested: Evaluation | None, summary: Sequence[str]
+) -> str:
+    encoding = outcome.dataset.encoding
+    names = [target.name for target in encoding.targets] if encoding else [metrics["dataset"]]
     title = _short(", ".join(names), 80)
-    parts = [*_comparison(run["model"], outcome.metrics)]
+    parts = [*_scores(f"{outcome.name} (this run)", metrics)]
     if outcome.dataset.stand_in_features:
         parts.append("<p>The features are random stand-ins, so these scores mean nothing.</p>")
     if encoding and encoding.level == LINK:
@@ -65,36 +68,31 @@ def report_html(outcome: Outcome, tested: Judged | None) -> str:
         )
     if tested:
         parts += _of_targets(tested)
-    curves = (_curves(model, seeds) for model, seeds in outcome.histories.items())
+    curves = (_curves(model, seeds) for model, seeds in outcome.curves.items())
     parts += ["<h2>Learning curves</h2>", _row(curves), "<h2>Summary</h2>"]
-    parts.append(f"<pre>{escape(chr(10).join(outcome.reporter.lines))}</pre>")
+    parts.append(f"<pre>{escape(chr(10).join(summary))}</pre>")
     return _PAGE.format(title=escape(title), style=_STYLE, body="\n".join(parts))
 
 
-def _comparison(model: str, metrics: Mapping[str, Any]) -> Iterator[str]:
+def _scores(run: str, metrics: Mapping[str, Any]) -> Iterator[str]:
     def table(corner: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
-        columns = dict.fromkeys(k for own in rows.values() for k in own if ":" not in k)
-        columns.pop(LOSS, None)
+        columns = overall_metrics(dict.fromkeys(chain(*rows.values())))
         cells = (
-            [name, *(format_score(own[key]) if key in own else "" for key in columns)]
-            for name, own in rows.items()
+            [name, *(format_score(row[key]) if key in row else "" for key in columns)]
+            for name, row in rows.items()
         )
         return _table([corner, *columns], cells)
 
     yield "<h2>Test scores</h2>"
-    baselines = {name: own["test"] for name, own in metrics.get("baselines", {}).items()}
-    weights = metrics.get("blend", {})
-    own = f"{'blend' if weights else model} (this run)"
-    yield table("model", {own: metrics["test"]} | baselines)
-    if weights:
+    yield table("model", by_model(run, metrics))
+    if weights := metrics.get("blend"):
         members = ", ".join(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"<p>The blend is weighted on validation: {escape(members)}.</p>"
     if folds := metrics.get("folds"):
         yield f"<h2>Cross-validation over {folds['count']:d} folds</h2>"
-        others = {name: scores["test"] for name, scores in folds.get("baselines", {}).items()}
-        yield table("model", {own: folds["test"]} | others)
+        yield table("model", by_model(run, folds))
     yield "<h2>This run by split and target</h2>"
-    rows = {k: own for k, own in metrics.items() if k.startswith(("valid", "test"))}
+    rows = {key: metrics[key] for key in metrics if key.startswith(("valid", "test"))}
     for key, score in metrics["test"].items():
         metric, _, target = key.partition(":")
         if target:
@@ -102,18 +100,19 @@ def _comparison(model: str, metrics: Mapping[str, Any]) -> Iterator[str]:
     yield table("rows", rows)
 
 
-def _of_targets(tested: Judged) -> Iterator[str]:
+def _of_targets(tested: Evaluation) -> Iterator[str]:
     columns = [*tested.columns()]
     for column in columns[:_MOST_TARGETS]:
-        target, own = column.target, column.correction
+        target, correction = column.target, column.correction
         yield f"<h2>{escape(target.name)} on {len(column.labels):,} test rows</h2>"
         if not target.classes:
             points = Series("", column.labels, column.values[:, 0], line=False, marks=True)
             yield _row([plot("Parity plot", "true", "predicted", [points], diagonal=True)])
             continue
-        if own.rare is not None:
-            rule = f"{target.classes[own.rare]} is predicted from a probability of"
-            yield f"<p>The rare class {escape(rule)} {own.threshold:.3g}, chosen on validation.</p>"
+        if correction.rare is not None:
+            rule = f"{target.classes[correction.rare]} is predicted from a probability of"
+            rule += f" {correction.threshold:.3g}"
+            yield f"<p>The rare class {escape(rule)}, chosen on validation.</p>"
         yield _row(_of_classes(column))
     if rest := columns[_MOST_TARGETS:]:
         yield f"<p>{len(rest):,} more targets have their scores above, but no plots.</p>"
@@ -122,35 +121,47 @@ def _of_targets(tested: Judged) -> Iterator[str]:
 def _of_classes(column: Column) -> Iterator[str]:
     from sklearn.metrics import precision_recall_curve, roc_curve  # slow to import
 
-    chances, labels, said = column.values, column.labels.astype(int), column.said
+    probabilities, labels, predictions = (
+        column.values,
+        column.labels.astype(int),
+        column.predictions,
+    )
     names = [_short(name, _LONGEST_NAME) for name in column.target.classes or ()]
     sizes = np.bincount(labels, minlength=len(names))
     commonest = np.argsort(-sizes, kind="stable")
-    yield _confusion(names, np.sort(commonest[:_MOST_CLASSES]), labels, said)
+    yield _confusion(names, np.sort(commonest[:_MOST_CLASSES]), labels, predictions)
     if (sizes > 0).sum() < 2:
         return
     shown = np.sort(commonest[: min(MOST_SERIES, (sizes > 0).sum())])
     if len(names) == 2:
-        shown = np.array([column.sought])
-    tasks = [(f"class {names[k]}", labels == k, chances[:, k]) for k in shown]
+        shown = np.array([column.positive])
+    tasks = [(f"class {names[k]}", labels == k, probabilities[:, k]) for k in shown]
     curves = [Series(name, *roc_curve(*task)[:2]) for name, *task in tasks]
     yield plot("ROC curve", "false positive rate", "true positive rate", curves, diagonal=True)
     points = ((name, precision_recall_curve(*task)) for name, *task in tasks)
     curves = [Series(name, recall[:-1], precision[:-1]) for name, (precision, recall, _) in points]
     yield plot("Precision and recall", "recall", "precision", curves)
-    name, is_so, chance = tasks[0]
+    name, is_member, probability = tasks[0]
     if len(names) > 2:
-        name, is_so, chance = "the predicted class", labels == said, chances.max(1)
-    bins = np.array_split(chance.argsort(), np.clip(len(chance) // _LEAST_IN_A_BIN, 1, _BINS))
-    predicted, observed = ([values[rows].mean() for rows in bins] for values in (chance, is_so))
+        name, is_member, probability = (
+            "the predicted class",
+            labels == predictions,
+            probabilities.max(1),
+        )
+    bins = np.array_split(
+        probability.argsort(), np.clip(len(probability) // _LEAST_IN_A_BIN, 1, _BINS)
+    )
+    predicted, observed = (
+        [values[rows].mean() for rows in bins] for values in (probability, is_member)
+    )
     reliability = [Series(name, predicted, observed, marks=True)]
     yield plot("Calibration", "predicted probability", "observed share", reliability, diagonal=True)
 
 
 def _confusion(
-    names: Sequence[str], shown: np.ndarray, labels: np.ndarray, said: np.ndarray
+    names: Sequence[str], shown: np.ndarray, labels: np.ndarray, predictions: np.ndarray
 ) -> str:
-    counts = np.bincount(labels * len(names) + said, minlength=len(names) ** 2)
+    counts = np.bincount(labels * len(names) + predictions, minlength=len(names) ** 2)
     counts = counts.reshape(len(names), -1)
     head = "".join(f"<th>{escape(names[k])}</th>" for k in shown)
     rows = (

@@ -14,13 +14,10 @@ from fastdiff.datasets import Split
 from fastdiff.tables import LINK, Calibration, Domain, Library, Report, answer_columns
 from fastdiff.training._embedding import Embedder
 from fastdiff.training._ensemble import Ensemble, pooled
-from fastdiff.training._judging import Judged
+from fastdiff.training._evaluation import Evaluation
 from fastdiff.training._network import OutputsOf
-from fastdiff.training._plain_prediction import as_for_targets, plain_targets
-from fastdiff.training._run_folder import CALIBRATION, DOMAIN, MOLECULES
+from fastdiff.training._run_folder import CALIBRATION, DOMAIN, MOLECULES, UNAIDED
 from fastdiff.training._saved_run import SavedRun
-
-UNAIDED = "unaided"  # in calibration.json
 
 
 class Inference:
@@ -36,8 +33,7 @@ class Inference:
         link_share: float | None = None,
     ) -> None:
         self._saved, self._ensemble, self._device, self._report = saved, ensemble, device, report
-        encoding = ensemble.encoding
-        self._targets = encoding.targets if encoding else plain_targets(saved.run)
+        encoding, self._targets = ensemble.encoding, ensemble.targets
         self._interval, self._link_share = interval, link_share
         self._is_calibrated = saved.has(CALIBRATION)
         if not self._is_calibrated and (interval is not None or link_share is not None):
@@ -50,7 +46,7 @@ class Inference:
         self.calibrate(is_aided=not self._lacks_molecules)
 
     def calibrate(self, *, is_aided: bool) -> None:
-        """It `is_aided` by the training labels or molecules, and errs otherwise without them."""
+        """A run that `is_aided` by its training labels or molecules makes smaller errors."""
         self.calibration = Calibration.identity(self._targets)
         if self._is_calibrated:
             content = self._saved.json(CALIBRATION)
@@ -61,7 +57,7 @@ class Inference:
             self.calibration = self.calibration.for_link_share(self._link_share)
         self._radii = {} if self._interval is None else self.calibration.radii(self._interval)
 
-    def tell_limits(self) -> None:
+    def report_limits(self) -> None:
         """Reports the limits that apply to `predictions`."""
         if not self._is_calibrated:
             lacks = "calibrated probabilities, intervals, in_domain or nearest molecules"
@@ -108,8 +104,8 @@ class Inference:
             if not self._ensemble.encoding and y.size(1) != count:
                 raise ValueError(f"y has {y.size(1)} columns, but had {count} in training")
             rows = frame.to_numpy()
-            judged = Judged(self.calibration, torch.tensor(rows[:, :-1]), y, rows[:, -1])
-            each.append(judged.scores() | judged.further_scores(self._radii))
+            evaluation = Evaluation(self.calibration, torch.tensor(rows[:, :-1]), y, rows[:, -1])
+            each.append(evaluation.scores() | evaluation.further_scores(self._radii))
         if not (names := dict.fromkeys(name for scores in each for name in scores)):
             raise ValueError("the labels are all of one class, so there is nothing to score")
         return {name: fmean(own[name] for own in each if name in own) for name in names}
@@ -121,7 +117,7 @@ class Inference:
         if split is None:
             width = sum(target.width for target in self._targets)
             return torch.zeros(len(self._ensemble.models), 0, width)
-        return as_for_targets(self._outputs_of(split, training_nodes), self._saved.run)
+        return self._outputs_of(split, training_nodes)
 
     @cached_property
     def _outputs_of(self) -> OutputsOf:
@@ -132,7 +128,7 @@ class Inference:
         network = self._ensemble.network
         assert network is not None
         pools = network.description["model_arguments"].get("level") == "graph"
-        return replace(network, models=[Embedder(network.models[0], pools)]).on(self._device)
+        return replace(network, models=[Embedder(network.models[0], pools)]).raw_on(self._device)
 
     @cached_property
     def _domain(self) -> Domain | None:

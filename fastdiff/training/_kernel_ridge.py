@@ -65,13 +65,12 @@ class KernelRidge:
 
     def on(self, device: torch.device) -> OutputsOf:
         """It runs on the CPU, whatever the device."""
+        return self._predict
 
-        def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
-            tanimoto, gaussian = _kernels(self.tensors, split)
-            values = gaussian.lerp(tanimoto, self.tensors["share"]) @ self.tensors["coefficients"]
-            return values.expand(self.seeds, -1, -1)
-
-        return outputs
+    def _predict(self, split: Split) -> Tensor:
+        tanimoto, gaussian = _kernels(self.tensors, split)
+        values = gaussian.lerp(tanimoto, self.tensors["share"]) @ self.tensors["coefficients"]
+        return values.expand(self.seeds, -1, -1)
 
 
 def _kernels(trained: Mapping[str, Tensor], split: Split) -> tuple[Tensor, Tensor]:

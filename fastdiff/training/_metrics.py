@@ -79,7 +79,7 @@ def label_pr_auc(logits: Tensor, y: Tensor, world: ProcessGroup = ALONE) -> floa
     return fmean(_average_precision(a, b == 1, world) for a, b in tasks)
 
 
-def sought_class(classes: Sequence[str], y: Tensor, world: ProcessGroup = ALONE) -> int:
+def positive_class(classes: Sequence[str], y: Tensor, world: ProcessGroup = ALONE) -> int:
     """Which of two classes precision and recall are about: 1, yes or true, else the rarer."""
     if classes[1].lower() in _AFFIRMATIVE:
         return 1

@@ -13,19 +13,19 @@ from fastdiff._device import as_current
 from fastdiff._native import widest
 from fastdiff.datasets import Split, without_edge_attr
 from fastdiff.models import CUSTOM, ModelEntry, assemble
-from fastdiff.tables import MOLECULE, Encoding
+from fastdiff.tables import MOLECULE, Encoding, Target
 from fastdiff.training._batches import Examples
 from fastdiff.training._experiment import Experiment, inputs_of
 from fastdiff.training._graphs import Graphs
 from fastdiff.training._results import Result
 
-_DESCRIBED_BY = ("model", "model_arguments", "schedule", "flow")
+_DESCRIBED_BY = ("model", "model_arguments", "schedule", "flow", "task")
 
 OutputsOf = Callable[..., Tensor]  # (split, training_nodes=None) -> [seeds, P, width] on the CPU
 
 
 @dataclass(frozen=True)
-class Network:
+class TrainedNetwork:
     """`description` has the `model` and its `model_arguments`, as run.json does."""
 
     description: Mapping[str, Any]
@@ -50,13 +50,40 @@ class Network:
         return cls(description, models, encoding)
 
     @classmethod
-    def trained(cls, experiment: Experiment, results: Sequence[Result]) -> Self:
-        run, weights = experiment.description()[0], [result.weights for result in results]
+    def of(cls, experiment: Experiment, results: Sequence[Result]) -> Self:
+        run, weights = experiment.description(), [result.weights for result in results]
         description = {key: value for key, value in run.items() if key in _DESCRIBED_BY}
         encoding, entry = experiment.dataset.encoding, experiment.settings.entry
         return cls.rebuild(description, weights, encoding, entry)
 
+    @property
+    def targets(self) -> Sequence[Target]:
+        """Those of data without columns are named as a PyG graph's `y` would be."""
+        if self.encoding:
+            return self.encoding.targets
+        objective, count = self._objective, self.description["model_arguments"]["out_channels"]
+        if objective in ("classification", "binary"):
+            return [Target("y", [str(label) for label in range(count)])]
+        names = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
+        return [Target(name, ["0", "1"] if objective == "multilabel" else None) for name in names]
+
+    @property
+    def _objective(self) -> str:
+        return self.description.get("task", "").partition("-")[2]
+
     def on(self, device: torch.device) -> OutputsOf:
+        """Its outputs, with a slice for each of the `targets`."""
+        predict = self.raw_on(device)
+        if self._objective != "multilabel":
+            return predict
+
+        def as_two_classes(*arguments: Any) -> Tensor:
+            logits = predict(*arguments)
+            return torch.stack([torch.zeros_like(logits), logits], -1).flatten(-2)
+
+        return as_two_classes
+
+    def raw_on(self, device: torch.device) -> OutputsOf:
         name, encoding = self.description["model"], self.encoding
         flow = self.description.get("flow", "source_to_target")
         takes_edges = bool(self.description["model_arguments"].get("edge_channels"))

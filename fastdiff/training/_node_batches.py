@@ -1,7 +1,7 @@
 """Steps on parts of one graph, for when a step on all of it does not fit in memory.
 
 As in Cluster-GCN (Chiang et al., KDD 2019), the graph is cut into clusters once, and every epoch
-deals them into batches anew. A batch keeps the edges among its nodes, and attends to those alone.
+groups them into new batches. A batch keeps the edges among its nodes, and attends to those alone.
 """
 
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ from fastdiff.graph import partition_nodes, subgraph
 from fastdiff.training._graphs import Batch, Graphs
 
 _CLUSTERS_PER_BATCH = 4
-_LEAST_NODES = 3  # so that even batches have the two that batch norm needs
-# By edge index, which the views and the baselines of a run share.
+_LEAST_NODES = 3  # then batches of equal size have at least the two that batch norm needs
+# The clusters are cached by edge index, which the views and the baselines of a run share.
 _CLUSTERS: Any = WeakTensorKeyDictionary()
 
 
-def obstacle(graphs: Graphs, index: Tensor | None) -> str:
+def why_no_node_batches(graphs: Graphs, index: Tensor | None) -> str:
     """Why these targets cannot be learned in batches of nodes. Empty if they can."""
     if graphs.world.size > 1:
         return "is for one process; several split the graph exactly, and need no batches"
@@ -33,7 +33,7 @@ def obstacle(graphs: Graphs, index: Tensor | None) -> str:
 
 
 def check_node_batches(graphs: Graphs, index: Tensor | None, size: int) -> None:
-    if reason := obstacle(graphs, index):
+    if reason := why_no_node_batches(graphs, index):
         raise ValueError(f"--batch-nodes {reason}")
     if size < _LEAST_NODES:
         raise ValueError(f"--batch-nodes must be at least {_LEAST_NODES}, got {size}")
@@ -48,7 +48,7 @@ def node_batches(graphs: Graphs, index: Tensor | None, size: int) -> Iterator[Ba
         yield replace(whole, index=index)
         return
     batch_of_node, place = torch.empty_like(graphs.batch), torch.empty_like(graphs.batch)
-    groups = _deal(graphs, count)
+    groups = _shuffled_batches(graphs, count)
     for number, nodes in enumerate(groups):
         batch_of_node[nodes], place[nodes] = number, torch.arange(len(nodes), device=nodes.device)
     batch_of_target = batch_of_node[index]
@@ -67,13 +67,11 @@ def node_batches(graphs: Graphs, index: Tensor | None, size: int) -> Iterator[Ba
             )
 
 
-def _deal(graphs: Graphs, count: int) -> list[Tensor]:
+def _shuffled_batches(graphs: Graphs, count: int) -> list[Tensor]:
     """The nodes of each batch, ascending, so that its edges come out sorted."""
     nodes = len(graphs.x)
-    parts, known = (
-        min(nodes, _CLUSTERS_PER_BATCH * count),
-        _CLUSTERS.setdefault(graphs.edge_index, {}),
-    )
+    parts = min(nodes, _CLUSTERS_PER_BATCH * count)
+    known = _CLUSTERS.setdefault(graphs.edge_index, {})
     key = nodes, parts, graphs.flow
     if key not in known:
         known[key] = partition_nodes(graphs.whole.graph, parts, edge_cost=0)

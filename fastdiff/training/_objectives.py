@@ -1,6 +1,6 @@
 """What is learned of a node, a pair or a graph: a loss, and the metrics that go with it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
+from fastdiff._options import require_known
 from fastdiff.datasets import Dataset
 from fastdiff.distributed import ProcessGroup
 from fastdiff.tables import Target
 from fastdiff.training import _metrics as metrics
-from fastdiff.training._presets import require_known
 
 LOSS = "loss"
 LOWER_IS_BETTER = (LOSS, "rmse", "mae")
@@ -33,10 +33,7 @@ class Objective:
     def scores(
         self, output: Tensor, y: Tensor, world: ProcessGroup, only: str | None = None
     ) -> dict[str, float]:
-        """Each metric's mean over the targets that have it, and with several targets each one's.
-
-        A caller that needs `only` one is spared the work of the others.
-        """
+        """A caller that needs `only` one metric is spared the work of the others."""
         found: dict[str, dict[str, float]] = {}
         for target, part, labels in _columns(self.targets, output, y):
             if world.count((known := ~labels.isnan()).sum()):
@@ -44,10 +41,15 @@ class Objective:
                     found.setdefault(name, {})[target.name] = value
         asked = [name for name in self.metrics if only in (None, name)]
         scores = {name: self.metrics[name](output, y, world) for name in asked}
-        scores |= {name: fmean(values.values()) for name, values in found.items()}
-        if len(self.targets) > 1:
-            scores |= {f"{m}:{key}": v for m, own in found.items() for key, v in own.items()}
-        return scores
+        return scores | over_targets(found, len(self.targets))
+
+
+def over_targets(found: Mapping[str, Mapping[str, float]], targets: int) -> dict[str, float]:
+    """Each metric's mean over the targets, and with several, keys such as "rmse:logS" for each."""
+    scores = {metric: fmean(by_target.values()) for metric, by_target in found.items()}
+    for metric, by_target in found.items() if targets > 1 else ():
+        scores |= {f"{metric}:{target}": score for target, score in by_target.items()}
+    return scores
 
 
 def objective_of(dataset: Dataset) -> Objective:
@@ -116,7 +118,7 @@ def _column_scores(
     target: Target, output: Tensor, labels: Tensor, world: ProcessGroup, only: str | None
 ) -> Iterator[tuple[str, float]]:
     if target.classes:
-        if target.width == 2 and not metrics.sought_class(target.classes, labels, world):
+        if target.width == 2 and not metrics.positive_class(target.classes, labels, world):
             output, labels = output.flip(1), 1 - labels
         if metrics.has_both_classes(labels.long(), world):  # else a constant answer would score 1
             for name, metric in _OF_CLASSES.items():

@@ -1,10 +1,10 @@
 """Finding and reading presets: a TOML file per data set, with a table of settings per model."""
 
 import tomllib
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from fastdiff._options import require_known
 from fastdiff.datasets import DATASETS
 from fastdiff.models import CUSTOM, MODELS
 
@@ -50,8 +50,3 @@ def read_preset(path: Path) -> dict[str, Any]:
             raise ValueError(f"{path}: {key} must stand under [shared] or under a model's name")
         require_known(f"table of {path}", key, ["shared", "search", *MODELS, CUSTOM])
     return content
-
-
-def require_known(what: str, name: object, known: Collection[str]) -> None:
-    if not isinstance(name, str) or name not in known:
-        raise ValueError(f"{name!r} is not a known {what}; choose from {', '.join(known)}")

@@ -22,13 +22,14 @@ from fastdiff.graph import CompactPattern, Pattern, suits_compact
 from fastdiff.training._batches import Examples
 from fastdiff.training._graphs import Batch, Graphs
 
-# Primes, so that a tensor with two such sides is a matrix of nodes by nodes. The first is cheap,
-# and safe for models that have one. The second is past the ops' special ways for small graphs.
+# The probes' numbers of nodes. They are primes, so that a tensor with two such sides must be a
+# matrix of nodes by nodes. The small one is safe for a model that has such a matrix. The large one
+# is too large for the ops' special cases for small graphs.
 _SMALL, _LARGE = 2039, 12289
-_MOST_GROWTH = 16  # that is trusted to the small probe
+_MOST_GROWTH = 16  # the largest factor by which the small probe is extrapolated
 
 
-class Load(NamedTuple):
+class Size(NamedTuple):
     """The size of one call of a model."""
 
     nodes: float
@@ -36,8 +37,8 @@ class Load(NamedTuple):
     graphs: float
     targets: float
 
-    def scaled(self, factor: float) -> "Load":
-        return Load(*(factor * value for value in self))
+    def scaled(self, factor: float) -> "Size":
+        return Size(*(factor * value for value in self))
 
 
 class Usage(NamedTuple):
@@ -45,7 +46,7 @@ class Usage(NamedTuple):
 
     parameters: float
     kept: float  # the prepared graph and features
-    passing: float  # the peak of one call, above both
+    transient: float  # the peak of one call, above both
     selected: float = 0  # the part of `kept` that is a copy from a collection
 
 
@@ -99,43 +100,43 @@ def _dense(values: Any) -> list[Tensor]:
 
 
 def probe(
-    build: Callable[[], Module], like: Examples, load: Load, training: bool, selects: bool
+    build: Callable[[], Module], like: Examples, size: Size, training: bool, selects: bool
 ) -> Usage:
-    """Of a training step or an evaluation. Torch's generators are left as they were.
+    """The memory of a training step or an evaluation. Torch's generators are left as they were.
 
     A call that `selects` its graphs from a collection keeps that collection too.
     """
-    device = like._graphs.x.device
+    device = like.graphs.x.device
     devices = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(devices, device_type=device.type), torch.set_grad_enabled(training):
         torch.random.default_generator.manual_seed(0)
-        nodes = min(_SMALL, max(2, round(load.nodes)))
-        usage, fixed, is_quadratic = _measure(build, like, load, nodes, training, selects)
-        if not is_quadratic and load.nodes > _MOST_GROWTH * nodes:
+        nodes = min(_SMALL, max(2, round(size.nodes)))
+        usage, fixed, is_quadratic = _measure(build, like, size, nodes, training, selects)
+        if not is_quadratic and size.nodes > _MOST_GROWTH * nodes:
             nodes = _LARGE
-            usage, fixed, _ = _measure(build, like, load, nodes, training, selects)
-    growth = load.nodes / nodes
-    widening = max(1, growth / load.graphs) if is_quadratic else 1  # of each graph
-    passing = growth * widening * usage.passing + fixed
-    return Usage(usage.parameters, growth * usage.kept, passing, growth * usage.selected)
+            usage, fixed, _ = _measure(build, like, size, nodes, training, selects)
+    growth = size.nodes / nodes
+    widening = max(1, growth / size.graphs) if is_quadratic else 1  # of each graph
+    transient = growth * widening * usage.transient + fixed
+    return Usage(usage.parameters, growth * usage.kept, transient, growth * usage.selected)
 
 
 def _measure(
     build: Callable[[], Module],
     like: Examples,
-    load: Load,
+    size: Size,
     nodes: int,
     training: bool,
     selects: bool,
 ) -> tuple[Usage, int, bool]:
-    real, sample = like._graphs, _sample(like, load.scaled(nodes / load.nodes))
+    real, sample = like.graphs, _sample(like, size.scaled(nodes / size.nodes))
     with _Allocations(available_bytes(real.x.device), nodes) as allocations:
         model = build().train(training)
         parameters = allocations.live
         batch = (
-            sample._select(np.arange(sample._graphs.count))
+            sample.select(np.arange(sample.graphs.count))
             if selects
-            else _prepared(sample, real, load)
+            else _prepared(sample, real, size)
         )
         for _ in range(2):  # the first call also prepares
             allocations.peak = allocations.live
@@ -145,35 +146,35 @@ def _measure(
             del loss
         weights = parameters + sum(p.grad.nbytes for p in model.parameters() if p.grad is not None)
         # Gradients and transposed weights pass too, but do not grow with the graph.
-        passing = max(0, allocations.peak - allocations.live - parameters)
+        transient = max(0, allocations.peak - allocations.live - parameters)
         with_batch = allocations.live
         del batch
-        usage = Usage(parameters, with_batch - weights, passing, with_batch - allocations.live)
+        usage = Usage(parameters, with_batch - weights, transient, with_batch - allocations.live)
         return usage, allocations.fixed_peak, allocations.saw_square
 
 
-def _prepared(sample: Examples, real: Graphs, load: Load) -> Batch:
+def _prepared(sample: Examples, real: Graphs, size: Size) -> Batch:
     """In the layouts that the real size will get."""
-    graph = sample._whole.graph
+    graph = sample.whole.graph
     plain = graph._plain
-    kind = CompactPattern if suits_compact(load.edges, real.edge_weight, real.x) else Pattern
+    kind = CompactPattern if suits_compact(size.edges, real.edge_weight, real.x) else Pattern
     graph._plain = kind(plain.rows, plain.columns, plain.shape, plain.locality)  # type: ignore[arg-type]
     graph._plain.reorder()
-    graph.segments.magnification = load.nodes / graph.num_nodes
-    return sample._whole
+    graph.segments.magnification = size.nodes / graph.num_nodes
+    return sample.whole
 
 
-def _sample(like: Examples, load: Load) -> Examples:
+def _sample(like: Examples, size: Size) -> Examples:
     """Random graphs of equal size, with rows of the real features."""
-    real, index = like._graphs, like._index
-    nodes, edges, graphs, targets = (max(1, round(value)) for value in load)
+    real, index = like.graphs, like.index
+    nodes, edges, graphs, targets = (max(1, round(value)) for value in size)
     batch = torch.arange(nodes) * min(graphs, nodes) // nodes
     sizes = batch.bincount()
 
     def pairs(count: int) -> Tensor:
         first = torch.randint(nodes, (count,))
-        start, size = (sizes.cumsum(0) - sizes)[batch[first]], sizes[batch[first]]
-        return torch.stack([first, start + torch.randint(nodes, (count,)) % size])
+        start, count_in_graph = (sizes.cumsum(0) - sizes)[batch[first]], sizes[batch[first]]
+        return torch.stack([first, start + torch.randint(nodes, (count,)) % count_in_graph])
 
     def rows(tensor: Tensor | None, count: int) -> Tensor | None:
         if tensor is None or not len(tensor):
@@ -182,7 +183,7 @@ def _sample(like: Examples, load: Load) -> Examples:
 
     edge_index = pairs(edges)
     weights = rows(real.edge_weight, edges)
-    # Equal in- and out-degrees all but prove a symmetry that it would take a sort to be sure of.
+    # Equal in- and out-degrees suggest a symmetric graph. To be sure would take a sort.
     if torch.equal(*(ends.bincount(minlength=len(real.x)) for ends in real.edge_index)):
         half = -(-edges // 2)
         edge_index = torch.cat([edge_index[:, :half], edge_index[:, :half].flip(0)], 1)

@@ -91,6 +91,11 @@ class Reporter:
     def say(self, label: str, text: str) -> None:
         self(Note(label, text))
 
+    def without_notes(self, event: Event) -> None:
+        """A listener for many trainings in a row, which would all repeat the same notes."""
+        if not isinstance(event, Note):
+            self(event)
+
     def __call__(self, event: Event) -> None:
         if isinstance(event, Note):
             self._note(event.label, printable(in_callers_words(event.text)))
@@ -104,7 +109,7 @@ class Reporter:
             self._bar.update(event.number, f"valid {self._metric} {event.valid_score:.4f}")
         elif isinstance(event, SeedEnded):
             if result := event.result:
-                best = result.history[result.best_epoch - 1].valid_score
+                best = result.best.valid_score
                 self._bar.total = len(result.history)
                 self._bar.update(len(result.history), f"best valid {self._metric} {best:.4f}")
             self._bar.close()

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from fastdiff._device import as_current, resolve_device
-from fastdiff._options import TableOptions, TrainingOptions, names_of, parse_options
+from fastdiff._options import TableOptions, TrainingOptions, flag_of, names_of, parse_options
 from fastdiff.datasets import DATASETS, Dataset
 from fastdiff.distributed import ALONE, ProcessGroup, load_together, read_shards
 from fastdiff.tables import FoldSplitter, Report, TableReader, read_as_0_1
@@ -74,8 +74,8 @@ class Request(Generic[O]):
         self.reporter = Reporter(quiet, aligned=self.has_tables)
         self._read: Callable[[TableReader, int, Report], Dataset] = TableReader.read
 
-    def follow(self, began: Mapping[str, Any] | None) -> None:
-        """A run on tables that version 0.1 `began` goes on with the inputs and defaults of then."""
+    def continue_0_1_run(self, began: Mapping[str, Any] | None) -> None:
+        """A run on tables that 0.1.0 `began`, with this identity, keeps its inputs and defaults."""
         if self.has_tables and began is not None and "attention" not in began:
             asked, self._read = self.options, read_as_0_1
             stored = {key: began[key] for key in began.keys() - _NO_SETTINGS}
@@ -183,4 +183,4 @@ def _is_dataset(first: Any, edges: Any) -> bool:
 def _refuse(options: Mapping[str, Any], reason: str) -> None:
     for name, value in options.items():
         if value is not None:
-            raise ValueError(f"--{name.replace('_', '-')} {reason}")
+            raise ValueError(f"{flag_of(name)} {reason}")

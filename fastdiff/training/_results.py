@@ -1,6 +1,6 @@
 """What training a seed gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
@@ -18,6 +18,11 @@ class Epoch:
     valid_score: float
 
 
+Curves = Mapping[
+    str, Sequence[tuple[Sequence[Epoch], int]]
+]  # model -> each seed's epochs, and best
+
+
 @dataclass(frozen=True)
 class Result:
     """One seed: the weights (on the CPU) and scores of its first best epoch on validation."""
@@ -28,6 +33,10 @@ class Result:
     scores: Scores
     history: list[Epoch]
     seconds: float
+
+    @property
+    def best(self) -> Epoch:
+        return self.history[self.best_epoch - 1]
 
 
 def over_runs(runs: Sequence[float]) -> dict[str, Any]:

@@ -131,12 +131,11 @@ class Run:
             raise ValueError("--of needs --top, to say how many links to find for each node")
         if asked.top is None:
             rows = call.read()
-            call.tell_attention()
-            inference.tell_limits()
-            frame = rows.predictions(inference.predictions, call.out)
-            return call.reported(frame)
+            call.report_attention()
+            inference.report_limits()
+            return call.reported(rows.predictions(inference.predictions, call.out))
         tables = call.read_tables("--top")
-        inference.tell_limits()
+        inference.report_limits()
         describe = inference.predictions
         return call.written(top_links(tables, asked.of, asked.top, inference.log_odds, describe))
 
@@ -208,7 +207,7 @@ class Run:
         inputs = nodes, edges, molecules, None
         call = Call(self._saved, self._ensemble, RunOptions, inputs, out, device, quiet, options)
         rows = call.read()
-        call.tell_blend("embedding", "of the main network alone; the predictions blend {}")
+        call.report_blend("embedding", "of the main network alone; the predictions blend {}")
         return call.written(rows.embeddings(call.inference.embeddings))
 
     @printable_errors()
@@ -246,7 +245,7 @@ class Run:
         )
         asked, inference = call.options, call.inference
         tables = call.read_tables("explain")
-        call.tell_blend("explaining", "the whole blend of {}, by predicting without each thing")
+        call.report_blend("explaining", "the whole blend of {}, by predicting without each thing")
         return call.written(
             explain(tables, asked.of, asked.top, inference.outputs, inference.calibration)
         )

@@ -15,19 +15,20 @@ import torch
 from fastdiff._atomic import is_among, remove_partial, replacing, sync
 from fastdiff._locks import locked_folder
 from fastdiff.training._checkpoint import Checkpoint, differences
-from fastdiff.training._results import Result, summarize
+from fastdiff.training._results import Result
 
 FORMAT = 2
-MARKER = "run.json"
+RUN = "run.json"
 WEIGHTS, METRICS, CHECKPOINT = "weights.safetensors", "metrics.json", "checkpoint.safetensors"
 HISTORY = "history.json"
 ENCODING, SPLIT, CURVES = "encoding.json", "split.csv", "curves.png"  # of a run on tables
 LABELS, MOLECULES, DOMAIN = "labels.json", "training-molecules.parquet", "domain.safetensors"
 CALIBRATION, REPORT = "calibration.json", "report.html"
 BLEND, MEMBERS, KERNEL = "blend.json", "blend.safetensors", "kernel.safetensors"
+UNAIDED = "unaided"  # the calibration for predicting without the training labels or molecules
 _MODELS = (WEIGHTS, BLEND, MEMBERS, KERNEL)
 _PREDICTED_WITH = (*_MODELS, ENCODING, LABELS, MOLECULES, DOMAIN, CALIBRATION)  # have checksums
-FILES = (*_PREDICTED_WITH, SPLIT, CURVES, REPORT, HISTORY, METRICS, MARKER)  # in this order
+FILES = (*_PREDICTED_WITH, SPLIT, CURVES, REPORT, HISTORY, METRICS, RUN)  # in the order of writing
 
 
 class RunFolder:
@@ -112,7 +113,7 @@ class RunFolder:
         if self.interrupted:
             return Checkpoint.read(self.path / CHECKPOINT)[0]["identity"]
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return dict(json.loads((self.path / MARKER).read_bytes())["identity"])
+            return dict(json.loads((self.path / RUN).read_bytes())["identity"])
         return None
 
     def begin(self, identity: Mapping[str, Any]) -> Checkpoint:
@@ -137,9 +138,9 @@ class RunFolder:
         results: Sequence[Result],
         attachments: Mapping[str, bytes] | None = None,
     ) -> None:
-        """Write `run` as run.json, and the results. `metrics` go over the scores of those.
+        """Writes `run` as run.json, `metrics` as metrics.json, and the results of the seeds.
 
-        A failure while writing leaves an earlier run whole. The marker is the first file to go and
+        A failure while writing leaves an earlier run whole. run.json is the first file to go and
         the last to arrive, so a folder that has it never mixes two runs.
         """
         contents = _result_files(metrics, results) | dict(attachments or {})
@@ -149,15 +150,15 @@ class RunFolder:
             "identity": self._checkpoint.identity if self._checkpoint else {},
             "sha256": {name: hashlib.sha256(contents[name]).hexdigest() for name in needed},
         }
-        contents[MARKER] = versioned_json(run)
-        with ExitStack() as arrivals:  # which happen in the reverse order
+        contents[RUN] = versioned_json(run)
+        with ExitStack() as renames:  # they happen on leaving, in reverse order
             for name in reversed([name for name in FILES if name in contents]):
-                scratch = arrivals.enter_context(replacing(self.path / name))
+                scratch = renames.enter_context(replacing(self.path / name))
                 scratch.write_bytes(contents[name])
                 sync(scratch)
             self._refuse_other_run()
-            if (self.path / MARKER).exists():
-                (self.path / MARKER).resolve().unlink()
+            if (self.path / RUN).exists():
+                (self.path / RUN).resolve().unlink()
                 for name in set(FILES) - set(contents):
                     (self.path / name).unlink(missing_ok=True)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
@@ -192,7 +193,7 @@ def _result_files(metrics: dict[str, Any], results: Sequence[Result]) -> dict[st
     return {
         WEIGHTS: safetensors.torch.save(weights),
         HISTORY: versioned_json({"seeds": history}),
-        METRICS: versioned_json(seeds | summarize(results) | metrics),
+        METRICS: versioned_json(seeds | metrics),
     }
 
 

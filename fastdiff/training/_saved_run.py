@@ -13,7 +13,7 @@ import safetensors.torch
 from torch import Tensor
 
 from fastdiff.tables import Encoding
-from fastdiff.training._run_folder import CHECKPOINT, ENCODING, FORMAT, LABELS, MARKER, WEIGHTS
+from fastdiff.training._run_folder import CHECKPOINT, ENCODING, FORMAT, LABELS, RUN, WEIGHTS
 
 
 class SavedRun:
@@ -21,13 +21,13 @@ class SavedRun:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not (path / MARKER).is_file():
+        if not (path / RUN).is_file():
             if (path / CHECKPOINT).exists():
                 raise ValueError(f"{path} is unfinished; repeat its `fastdiff train` with --resume")
-            reason = f"it has no {MARKER}" if path.is_dir() else "there is no such folder"
+            reason = f"it has no {RUN}" if path.is_dir() else "there is no such folder"
             raise FileNotFoundError(f"{path} is not a run folder: {reason}")
         self.run: dict[str, Any] = {}
-        self.run = self.json(MARKER)
+        self.run = self.json(RUN)
 
     def json(self, name: str) -> dict[str, Any]:
         with self.reading(name):

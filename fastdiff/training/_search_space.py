@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fastdiff._extras import require
+from fastdiff._options import require_known
 from fastdiff.models import CUSTOM, MODELS
-from fastdiff.training._presets import read_preset, require_known
+from fastdiff.training._presets import read_preset
 from fastdiff.training._settings import Settings, applicable
 
 _DEFAULTS = Path(__file__).with_name("search.toml")

@@ -17,17 +17,17 @@ from pydantic import BeforeValidator, FiniteFloat
 from torch.nn import Module
 
 from fastdiff import datasets
-from fastdiff._options import names_of, validated
+from fastdiff._options import names_of, require_known, validated
 from fastdiff.datasets import DATASETS, Dataset, describe_prepared, is_prepared
 from fastdiff.models import CUSTOM, MODELS, ModelEntry, assemble, custom_entry, task_settings
-from fastdiff.training._presets import DEFAULT, find_preset, read_preset, require_known
+from fastdiff.training._presets import DEFAULT, find_preset, read_preset
 from fastdiff.training._schedule import Schedule
 
 Model = str | Module | Callable[..., Module]
 
 _TYPES = {bool: bool, int: int, float: FiniteFloat, str: str}
 _WIDTH = Parameter("hidden_channels", Parameter.KEYWORD_ONLY, default=64)
-# Stored cells are named by what differs from the defaults, so there a default can never change.
+# Stored cells are named by what differs from the defaults of 0.1.0, which were these.
 _FIRST_DEFAULTS = {"leak_free": False}
 _PRESET_OF_LEVEL = {"node": "tables/node", "edge": "tables/pairs", "graph": "tables/graph"}
 
@@ -82,14 +82,14 @@ def load_preset(
     """
     changes = dict(changes or {})
     if isinstance(data, Dataset):
-        name, options, when = data.name, dict(data.options), "loaded; load"
+        name, options, verb = data.name, dict(data.options), "load"
         shipped = data.preset or _PRESET_OF_LEVEL[data.level]
         task = data.level, data.train.data.edge_attr is not None
         # The tables' preset ignores the order of a pair, which only undirected tables allow.
         if shipped == "tables/pairs" and (not data.encoding or data.encoding.directed):
             changes.setdefault("decoder", "mlp")
     else:
-        name, when = data, "prepared; prepare"
+        name, verb = data, "prepare"
         shipped, options = describe_prepared(Path(data)) if is_prepared(data) else (data, {})
         require_known("data set", shipped, DATASETS)
         task = DATASETS[shipped].level, DATASETS[shipped].edge_features
@@ -97,7 +97,8 @@ def load_preset(
     if isinstance(data, str) and not is_prepared(data):
         return settings
     for key in settings.options.keys() & changes.keys():
-        raise ValueError(f"{key} was fixed when {name} was {when} it anew")
+        done = "loaded" if verb == "load" else "prepared"
+        raise ValueError(f"{key} was fixed when {name} was {done}; {verb} it anew")
     return replace(settings, dataset=name, options=options)
 
 
@@ -109,7 +110,7 @@ def resolve(
     changes: Mapping[str, Any],
     preset: str | Path,
 ) -> Settings:
-    """The same for a task at `level` on the data that the `shipped` presets are for."""
+    """As `load_preset`, for a task at `level` on the data that has the `shipped` presets."""
     content = read_preset(path := find_preset(shipped, preset))
     if model is None:
         model = content.get("default_model") or read_preset(find_preset(shipped))["default_model"]
@@ -129,7 +130,7 @@ def resolve(
     inherited = {**applicable(content.get("shared", {}), defaults)}
     if name not in content and entry.extends:
         inherited |= applicable(content.get(entry.extends, {}), defaults)
-    if name == CUSTOM:  # the defaults that its author wrote stand
+    if name == CUSTOM:  # a preset does not override the defaults that its author wrote
         inherited = {k: v for k, v in inherited.items() if k not in _plain_keywords(entry.build)}
     given = {**inherited, **content.get(name, {}), **changes}
     place = shipped if shipped in DATASETS else "your tables"

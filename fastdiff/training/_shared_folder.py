@@ -16,7 +16,7 @@ def choose_folder(
 ) -> RunFolder:
     """As `RunFolder.choose`."""
     if not world.is_first:
-        return _Elsewhere(out or stem)
+        return _RemoteFolder(out or stem)
     return RunFolder.choose(out, stem, overwrite=overwrite, resume=resume)
 
 
@@ -39,14 +39,14 @@ def begin_together(
     return checkpoint
 
 
-class _Unwritten(Checkpoint):
+class _RemoteCheckpoint(Checkpoint):
     due = False
 
     def put(self, seed: int, snapshot: Snapshot) -> None:
         pass
 
 
-class _Elsewhere(RunFolder):
+class _RemoteFolder(RunFolder):
     """The folder of any process but the first, which touches no file."""
 
     def __enter__(self) -> Self:
@@ -56,7 +56,7 @@ class _Elsewhere(RunFolder):
         pass
 
     def begin(self, identity: Mapping[str, Any]) -> Checkpoint:
-        return _Unwritten(self.path / CHECKPOINT, identity)
+        return _RemoteCheckpoint(self.path / CHECKPOINT, identity)
 
     def save(self, *_: Any, **__: Any) -> None:
         pass

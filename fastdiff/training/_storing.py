@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from fastdiff._locks import locked_file, locked_folder
-from fastdiff._options import DatasetOptions, parse_options
+from fastdiff._options import DatasetOptions, parse_options, require_known
 from fastdiff.datasets import DATASETS, save_prepared
 from fastdiff.distributed import Shards, check_destination, is_splittable
-from fastdiff.training._presets import require_known
 from fastdiff.training._settings import load_preset
 
 

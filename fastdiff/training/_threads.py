@@ -15,7 +15,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from fastdiff.distributed import ProcessGroup
 from fastdiff.graph import Graph
@@ -42,11 +42,19 @@ def _set_threads(openmp: int, mkl: int) -> int:
     return _runtime("MKL_Set_Num_Threads_Local")(mkl)
 
 
+def encoder_weight(model: Module) -> Parameter:
+    """The first weight matrix, which is taken to be the one that reads the features."""
+    return next(weight for weight in model.parameters() if weight.dim() == 2)
+
+
 class Threads:
-    """A model with a part that `outgrows_its_weights` works more than sizes show, and keeps all."""
+    """Estimates a model's work from its weights and the size of a graph.
+
+    That fails for a module that `outgrows_its_weights`, so a model with one keeps all threads.
+    """
 
     def __init__(self, model: Module, world: ProcessGroup) -> None:
-        encoder = next(weight for weight in model.parameters() if weight.dim() == 2)
+        encoder = encoder_weight(model)
         self._width, self._encoder = encoder.shape[0], encoder.numel()
         self._weights = sum(weight.numel() for weight in model.parameters())
         unknown = any(getattr(part, "outgrows_its_weights", False) for part in model.modules())
@@ -54,7 +62,7 @@ class Threads:
 
     @contextmanager
     def by_size(self) -> Iterator[None]:
-        """While this is open, `suit_threads` may lower torch's number of threads, and so ours."""
+        """While this is open, `fit_threads_to` may lower torch's number of threads, and so ours."""
         most = torch.get_num_threads()
         if most == 1 or not self._adjusts:
             yield
@@ -75,7 +83,7 @@ class Threads:
         return 1 << int(work / _WORK_PER_THREAD / 2).bit_length()
 
 
-def suit_threads(x: Features, graph: Graph) -> None:
+def fit_threads_to(x: Features, graph: Graph) -> None:
     """Sets the threads for a call of the model, and for all that follows it until the next."""
     if active := _active.get():
         threads, most = active

@@ -25,7 +25,7 @@ from fastdiff.training._results import Epoch, Result
 from fastdiff.training._savepoint import Savepoint, generator_states, set_generator_states
 from fastdiff.training._schedule import Schedule
 from fastdiff.training._task import Task
-from fastdiff.training._threads import Threads
+from fastdiff.training._threads import Threads, encoder_weight
 
 _VALIDATION_LR = 0.01  # as in ADC
 
@@ -71,14 +71,15 @@ class _Launched(NamedTuple):
     checks: list[PendingCheck]
 
 
-_Parts = list[Callable[[], _Launched]]  # of an epoch: its steps, and its validation
+_Phase = Callable[[], _Launched]
+_Phases = tuple[_Phase, _Phase]  # of an epoch: its steps, then its validation
 
 
 class Trainer:
-    """One seed's training, an epoch at a time: all that passes from one to the next.
+    """One seed's training, an epoch at a time, with all the state that the epochs share.
 
-    On a GPU an epoch waits once, for its scores and the Inverse's checks. If one of those fails,
-    the epoch is undone and run again, with every solve checked at once.
+    On a GPU an epoch is asynchronous: it waits only once, for its scores and the Inverse's checks.
+    If one of those fails, the epoch is undone and run again, with every solve checked at once.
     """
 
     def __init__(
@@ -100,14 +101,14 @@ class Trainer:
         self._history: list[Epoch] = []
         self._best: Tensors = {}
         self._best_score, self._best_loss, self._last_progress = -math.inf, math.inf, 0
-        self._hasty: _Parts = []
+        self._async_phases: _Phases | None = None
         state = self._model.state_dict(), self.optimizer.state, self._average.mean
         self._state = [tensor for group in state for tensor in group.values()]
         # Several processes wait for each other in every step.
-        is_hasty = _native.is_cuda(self._state[0]) and task.world.size == 1
-        self._hasty_from = 1 if is_hasty else math.inf
+        is_async = _native.is_cuda(self._state[0]) and task.world.size == 1
+        self._async_from = 1 if is_async else math.inf
         solves = any(getattr(part, "solver", "") == "inverse" for part in self._model.modules())
-        self._savepoint = Savepoint(self._state) if is_hasty and solves else None
+        self._savepoint = Savepoint(self._state) if is_async and solves else None
 
     @property
     def history(self) -> Sequence[Epoch]:
@@ -122,14 +123,14 @@ class Trainer:
         number = len(self._history) + 1
         self._replicas.start_epoch(self._seed, number)
         with self._threads.by_size():
-            epoch = self._hasty_epoch(number) if number >= self._hasty_from else None
-            epoch = epoch or _run_epoch(number, self._parts(False), self._task, self._average)
+            epoch = self._async_epoch(number) if number >= self._async_from else None
+            epoch = epoch or _run_epoch(number, self._phases(False), self._task, self._average)
             if self._record(epoch):
                 self._best = {name: value.clone() for name, value in self._average.weights.items()}
         return epoch
 
     def conclude(self) -> Snapshot:
-        self._hasty = []  # with the memory of its CUDA graphs
+        self._async_phases = None  # frees the memory of its CUDA graphs
         self._model.load_state_dict(self._best)
         with torch.no_grad():
             scores = self._task.evaluate(self._model.eval())
@@ -154,29 +155,31 @@ class Trainer:
         self.optimizer.load(snapshot.groups["adam"])
         set_generator_states(snapshot.groups["random"], self._device)
 
-    def _hasty_epoch(self, number: int) -> Epoch | None:
+    def _async_epoch(self, number: int) -> Epoch | None:
         """None if it had to be undone."""
-        self._hasty = self._hasty or self._parts(True)
+        self._async_phases = self._async_phases or self._phases(True)
         if self._savepoint is None:
-            return _run_epoch(number, self._hasty, self._task, self._average)
+            return _run_epoch(number, self._async_phases, self._task, self._average)
         self._savepoint.save()
-        # A bad step can cause any error further on. One with another cause will come again.
+        # An unchecked solve can cause any error later on. A true error recurs in the second try.
         with suppress(ArithmeticError, ValueError, torch.linalg.LinAlgError):
-            return _run_epoch(number, self._hasty, self._task, self._average)
+            return _run_epoch(number, self._async_phases, self._task, self._average)
         self._savepoint.restore()
-        self._hasty, self._hasty_from = [], 2 * number + 1  # so few epochs are ever run twice
+        # Backing off exponentially, so that few epochs are ever run twice.
+        self._async_phases, self._async_from = None, 2 * number + 1
         return None
 
-    def _parts(self, is_hasty: bool) -> _Parts:
-        task, schedule, defers = self._task, self._schedule, is_hasty and bool(self._savepoint)
-        steps = partial(_steps, self._replicas, task, schedule, self.optimizer)
-        validation = partial(_validation, self._model, task, schedule)
-        parts: _Parts = [partial(_launch, work, defers) for work in (steps, validation)]
-        has_fixed_shapes = not (schedule.batch_size or schedule.batch_nodes), True
-        return [
-            Captured(part, self._state) if is_hasty and is_fixed else part
-            for part, is_fixed in zip(parts, has_fixed_shapes, strict=True)
-        ]
+    def _phases(self, is_async: bool) -> _Phases:
+        task, schedule, defers = self._task, self._schedule, is_async and bool(self._savepoint)
+        steps: _Phase = partial(
+            _launch, defers, _steps, self._replicas, task, schedule, self.optimizer
+        )
+        validation: _Phase = partial(_launch, defers, _validation, self._model, task, schedule)
+        if is_async:
+            validation = Captured(validation, self._state)
+            if not (schedule.batch_size or schedule.batch_nodes):  # batches change their shapes
+                steps = Captured(steps, self._state)
+        return steps, validation
 
     def _record(self, epoch: Epoch) -> bool:
         """Add an epoch to the history, and say whether it is the best so far."""
@@ -199,13 +202,13 @@ def _store_encoder_by_feature(model: Module) -> None:
 
     Stored that way, neither the weight nor its gradient is transposed in each step.
     """
-    encoder = next(weight for weight in model.parameters() if weight.dim() == 2)
+    encoder = encoder_weight(model)
     if any(isinstance(part, Linear) and part.weight is encoder for part in model.modules()):
         encoder.data = encoder.data.T.contiguous().T
 
 
 def _adam(model: Module, schedule: Schedule) -> Adam:
-    encoder = next(weight for weight in model.parameters() if weight.dim() == 2)
+    encoder = encoder_weight(model)
     held_out = _validation_parameters(model)
     rest = [weight for weight in model.parameters() if weight not in {encoder, *held_out}]
     return Adam(
@@ -222,10 +225,10 @@ def _validation_parameters(model: Module) -> list[Parameter]:
     return [p for part in model.modules() for p in getattr(part, "validation_parameters", list)()]
 
 
-def _step(optimizer: Adam, loss: Tensor, resting: list[Parameter]) -> Tensor:
-    """Adam passes over the `resting` parameters, which are left without a gradient."""
+def _step(optimizer: Adam, loss: Tensor, frozen: list[Parameter]) -> Tensor:
+    """The `frozen` parameters lose their gradient, so Adam skips them."""
     loss.backward()
-    for parameter in resting:
+    for parameter in frozen:
         parameter.grad = None
     optimizer.step()
     return loss.detach()
@@ -235,10 +238,10 @@ def _steps(replicas: Replicas, task: Task, schedule: Schedule, optimizer: Adam) 
     """Train on every batch. Returns the mean loss."""
     encoder, rest, held_out = (group.parameters for group in optimizer.groups)
 
-    def step(batch: object, resting: list[Parameter]) -> Tensor:
+    def step(batch: object, frozen: list[Parameter]) -> Tensor:
         with schedule.storage(encoder[0].device):
             loss = replicas.loss(batch)
-        return _step(optimizer, loss, resting)
+        return _step(optimizer, loss, frozen)
 
     optimizer.clear()  # of a step that was cut short
     replicas.model.train()
@@ -255,13 +258,13 @@ def _validation(model: Module, task: Task, schedule: Schedule) -> tuple[Tensor, 
         return task.validate(model.eval())
 
 
-def _launch(work: Callable[[], tuple[Tensor, ...]], defers: bool) -> _Launched:
+def _launch(defers: bool, work: Callable[..., tuple[Tensor, ...]], *arguments: object) -> _Launched:
     with deferring_checks(defers) as checks:
-        return _Launched(work(), checks)
+        return _Launched(work(*arguments), checks)
 
 
-def _run_epoch(number: int, parts: _Parts, task: Task, average: WeightAverage) -> Epoch:
-    steps, validation = parts
+def _run_epoch(number: int, phases: _Phases, task: Task, average: WeightAverage) -> Epoch:
+    steps, validation = phases
     trained = steps()
     with average.after_epoch(number):
         validated = validation()

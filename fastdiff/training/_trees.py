@@ -30,8 +30,9 @@ _RANDOM = {"extra_trees": True, "min_data_in_leaf": 3}  # thresholds are drawn, 
 _MOST_ROUNDS, _FEWEST_ROUNDS, _PATIENCE = 1000, 10, 50
 _UNVALIDATED_ROUNDS = 100  # for a target that no validation row has
 _SECONDS = 8
-_PER_TREE, _PER_VALUE = 1e7, 11  # work; values that are 0 cost nothing
-_RATE, _FASTEST_RATE, _DISTANCE = 0.05, 0.3, 8  # few rounds go the distance at a higher rate
+_PER_TREE, _PER_VALUE = 1e7, 11  # the work of a tree, and of each of its non-zero inputs
+# With few rounds the learning rate rises, so that their rates still add up to `_TOTAL_RATE`.
+_RATE, _FASTEST_RATE, _TOTAL_RATE = 0.05, 0.3, 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Trees:
         rounds = min(_MOST_ROUNDS, int(budget(_SECONDS, dataset) / work))
         if rounds < _FEWEST_ROUNDS:
             return None
-        rate = min(max(_RATE, _DISTANCE / rounds), _FASTEST_RATE)
+        rate = min(max(_RATE, _TOTAL_RATE / rounds), _FASTEST_RATE)
         settings = _SETTINGS | (_RANDOM if is_random else {}) | {"learning_rate": rate}
         boosters: list[list[Any]] = [[] for _ in seeds]
         for place, target in enumerate(encoding.targets):
@@ -81,18 +82,18 @@ class Trees:
 
     def on(self, device: torch.device) -> OutputsOf:
         """Trees run on the CPU, whatever the device."""
+        return self._predict
 
-        def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
-            x = tree_features(split, self.columns, self.encoding.directed)
-            targets = self.encoding.targets
-            return torch.stack(
-                [
-                    torch.cat([_outputs(*pair, x) for pair in zip(targets, own, strict=True)], 1)
-                    for own in self.boosters
-                ]
-            )
-
-        return outputs
+    def _predict(self, split: Split) -> Tensor:
+        x, targets = (
+            tree_features(split, self.columns, self.encoding.directed),
+            self.encoding.targets,
+        )
+        of_seeds = [
+            torch.cat([_outputs(*pair, x) for pair in zip(targets, boosters, strict=True)], 1)
+            for boosters in self.boosters
+        ]
+        return torch.stack(of_seeds)
 
 
 _Rows = tuple[np.ndarray, np.ndarray]

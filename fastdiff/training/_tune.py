@@ -142,12 +142,12 @@ class Search:
 
     def run(self, count: int, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
         """Go on until `count` trials have ended, and one of them is the preset as it stands."""
-        while (ended := len(self.trials)) < count or not self._has_started:
+        while (ended := len(self.trials)) < count or not self._has_tried_preset:
             # Seeded by the trial, so that a resumed search draws what an unbroken one would.
             self._study.sampler = self._optuna.samplers.TPESampler(
                 seed=ended, n_startup_trials=RANDOM_TRIALS, constant_liar=False
             )
-            trial, changes = self._draw() if self._has_started else self._start()
+            trial, changes = self._draw() if self._has_tried_preset else self._preset_trial()
             score, error = None, ""
             try:
                 score = self._validation_score(changes)
@@ -180,24 +180,26 @@ class Search:
             scratch.write_text(tomlkit.dumps(document), "utf-8")
 
     @property
-    def _as_it_stands(self) -> dict[str, Any]:
+    def _preset_values(self) -> dict[str, Any]:
         searched = [*self._space.distributions, *self._space.complements]
         return {key: self.start.values[key] for key in searched}
 
     @property
-    def _has_started(self) -> bool:
-        """A preset that was edited since must not lose to the old trials untried."""
-        start = self._as_it_stands
+    def _has_tried_preset(self) -> bool:
+        """Whether the preset's values had their trial. After an edit, they get a new one."""
+        start = self._preset_values
         return any(trial.changes == start for trial in self.trials)
 
-    def _start(self) -> tuple[Any, dict[str, Any]]:
+    def _preset_trial(self) -> tuple[Any, dict[str, Any]]:
         """The preset's own values, which the sampler learns from if they lie in its space."""
         values = self.start.values
         inside = {
-            key: kind for key, kind in self._space.distributions.items() if _has(kind, values[key])
+            key: kind
+            for key, kind in self._space.distributions.items()
+            if _contains(kind, values[key])
         }
         self._study.enqueue_trial({key: values[key] for key in inside})
-        return self._study.ask(inside), self._as_it_stands
+        return self._study.ask(inside), self._preset_values
 
     def _draw(self) -> tuple[Any, dict[str, Any]]:
         trial = self._study.ask(self._space.distributions)
@@ -216,7 +218,7 @@ class Search:
         experiment.task = _without_evaluation(experiment.task)
         with warnings.catch_warnings(action="ignore"):  # a search is meant to visit bad settings
             results = [experiment.train(FIRST_SEED + i, self._listener) for i in range(self._runs)]
-        return fmean(result.history[result.best_epoch - 1].valid_score for result in results)
+        return fmean(result.best.valid_score for result in results)
 
     def _name(self) -> str:
         """Searches share trials only if all that is not searched, and the space, are the same."""
@@ -264,7 +266,7 @@ def _without_evaluation(task: Task) -> Task:
     return task
 
 
-def _has(distribution: Any, value: Any) -> bool:
+def _contains(distribution: Any, value: Any) -> bool:
     if hasattr(distribution, "choices"):
         return value in distribution.choices
     if value is None or not distribution.low <= value <= distribution.high:

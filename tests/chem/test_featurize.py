@@ -29,7 +29,8 @@ def test_odd_molecules_have_bounded_features():
 def test_invalid_smiles_are_marked_and_left_out():
     molecules = chem.featurize(["CCO", "C1CC", "", "c1ccccc1"])
     assert molecules.valid.tolist() == [True, False, False, True]
-    assert np.array_equal(molecules.fingerprints, chem.fingerprints(["OCC", "C1=CC=CC=C1"]))
+    respelled = chem.featurize(["OCC", "C1=CC=CC=C1"])
+    assert np.array_equal(molecules.fingerprints, respelled.fingerprints)
     assert chem.featurize(["C1CC"], describes=True).fingerprints.shape == (0, 2048)
 
 

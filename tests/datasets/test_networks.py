@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
 from fastdiff import datasets
-from fastdiff.datasets._links import non_edges
+from fastdiff.datasets._dppin import non_edges
 from tests.tiny_data import tiny_files, write_tiny_data
 
 
@@ -78,18 +78,13 @@ def test_held_out_links_are_training_edges_unless_leak_free(leak_free, real, dat
     assert named(whole, whole.index).isdisjoint(set().union(*held_out)) == leak_free
 
 
-@pytest.mark.parametrize("directed", [False, True])
-def test_non_edges_are_uniform_within_graphs_and_may_run_out(directed):
-    batch, edges = torch.tensor([1, 0, 1, 0, 1, 1, 2]), torch.tensor([[2, 4], [0, 5]])
-    generator = torch.Generator().manual_seed(0)
+def test_non_edges_are_uniform_and_may_run_out():
+    edges, generator = torch.tensor([[2, 1], [0, 3]]), torch.Generator().manual_seed(0)
 
     def draw(count):
-        return non_edges(edges, 7, count, generator, directed=directed, batch=batch)
+        return non_edges(edges, 4, count, generator)
 
-    expected = {(u, v) for u in range(7) for v in range(7) if u != v and batch[u] == batch[v]}
-    expected -= as_set(edges)
-    if not directed:
-        expected = {(u, v) for u, v in expected if u < v and (v, u) in expected}
+    expected = {(0, 1), (0, 3), (1, 2), (2, 3)}
     everything = draw(100)
     assert as_set(everything) == expected and everything.size(1) == len(expected)
     counts = Counter(pair for _ in range(60 * len(expected)) for pair in as_set(draw(1)))

@@ -53,7 +53,7 @@ def assert_same(found, expected):
 
 def eagerly(name, device, epochs=4):
     trainer = trainer_of(name, device)
-    trainer._hasty_from = torch.inf
+    trainer._async_from = torch.inf
     return outcome(trainer, epochs)
 
 
@@ -65,7 +65,7 @@ def test_an_epoch_waits_once(backend, name):
     for _ in range(2):  # these prepare and capture
         trainer.advance()
     with ExitStack() as ban:
-        ban.enter_context(_capture.refusing_waits() if backend.type == "cuda" else no_waits())
+        ban.enter_context(_capture.forbidding_syncs() if backend.type == "cuda" else no_waits())
 
         def wait(tensors):
             ban.close()
@@ -101,7 +101,7 @@ def test_a_failed_check_undoes_the_epoch(backend, name, failure):
     outcomes = []
     for attempts in (1, 2):  # a late check fails, and then fails again when it is made at once
         trainer = trainer_of(name, backend)
-        trainer._hasty_from = torch.inf if attempts == 1 else 1
+        trainer._async_from = torch.inf if attempts == 1 else 1
         trainer.advance()
         seen.clear()
         with mock.patch.object(checks, "_verify", first_fails), watch_paths() as paths:
@@ -149,7 +149,7 @@ def capture_with(monkeypatch):
 
 
 def replayed(trainer):
-    return [getattr(part, "replay", None) is not None for part in trainer._hasty]
+    return [getattr(part, "replay", None) is not None for part in trainer._async_phases]
 
 
 @on_backends(*GPU_BACKENDS)

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 import torch
 
-from fastdiff.papers._measure import Workspace
 from fastdiff.papers._similarity import SimilarityCell, similarity_scores
+from fastdiff.papers._workspace import Workspace
 
 
 def test_scores_equal_a_count_over_sets():

@@ -40,7 +40,7 @@ def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
 def test_the_threshold_of_a_rare_class_comes_close_to_the_best_f_score(rare, beta):
     (outputs, y), (new, truth) = (drawn(n, 2, n, 3.5 - 7 * rare) for n in (400, 20000))
     calibration = Calibration.fit([Target("y", ["0", "1"])], outputs, y)
-    said = calibration.with_thresholds(outputs, y, y, beta).decisive(new).argmax(1)
+    said = calibration.with_thresholds(outputs, y, y, beta).decision_scores(new).argmax(1)
     is_rare, chances = truth[:, 0] == rare, new.softmax(1)[:, rare]
     score = partial(fbeta_score, beta=beta)
     best = max(score(is_rare, chances > threshold) for threshold in (0.05, 0.1, 0.15, 0.2, 0.3))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from fastdiff import Graph
 from fastdiff._native import backend_name
 from fastdiff.models import MODELS
-from fastdiff.training import Experiment, RunFolder, load_preset
+from fastdiff.training import Experiment, RunFolder, load_preset, summarize
 
 FILES = ["history.json", "metrics.json", "run.json", "weights.safetensors"]
 
@@ -20,7 +20,8 @@ def save(communities):
         settings = load_preset("cora", model, {"epochs": 8} | changes)
         experiment = Experiment(settings, communities, "cpu")
         with folder:
-            folder.save(*experiment.description(), [experiment.train(seed) for seed in seeds])
+            results = [experiment.train(seed) for seed in seeds]
+            folder.save(experiment.description(), summarize(results), results)
         return folder.path
 
     return train_and_save

@@ -24,6 +24,7 @@ from fastdiff.training import (
     _batches,
     load_preset,
     predict,
+    summarize,
     train,
 )
 from tests.tiny_data import write_tiny_data
@@ -261,7 +262,7 @@ def test_a_run_folder_alone_rebuilds_the_model(name, level, tiny):
     experiment = Experiment(settings, settings.load_dataset(tiny), CPU)
     result = experiment.train(0)
     with RunFolder(tiny / "run") as folder:
-        folder.save(*experiment.description(), [result])
+        folder.save(experiment.description(), summarize([result]), [result])
 
     run = json.loads((tiny / "run/run.json").read_text())
     model = assemble(run["model"], **run["model_arguments"])

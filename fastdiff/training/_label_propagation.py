@@ -11,11 +11,11 @@ from fastdiff.training._results import Result, Scores
 from fastdiff.training._task import Task
 
 _STANDARD_ERRORS = 2.0
-_SHARPNESSES = tuple(2 ** (step / 2) for step in range(-4, 9))
+_INVERSE_TEMPERATURES = tuple(2 ** (step / 2) for step in range(-4, 9))
 
 
 @torch.no_grad()
-def unless_beaten(model: Any, task: Task, result: Result) -> Result | None:
+def fall_back_to_propagation(model: Any, task: Task, result: Result) -> Result | None:
     """The result with the network's share at 0, or None if the network earns it on validation.
 
     `model` has the weights of `result`, and is left with those of the result that is kept.
@@ -25,7 +25,7 @@ def unless_beaten(model: Any, task: Task, result: Result) -> Result | None:
     targets, prior = task.objective.targets, task.validation.own_extras
     assert prior is not None
     # A factor on log-probabilities calibrates them and leaves the likeliest class as it is.
-    factors = _SHARPNESSES if all(target.classes for target in targets) else (1.0,)
+    factors = _INVERSE_TEMPERATURES if all(target.classes for target in targets) else (1.0,)
     factor = min(factors, key=lambda factor: float(task.mean_loss(factor * prior, y)))
     gains = column_losses(targets, factor * prior, y) - column_losses(targets, output, y)
     gains = task.world.concatenate(gains.sum(1))
@@ -37,7 +37,7 @@ def unless_beaten(model: Any, task: Task, result: Result) -> Result | None:
 
 
 def propagation_scores(dataset: Dataset, task: Task, device: torch.device) -> Scores:
-    """Those of the extras alone."""
+    """The scores of label propagation alone, whose outputs are the splits' extras."""
     return {
         name: task.scores(split.extras.to(device), split.y.to(device), name)
         for name, split in dataset.splits.items()

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from fastdiff import datasets
 from fastdiff.datasets import DATASETS, Dataset, Split, is_prepared
-from fastdiff.tables import Report, Target, as_data, write_table
+from fastdiff.tables import Report, as_data, write_table
 
 _KEYS = {"node": ["id"], "edge": ["source", "dest"], "graph": ["graph"]}
 
@@ -49,7 +49,7 @@ class NewSplits:
             if inputs["pairs"] is not None:
                 raise ValueError("--pairs goes with a PyG graph; a data set has its own pairs")
         elif (data := as_data(given, None)) is not None:
-            given = Split(data, _everything(data, self._level, inputs["pairs"]))
+            given = Split(data, _default_index(data, self._level, inputs["pairs"]))
         else:
             raise refusal
         self._splits = given.splits if isinstance(given, Dataset) else {"": given}
@@ -105,22 +105,6 @@ class NewSplits:
         return pd.concat(frames(), ignore_index=True)
 
 
-def plain_targets(run: Mapping[str, Any]) -> list[Target]:
-    """Named as a PyG graph's `y` would be."""
-    objective, count = run["task"].partition("-")[2], run["model_arguments"]["out_channels"]
-    if objective in ("classification", "binary"):
-        return [Target("y", [str(label) for label in range(count)])]
-    names = ["y"] if count == 1 else [f"y{place}" for place in range(count)]
-    return [Target(name, ["0", "1"] if objective == "multilabel" else None) for name in names]
-
-
-def as_for_targets(outputs: Tensor, run: Mapping[str, Any]) -> Tensor:
-    """The one logit of a label becomes the two of its classes."""
-    if not run.get("task", "").endswith("multilabel"):
-        return outputs
-    return torch.stack([torch.zeros_like(outputs), outputs], -1).flatten(-2)
-
-
 def labels_of(split: Split) -> Tensor:
     """[P, targets]. A negative class means no label."""
     is_pairs = split.labels is None and _rank(split) == 2
@@ -145,7 +129,7 @@ def _graph_count(split: Split) -> int:
     return 1 if split.data.batch is None else int(split.data.batch.max()) + 1
 
 
-def _everything(data: Data, level: str, pairs: Any) -> Tensor | None:
+def _default_index(data: Data, level: str, pairs: Any) -> Tensor | None:
     if level == "edge":
         return data.edge_index if pairs is None else torch.as_tensor(pairs)
     return torch.arange(data.num_nodes) if level == "node" else None

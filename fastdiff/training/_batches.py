@@ -43,7 +43,7 @@ class Examples:
         self._extras = None if extras is None else extras.to(graphs.x.device)
         self.index = None if index is None else index.to(graphs.x.device)
         # The processes that divide the graphs among them.
-        self._sharers = graphs.world if graphs.cut is None else ALONE
+        self._sharers = graphs.group if graphs.cut is None else ALONE
 
     def batches(self, size: int, nodes: int = 0) -> Iterator[Batch]:
         """Batches of at most so many `nodes`, or else of `size` graphs (0 for all), shuffled."""
@@ -56,7 +56,7 @@ class Examples:
             yield from node_batches(self.graphs, self.index, nodes)
             return
         if not 0 < size < self.graphs.count:
-            if self.graphs.world.size == 1:
+            if self.graphs.group.size == 1:
                 self.whole.graph.expect_training()
             yield self.whole if self._sharers.size == 1 else self._share_of_all
             return
@@ -91,7 +91,7 @@ class Examples:
     def whole(self) -> Batch:
         graphs, index, halo = self.graphs, self.index, None
         if graphs.cut is not None and index is not None and index.dim() == 2:
-            halo = Halo(graphs.world, graphs.cut.starts, index)
+            halo = Halo(graphs.group, graphs.cut.starts, index)
             index = halo.places(index)
         elif index is not None and index.shape == graphs.batch.shape:
             index = None if torch.equal(index, torch.arange(len(index)).to(index)) else index

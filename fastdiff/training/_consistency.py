@@ -24,8 +24,8 @@ def consistent_loss(
     widths = [target.width for target in task.objective.targets] or [views.shape[2]]
     parts = [disagreement(part, schedule.temperature) for part in views.split(widths, 2)]
     spread = torch.stack(parts).mean()
-    if task.world.size > 1:
-        spread = task.world.mean(spread, len(views))
+    if task.group.size > 1:
+        spread = task.group.mean(spread, len(views))
     return torch.stack(losses).mean() + schedule.consistency * spread
 
 

@@ -94,7 +94,7 @@ def check_memory(
     graphs, device = first.graphs, first.graphs.x.device
     if schedule.batch_nodes:
         check_node_batches(graphs, first.index, schedule.batch_nodes)
-    if graphs.world.size > 1:
+    if graphs.group.size > 1:
         return "not estimated for several processes"
     if (room := stated_limit()) is None:
         room = used_bytes(device) + available_bytes(device)

@@ -41,7 +41,7 @@ class Experiment:
         settings: Settings,
         dataset: Dataset,
         device: torch.device | str,
-        world: ProcessGroup = ALONE,
+        group: ProcessGroup = ALONE,
         attention: str = INPUT,
         title: str = "",
     ) -> None:
@@ -53,7 +53,7 @@ class Experiment:
         inputs = inputs_of(name, chain(*views.values()), dataset.encoding)
         seen = dataset.with_views({key: [next(inputs) for _ in own] for key, own in views.items()})
         remembers, sparse = attention == REMEMBERED, name != CUSTOM
-        self.task = Task(seen, self.device, world, remembers=remembers, sparse=sparse)
+        self.task = Task(seen, self.device, group, remembers=remembers, sparse=sparse)
         self.dimensions = dict(self.task.dimensions)
         if dataset.encoding and dataset.encoding.propagates_labels and name != _EDGE_BLIND:
             self.dimensions["corrects"] = True

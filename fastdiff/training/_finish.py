@@ -39,7 +39,7 @@ def run_files(outcome: Outcome, metrics: dict[str, Any], reporter: Reporter) -> 
     if dataset.encoding:
         files = outcome.ensemble.files()
         files |= {SPLIT: csv_bytes(dataset.rows), CURVES: draw_curves(outcome.curves)}
-    if dataset.encoding or not (main.task.world.size > 1 or main.settings.schedule.batch_nodes):
+    if dataset.encoding or not (main.task.group.size > 1 or main.settings.schedule.batch_nodes):
         domain = Domain.fit(dataset)
         tested = _calibrated_test(outcome, domain)
         calibrations = tested.calibration.to_json()

@@ -79,25 +79,25 @@ def fit(
         1.0
     """
     request = Request(FitOptions, nodes, edges, options, quiet)
-    asked, reporter, world = request.options, request.reporter, current_group()
+    asked, reporter, group = request.options, request.reporter, current_group()
     listener = with_callbacks(reporter, callbacks)
-    if asked.folds and world.size > 1:
+    if asked.folds and group.size > 1:
         raise ValueError("--folds runs in one process; start it without torchrun")
     check_apart(asked.out, request.inputs)
     stem = Path("runs", request.name)
-    folder = choose_folder(world, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
+    folder = choose_folder(group, asked.out, stem, overwrite=asked.overwrite, resume=asked.resume)
     with folder, request.training():
-        request.continue_0_1_run(world.broadcast(folder.identity_to_resume()))
-        asked, (dataset, data) = request.options, request.load(world, asked.shards)
+        request.continue_0_1_run(group.broadcast(folder.identity_to_resume()))
+        asked, (dataset, data) = request.options, request.load(group, asked.shards)
         settings = request.settings(data)
         attention = choose_attention(asked.attention, settings.model, dataset)
         is_loaded_whole = data is dataset  # a named data set is shared out as it is loaded
-        share = share_of(dataset, world) if is_loaded_whole else dataset
+        share = share_of(dataset, group) if is_loaded_whole else dataset
         require_splittable(settings.model, share.train.data)
-        experiment = Experiment(settings, share, request.device, world, attention)
-        blends = request.blends and world.size == 1
+        experiment = Experiment(settings, share, request.device, group, attention)
+        blends = request.blends and group.size == 1
         identity = _identity(experiment, asked, request.compares, blends, is_loaded_whole)
-        checkpoint = begin_together(world, folder, identity)
+        checkpoint = begin_together(group, folder, identity)
         label = "saved" if request.has_tables else ""
         if folder.finished:
             reporter.say(label, f"{folder.path} is finished already")
@@ -110,11 +110,11 @@ def fit(
             outcome = train_models(
                 experiment, baselines, asked, blends, checkpoint, reporter, listener
             )
-            if world.is_first:
+            if group.is_first:
                 _conclude(replace(outcome, dataset=dataset), folds, folder, reporter)
             saved = f"{folder.path}, with a report in {REPORT}"
             reporter.say(label, saved if request.has_tables else f"Saved to {folder.path}")
-    if not world.is_first:  # only the command starts several processes, and it needs no run
+    if not group.is_first:  # only the command starts several processes, and it needs no run
         return None  # type: ignore[return-value]
     return Run(folder.path, asked.model if settings.model == CUSTOM else None)
 
@@ -147,7 +147,7 @@ def _describe(
     experiment: Experiment, baselines: Sequence[Settings], blends: bool, reporter: Reporter
 ) -> None:
     """Says what will be trained, and refuses what will not fit in memory."""
-    settings, dataset, world = experiment.settings, experiment.dataset, experiment.task.world
+    settings, dataset, group = experiment.settings, experiment.dataset, experiment.task.group
     device, backend = experiment.device, experiment.backend
     label = "model" if dataset.encoding else ""
     values = " ".join(f"{key}={value}" for key, value in settings.values.items())
@@ -161,10 +161,10 @@ def _describe(
             label, f"{settings.model} on {settings.dataset}, device {device}, back end {backend}"
         )
         reporter.say(label, values)
-    if world.size > 1:
-        reporter.say(label, describe_sharing(dataset.train.data, world))
+    if group.size > 1:
+        reporter.say(label, describe_sharing(dataset.train.data, group))
     reporter.say("memory", experiment.check_memory())
-    for baseline in baselines if world.size == 1 else ():
+    for baseline in baselines if group.size == 1 else ():
         try:  # a baseline keeps its size when the model is made smaller
             Experiment(baseline, dataset, device).check_memory()
         except MemoryError as error:

@@ -58,10 +58,10 @@ class Graphs:
         flow: str,
         device: torch.device,
         training_nodes: Tensor | None = None,
-        world: ProcessGroup = ALONE,
+        group: ProcessGroup = ALONE,
         sparse: bool = True,
     ) -> None:
-        self.world, self._sparse = world, sparse
+        self.group, self._sparse = group, sparse
         self.cut: Cut | None = getattr(data, "cut", None)
         self._prepared: Graph | None = getattr(data, "graph", None)
         self.x, self.edge_index, self.flow = data.x.to(device), data.edge_index.to(device), flow
@@ -85,7 +85,7 @@ class Graphs:
                 self.edge_index, len(self.x), self.edge_weight, batch, self.flow
             )
         else:
-            graph = SplitGraph(self.edge_index, self.edge_weight, self.flow, self.cut, self.world)
+            graph = SplitGraph(self.edge_index, self.edge_weight, self.flow, self.cut, self.group)
         x = _as_float(self.x)
         # Edge features may be appended to x, which must then be dense.
         features = compress(x) if self._sparse and self.edge_attr is None else x

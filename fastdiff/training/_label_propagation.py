@@ -28,7 +28,7 @@ def fall_back_to_propagation(model: Any, task: Task, result: Result) -> Result |
     factors = _INVERSE_TEMPERATURES if all(target.classes for target in targets) else (1.0,)
     factor = min(factors, key=lambda factor: float(task.mean_loss(factor * prior, y)))
     gains = column_losses(targets, factor * prior, y) - column_losses(targets, output, y)
-    gains = task.world.concatenate(gains.sum(1))
+    gains = task.group.concatenate(gains.sum(1))
     if len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
         return None
     weights = result.weights | {"shares": torch.tensor([0.0, factor])}

@@ -23,7 +23,7 @@ _CLUSTERS: Any = WeakTensorKeyDictionary()
 
 def why_no_node_batches(graphs: Graphs, index: Tensor | None) -> str:
     """Why these targets cannot be learned in batches of nodes. Empty if they can."""
-    if graphs.world.size > 1:
+    if graphs.group.size > 1:
         return "is for one process; several split the graph exactly, and need no batches"
     if index is None:
         return "would cut the graphs that are to be scored; use --set batch_size=GRAPHS"

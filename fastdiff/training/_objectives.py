@@ -31,16 +31,16 @@ class Objective:
     targets: Sequence[Target] = ()  # of tables: each has its own slice of the outputs and scores
 
     def scores(
-        self, output: Tensor, y: Tensor, world: ProcessGroup, only: str | None = None
+        self, output: Tensor, y: Tensor, group: ProcessGroup, only: str | None = None
     ) -> dict[str, float]:
         """A caller that needs `only` one metric is spared the work of the others."""
         found: dict[str, dict[str, float]] = {}
         for target, part, labels in _columns(self.targets, output, y):
-            if world.count((known := ~labels.isnan()).sum()):
-                for name, value in _column_scores(target, part[known], labels[known], world, only):
+            if group.count((known := ~labels.isnan()).sum()):
+                for name, value in _column_scores(target, part[known], labels[known], group, only):
                     found.setdefault(name, {})[target.name] = value
         asked = [name for name in self.metrics if only in (None, name)]
-        scores = {name: self.metrics[name](output, y, world) for name in asked}
+        scores = {name: self.metrics[name](output, y, group) for name in asked}
         return scores | over_targets(found, len(self.targets))
 
 
@@ -115,21 +115,21 @@ def _columns(
 
 
 def _column_scores(
-    target: Target, output: Tensor, labels: Tensor, world: ProcessGroup, only: str | None
+    target: Target, output: Tensor, labels: Tensor, group: ProcessGroup, only: str | None
 ) -> Iterator[tuple[str, float]]:
     if target.classes:
-        if target.width == 2 and not metrics.positive_class(target.classes, labels, world):
+        if target.width == 2 and not metrics.positive_class(target.classes, labels, group):
             output, labels = output.flip(1), 1 - labels
-        if metrics.has_both_classes(labels.long(), world):  # else a constant answer would score 1
+        if metrics.has_both_classes(labels.long(), group):  # else a constant answer would score 1
             for name, metric in _OF_CLASSES.items():
                 if only in (None, name):
-                    yield name, metric(output, labels.long(), world)
+                    yield name, metric(output, labels.long(), group)
         return
     values = output.to(labels.dtype) * target.scale + target.shift
-    rmse = metrics.rmse(values, labels[:, None], world)
+    rmse = metrics.rmse(values, labels[:, None], group)
     yield "rmse", rmse
-    yield "mae", float(metrics.mean((values[:, 0] - labels).abs(), world))
-    if variance := float(world.concatenate(labels).var(correction=0)):
+    yield "mae", float(metrics.mean((values[:, 0] - labels).abs(), group))
+    if variance := float(group.concatenate(labels).var(correction=0)):
         yield "r2", 1 - rmse**2 / variance
 
 

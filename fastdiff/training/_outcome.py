@@ -76,7 +76,7 @@ def train_models(
     listener: Listener,
 ) -> Outcome:
     """The `listener` hears of the run's own networks, and the `reporter` of the baselines."""
-    dataset, encoding, world = base.dataset, base.dataset.encoding, base.task.world
+    dataset, encoding, group = base.dataset, base.dataset.encoding, base.task.group
     seeds = range(options.seed, options.seed + options.runs)
     blend = train_blend(base, seeds, options.epochs, listener, checkpoint) if blends else None
     if blend:
@@ -90,13 +90,13 @@ def train_models(
         ensemble = Ensemble(TrainedNetwork.of(base, own), encoding)
         outcome = Outcome(dataset, base, ensemble, {base.title: own})
 
-    if baselines and encoding and world.size == 1 and not base.settings.schedule.batch_nodes:
+    if baselines and encoding and group.size == 1 and not base.settings.schedule.batch_nodes:
         if trees := blend.trees if blend else baseline_trees(dataset, seeds):
             outcome.baselines[TREES] = Ensemble(None, encoding, [trees])
         else:
             reporter(Note(TREES, "left out, as so many classes, targets or rows take too long"))
     for settings in baselines:
-        name, baseline = settings.model, Experiment(settings, dataset, base.device, world)
+        name, baseline = settings.model, Experiment(settings, dataset, base.device, group)
         if blend and not options.epochs:
             affordable = 1 + int(_baseline_budget(dataset, blend.work) / epoch_work(baseline))
             baseline.stop_after(min(settings.schedule.epochs, affordable))

@@ -105,7 +105,7 @@ class Request(Generic[O]):
         )
 
     def load(
-        self, world: ProcessGroup = ALONE, shards: Path | None = None
+        self, group: ProcessGroup = ALONE, shards: Path | None = None
     ) -> tuple[Dataset, str | Dataset]:
         """The data, of which a process may get only its part, and what `settings` knows it by."""
         if isinstance(data := self._data, TableReader):
@@ -115,9 +115,9 @@ class Request(Generic[O]):
             return data, data
         settings = self.settings(data)
         if shards is not None:
-            return self._with_metric(read_shards(shards, settings.source, world)), data
+            return self._with_metric(read_shards(shards, settings.source, group)), data
         load = partial(settings.load_dataset, self.options.data_dir)
-        return self._with_metric(load_together(load, world)), data
+        return self._with_metric(load_together(load, group)), data
 
     def fold(self, fold: int, folds: int) -> Dataset:
         """The tables, read anew and in silence, so that no statistic comes from the test rows."""

@@ -12,29 +12,29 @@ from fastdiff.training._run_folder import CHECKPOINT, RunFolder
 
 
 def choose_folder(
-    world: ProcessGroup, out: Path | None, stem: Path, *, overwrite: bool, resume: bool
+    group: ProcessGroup, out: Path | None, stem: Path, *, overwrite: bool, resume: bool
 ) -> RunFolder:
     """As `RunFolder.choose`."""
-    if not world.is_first:
+    if not group.is_first:
         return _RemoteFolder(out or stem)
     return RunFolder.choose(out, stem, overwrite=overwrite, resume=resume)
 
 
 def begin_together(
-    world: ProcessGroup, folder: RunFolder, identity: Mapping[str, Any]
+    group: ProcessGroup, folder: RunFolder, identity: Mapping[str, Any]
 ) -> Checkpoint:
     """As `RunFolder.begin`, with every process continuing from the first's checkpoint."""
     checkpoint = folder.begin(identity)
-    if world.size == 1:
+    if group.size == 1:
         return checkpoint
     state, tensors = checkpoint.contents()
-    state, folder.finished = world.broadcast([state, folder.finished])
-    content = world.scatter(lambda _: safetensors.torch.save(tensors))
+    state, folder.finished = group.broadcast([state, folder.finished])
+    content = group.scatter(lambda _: safetensors.torch.save(tensors))
     if changes := differences(state["identity"], checkpoint.identity):
         raise ValueError(
-            f"process {world.rank} must run the same command as process 0, which has {changes}"
+            f"process {group.rank} must run the same command as process 0, which has {changes}"
         )
-    if not world.is_first:
+    if not group.is_first:
         checkpoint.adopt(state, {k: v.clone() for k, v in safetensors.torch.load(content).items()})
     return checkpoint
 

@@ -35,12 +35,12 @@ class Task:
         self,
         dataset: Dataset,
         device: torch.device,
-        world: ProcessGroup = ALONE,
+        group: ProcessGroup = ALONE,
         *,
         remembers: bool = False,
         sparse: bool = True,
     ) -> None:
-        self.world, self.objective, self._remembers = world, objective_of(dataset), remembers
+        self.group, self.objective, self._remembers = group, objective_of(dataset), remembers
         self.metric = dataset.metric or self.objective.metric  # which selects the epoch
         self.higher_is_better = self.metric not in LOWER_IS_BETTER
         self._counts_hits = self.objective.metrics.get(self.metric) is accuracy
@@ -48,11 +48,11 @@ class Task:
         self._validates_elsewhere = dataset.valid.data is not first.data
 
         nodes = first.index if dataset.level == "node" else None
-        graphs = {id(first.data): Graphs(first.data, dataset.flow, device, nodes, world, sparse)}
+        graphs = {id(first.data): Graphs(first.data, dataset.flow, device, nodes, group, sparse)}
 
         def prepared(split: Split) -> tuple[Examples, Tensor]:
             if (key := id(split.data)) not in graphs:  # splits of one graph share its preparation
-                graphs[key] = Graphs(split.data, dataset.flow, device, None, world, sparse)
+                graphs[key] = Graphs(split.data, dataset.flow, device, None, group, sparse)
             y = split.y.to(widest(device)) if dataset.encoding else split.y
             return Examples(graphs[key], split.index, split.extras), y.to(device)
 
@@ -62,7 +62,7 @@ class Task:
         for name, y in labels.items():
             self._check_labels(name, y)
         y, self._own_loss = torch.cat(list(labels.values())), self.objective.loss
-        if self.objective.complete_loss and world.size == 1 and not y.isnan().any():
+        if self.objective.complete_loss and group.size == 1 and not y.isnan().any():
             self._own_loss = self.objective.complete_loss
 
         width = y.size(1) if y.dim() == 2 else dataset.classes or int(y.max()) + 1
@@ -105,7 +105,7 @@ class Task:
 
     def mean_loss(self, output: Tensor, y: Tensor) -> Tensor:
         loss = self._own_loss(output, y)
-        return loss if self.world.size == 1 else self.world.mean(loss, (~y.isnan()).sum())
+        return loss if self.group.size == 1 else self.group.mean(loss, (~y.isnan()).sum())
 
     def validate(self, model: Module) -> tuple[Tensor, Tensor]:
         """The validation loss, and what `score` needs. It neither waits nor reads test data."""
@@ -123,8 +123,8 @@ class Task:
             return float(predictions)
         y = self._validation_labels[1]
         if self._counts_hits:
-            return fraction(predictions == y, self.world)
-        scores = self.objective.scores(predictions, y, self.world, self.metric)
+            return fraction(predictions == y, self.group)
+        scores = self.objective.scores(predictions, y, self.group, self.metric)
         if self.metric not in scores:
             raise ValueError(f"the validation labels are all alike, so they give no {self.metric}")
         return scores[self.metric]
@@ -143,7 +143,7 @@ class Task:
         return outputs, torch.cat([examples.own(y) for examples, y in views])
 
     def scores(self, output: Tensor, y: Tensor, split: str) -> dict[str, float]:
-        found = self.objective.scores(check_finite(output, split, self.world), y, self.world)
+        found = self.objective.scores(check_finite(output, split, self.group), y, self.group)
         return found | ({LOSS: float(self.mean_loss(output, y))} if self.metric == LOSS else {})
 
     @contextmanager
@@ -167,9 +167,9 @@ class Task:
 
     def _check_labels(self, split: str, y: Tensor) -> None:
         """Find out before training, rather than after it, which scores a split can have."""
-        if not self.world.count((~y.isnan()).sum()):
+        if not self.group.count((~y.isnan()).sum()):
             raise ValueError(f"the {split} split has no labels")
-        if "roc_auc" in (metrics := self.objective.metrics) and not has_both_classes(y, self.world):
+        if "roc_auc" in (metrics := self.objective.metrics) and not has_both_classes(y, self.group):
             if self.metric == "roc_auc":
                 raise ValueError(f"ROC-AUC needs two classes, but the {split} split has only one")
             others = {name: metric for name, metric in metrics.items() if name != "roc_auc"}

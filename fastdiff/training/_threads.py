@@ -53,12 +53,12 @@ class Threads:
     That fails for a module that `outgrows_its_weights`, so a model with one keeps all threads.
     """
 
-    def __init__(self, model: Module, world: ProcessGroup) -> None:
+    def __init__(self, model: Module, group: ProcessGroup) -> None:
         encoder = encoder_weight(model)
         self._width, self._encoder = encoder.shape[0], encoder.numel()
         self._weights = sum(weight.numel() for weight in model.parameters())
         unknown = any(getattr(part, "outgrows_its_weights", False) for part in model.modules())
-        self._adjusts = encoder.is_cpu and world.size == 1 and not unknown
+        self._adjusts = encoder.is_cpu and group.size == 1 and not unknown
 
     @contextmanager
     def by_size(self) -> Iterator[None]:

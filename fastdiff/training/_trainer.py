@@ -88,16 +88,16 @@ class Trainer:
         torch.manual_seed(seed)
         self._seed, self._start = seed, time.perf_counter()
         self._task, self._schedule, self._model = task, schedule, build_model()
-        if task.world.size == 1:
+        if task.group.size == 1:
             _store_encoder_by_feature(self._model)
         if schedule.consistency and not task.classifies_nodes:
             raise ValueError("consistency needs targets that give each node one class; set it to 0")
         loss = partial(consistent_loss, task, schedule) if schedule.consistency else task.loss
-        self._replicas = Replicas(self._model, loss, task.world)
+        self._replicas = Replicas(self._model, loss, task.group)
         self.optimizer = _adam(self._model, schedule)
         self._device = next(self._model.parameters()).device
         self._average = WeightAverage(self._model, schedule.averaging)
-        self._threads = Threads(self._model, task.world)
+        self._threads = Threads(self._model, task.group)
         self._history: list[Epoch] = []
         self._best: Tensors = {}
         self._best_score, self._best_loss, self._last_progress = -math.inf, math.inf, 0
@@ -105,7 +105,7 @@ class Trainer:
         state = self._model.state_dict(), self.optimizer.state, self._average.mean
         self._state = [tensor for group in state for tensor in group.values()]
         # Several processes wait for each other in every step.
-        is_async = _native.is_cuda(self._state[0]) and task.world.size == 1
+        is_async = _native.is_cuda(self._state[0]) and task.group.size == 1
         self._async_from = 1 if is_async else math.inf
         solves = any(getattr(part, "solver", "") == "inverse" for part in self._model.modules())
         self._savepoint = Savepoint(self._state) if is_async and solves else None

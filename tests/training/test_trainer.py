@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 class Scripted:
     """A task whose validation results are given. Evaluation reports the model's weight."""
 
-    world = ALONE
+    group = ALONE
 
     def __init__(self, scores, losses=None, higher_is_better=True):
         self.script = zip(losses or range(len(scores)), scores, strict=True)

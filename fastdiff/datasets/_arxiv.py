@@ -46,7 +46,7 @@ def _load_papers(root: Path, random_features: int) -> tuple[Data, Tensor]:
         raise FileNotFoundError(
             f"Arxiv's node features are missing: expected {raw / FEATURES}, which is "
             f"arxiv/raw/{FEATURES} in {URL}. Put it there. To profile without it, "
-            "`fastdiff train` takes --random-features 128"
+            "pass --random-features 128"
         )
 
     year = read_numbers(raw / "node_year.csv.gz", "int64")[:, 0]

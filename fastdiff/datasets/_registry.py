@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fastdiff._printable import printable_errors
 from fastdiff.datasets._arxiv import load_arxiv_by_year, load_ogbn_arxiv
 from fastdiff.datasets._dataset import Dataset
 from fastdiff.datasets._dppin import load_dppin_edge, load_dppin_link, load_dppin_node
@@ -83,6 +84,7 @@ def data_root(data_dir: str | PathLike[str] | None = None) -> Path:
     return Path(data_dir or os.environ.get("FASTDIFF_DATA") or cache).expanduser()
 
 
+@printable_errors()
 def load(
     name: str | PathLike[str], data_dir: str | PathLike[str] | None = None, **options: Any
 ) -> Dataset:

@@ -6,11 +6,11 @@ from fastdiff.tables._domain import Domain
 from fastdiff.tables._encoding import LINK, MOLECULE, Encoding
 from fastdiff.tables._explanation import explain
 from fastdiff.tables._folds import FoldSplitter
-from fastdiff.tables._heads import Heads
 from fastdiff.tables._known_labels import FOLDS
 from fastdiff.tables._label_inputs import has_labels, label_views, with_labels
-from fastdiff.tables._nearest import Library
-from fastdiff.tables._prediction import NewTables
+from fastdiff.tables._nearest import TrainingMolecules
+from fastdiff.tables._new_tables import NewTables
+from fastdiff.tables._output_layout import OutputLayout
 from fastdiff.tables._pyg import as_data
 from fastdiff.tables._reader import TableReader, without_structure
 from fastdiff.tables._report import Report

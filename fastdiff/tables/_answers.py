@@ -31,8 +31,8 @@ def answer_columns(
         name = target.name
         if target.classes:
             columns[f"{name}_pred"] = _typed(target.classes).array[best.numpy()]
-            for label, chances in zip(target.classes, values.T, strict=True):
-                columns[f"{name}_prob_{label}"] = rounded(chances.numpy(), 1)
+            for label, probabilities in zip(target.classes, values.T, strict=True):
+                columns[f"{name}_prob_{label}"] = rounded(probabilities.numpy(), 1)
         else:
             ends = {"low": -radii[name], "high": radii[name]} if radii else {}
             for suffix, step in ({"pred": 0.0} | ends).items():

@@ -80,13 +80,13 @@ class Calibration:
                 known &= y[:, len(targets) + place].isnan().numpy()
             errors = abs(part[:, 0].numpy() * target.scale + target.shift - labels)
             corrections.append(
-                Correction(errors=_thinned(np.sort((errors / difficulty)[known])).tolist())
+                Correction(errors=_as_quantiles(np.sort((errors / difficulty)[known])).tolist())
             )
         return cls(targets, corrections)
 
     @classmethod
     def of_links(cls, targets: Sequence[Target], outputs: Tensor, y: Tensor) -> Self:
-        """For pairs of which half are links, from any mix. Training says nothing of their bias."""
+        """Fits on any mix of pairs, with a free bias, and shifts that to half links."""
         own = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
         return cls(targets, [own]).for_link_share(1 - float(y.mean()))
 
@@ -100,8 +100,8 @@ class Calibration:
             share, known = float(trained[:, place].nanmean()), ~y[:, place].isnan()
             if target.width == 2 and 0 < min(share, 1 - share) < RARE and known.any():
                 rare = int(share < 0.5)
-                chances, is_rare = part[known, rare].exp(), y[known, place] == rare
-                threshold = _best_threshold(chances.numpy(), is_rare.numpy(), beta)
+                probabilities, is_rare = part[known, rare].exp(), y[known, place] == rare
+                threshold = _best_threshold(probabilities.numpy(), is_rare.numpy(), beta)
                 corrections[place] = replace(own, rare=rare, threshold=threshold)
         return replace(self, corrections=corrections)
 
@@ -178,43 +178,43 @@ def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -
         return Correction()
     rows, labels = np.arange(len(labels)), labels.astype(int)
     has_bias, priors = bias_prior is not None, np.array([_PRIOR, bias_prior or 1]) ** -2
-    ramp = np.arange(logits.shape[1]) * has_bias
-    # About the usual odds, so that a smaller slope draws towards those and not towards even ones.
-    usual = _log_odds(expit(logits[:, 1] - logits[:, 0]).mean()) if has_bias else 0.0
-    centred = logits - usual * ramp
+    bias_mask = np.arange(logits.shape[1]) * has_bias
+    # Centred on the base rate's log odds, so that a smaller slope shrinks towards those.
+    base_rate = _log_odds(expit(logits[:, 1] - logits[:, 0]).mean()) if has_bias else 0.0
+    centred = logits - base_rate * bias_mask
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         slope = np.exp(parameters[0])
-        scaled = slope * centred + (usual + parameters[1]) * ramp
-        misses = softmax(scaled, 1)
-        misses[rows, labels] -= 1
+        scaled = slope * centred + (base_rate + parameters[1]) * bias_mask
+        residuals = softmax(scaled, 1)
+        residuals[rows, labels] -= 1
         value = (logsumexp(scaled, 1) - scaled[rows, labels]).sum()
-        gradient = np.array([slope * (misses * centred).sum(), (misses @ ramp).sum()])
+        gradient = np.array([slope * (residuals * centred).sum(), (residuals @ bias_mask).sum()])
         return value + parameters**2 @ priors / 2, gradient + parameters * priors
 
     log_slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(-8, 8), (-30, 30)]).x
     slope = float(np.exp(log_slope))
-    return Correction(slope, float((1 - slope) * usual + shift))
+    return Correction(slope, float((1 - slope) * base_rate + shift))
 
 
-def _best_threshold(chances: np.ndarray, is_rare: np.ndarray, beta: float) -> float:
+def _best_threshold(probabilities: np.ndarray, is_rare: np.ndarray, beta: float) -> float:
     """The threshold with the best F-score, but at most a half.
 
     A handful of rare rows would put it wherever they happen to lie. So each row counts as the mean
     of its label and its calibrated probability.
     """
-    levels, level_of_row = np.unique(-chances, return_inverse=True)
-    hits = np.bincount(level_of_row, (is_rare + chances) / 2).cumsum()
+    levels, level_of_row = np.unique(-probabilities, return_inverse=True)
+    hits = np.bincount(level_of_row, (is_rare + probabilities) / 2).cumsum()
     best = (hits / (np.bincount(level_of_row).cumsum() + beta**2 * hits[-1])).argmax()
     return float(np.clip(-np.append(levels, 0)[best : best + 2].mean(), 1e-6, 0.5))
 
 
-def _thinned(errors: np.ndarray) -> np.ndarray:
+def _as_quantiles(errors: np.ndarray) -> np.ndarray:
     if len(errors) <= _MOST_ERRORS:
         return errors
     return np.quantile(errors, np.arange(1, _MOST_ERRORS + 1) / (_MOST_ERRORS + 1))
 
 
-def _log_odds(chance: float) -> float:
-    chance = min(max(chance, 1e-12), 1 - 1e-12)
-    return float(np.log(chance / (1 - chance)))
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-12), 1 - 1e-12)
+    return float(np.log(probability / (1 - probability)))

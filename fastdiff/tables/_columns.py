@@ -5,22 +5,21 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fastdiff.tables._copies import recodings, revealing
+from fastdiff.tables._copies import copies_of_targets, recodings
 from fastdiff.tables._features import Category, Encoder, Number, Values, read_features
 from fastdiff.tables._list_features import Bag, column_of
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import holds_parts
 from fastdiff.tables._targets import Target
-from fastdiff.tables.reading._masks import find_masks, mask_part
 from fastdiff.tables.reading._spelling import listing
+from fastdiff.tables.reading._split_columns import find_masks, holds_parts, mask_part
 from fastdiff.tables.reading._table import Table
 
 NOTHING_TO_LEARN = "nothing to learn from the training rows"
 _DESCRIBED_TARGETS = 4
 
 
-class Choice:
+class ColumnChoice:
     """The columns that --features, --ignore and --categorical name in any of the tables."""
 
     def __init__(self, options: Options, tables: Sequence[Table]) -> None:
@@ -35,7 +34,7 @@ class Choice:
         return [column for pattern in patterns for column in table.matching(pattern)]
 
     def require_used(self, encoders: Iterable[Encoder], reasons: Mapping[str, str]) -> None:
-        """A column that the user named is never dropped. A pattern is a wish, not a name."""
+        """Refuses to drop a column that the user named. One that only fits a pattern may go."""
         used = {column_of(column.name) for encoder in encoders for column in encoder.columns}
         for flag in ("features", "categorical"):
             for pattern in _patterns(getattr(self._options, flag), self._tables):
@@ -80,11 +79,11 @@ class Choice:
         taken = set(taken)
         free = [column for column in table.columns if column not in taken]
         wanted, ignored = set(self.named("features", table)), set(self.named("ignore", table))
-        # A bare * stands for the default choice, and vouches for no column.
+        # A bare * stands for the default choice, so it does not count as naming a column.
         lists = [each.split(",") for each in _patterns(self._options.features, [table])]
         patterns = [",".join(part for part in parts if part.strip() != "*") for parts in lists]
         named = {column for pattern in patterns for column in table.matching(pattern)}
-        reasons, copies = {}, revealing(table, free, [target.name for target in targets])
+        reasons, copies = {}, copies_of_targets(table, free, [target.name for target in targets])
         has_masks = bool(find_masks(table, table.columns))
         for column in free:
             if column in ignored or (self._options.features and column not in wanted):

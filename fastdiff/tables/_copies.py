@@ -10,7 +10,7 @@ import pandas as pd
 from fastdiff.tables._features import Values
 from fastdiff.tables._list_features import Bags
 from fastdiff.tables._targets import Target
-from fastdiff.tables.reading._numbers import TRUTHS, is_blank, readings
+from fastdiff.tables.reading._numbers import BOOLEANS, is_blank, parse_both_marks
 from fastdiff.tables.reading._spelling import category_keys, name_key
 from fastdiff.tables.reading._table import Table, as_text
 
@@ -21,8 +21,8 @@ _FEWEST_STEPS = 20  # with fewer, the column may be a real cause: a threshold, o
 Blank = Callable[[pd.Series], np.ndarray]
 
 
-def revealing(table: Table, columns: list[str], targets: Collection[str]) -> set[str]:
-    """By their values, or by a name that pandas gives to a repeat or `predict` to its output."""
+def copies_of_targets(table: Table, columns: list[str], targets: Collection[str]) -> set[str]:
+    """Found by their values, or by a name such as y.1 (from pandas) or y_pred (from `predict`)."""
     found: set[str] = set()
     for target in targets if columns else ():
         pattern = re.escape(name_key(target)) + r"(\.\d+|( pred| prob .+| std)( input)*)?"
@@ -77,7 +77,7 @@ def _recodes(x: np.ndarray, y: np.ndarray, has_order: bool, *, proof: bool) -> b
 
 def _copies(table: Table, columns: list[str], target: str) -> list[str]:
     labels = table.text(target)
-    # To agree on a single label is no copy, so beside one other word "none" is a class.
+    # Agreeing on a single class proves nothing. If only one is left, words like "none" are classes.
     for blank in (partial(is_blank, table), lambda texts: (texts == "").to_numpy()):
         keys = category_keys(filled := labels[~blank(labels)])
         if keys.nunique() > 1:
@@ -112,8 +112,8 @@ def _says_enough(is_empty: np.ndarray, keys: np.ndarray) -> bool:
 
 def _same(texts: pd.Series, labels: pd.Series) -> np.ndarray:
     """1, 1.00, $1 and yes say the same."""
-    keys = [category_keys(t).replace(TRUTHS | {"y": "1", "n": "0"}) for t in (texts, labels)]
-    first, second = map(readings, keys)
+    keys = [category_keys(t).replace(BOOLEANS | {"y": "1", "n": "0"}) for t in (texts, labels)]
+    first, second = map(parse_both_marks, keys)
     rounding = np.where(second == second.round(), 0, np.finfo(np.float32).eps)  # of a fraction
     is_close = np.isclose(first[:, None], second, rtol=rounding, atol=0).any((0, 1))
     return (keys[0].to_numpy() == keys[1].to_numpy()) | is_close

@@ -13,21 +13,22 @@ from torch import Tensor
 from fastdiff.datasets import Dataset, Split
 from fastdiff.tables._encoding import EDGE, LINK, Encoding
 from fastdiff.tables._features import Category, Encoder
-from fastdiff.tables._nearest import Library
+from fastdiff.tables._nearest import TrainingMolecules
 from fastdiff.tables.reading._table import TEXT
 
 _SAMPLE, _AXES, _CELLS_AT_ONCE = 4000, 32, 1 << 21
 _MARGIN = 0.5  # of a feature's range, on either side
-_NEAR, _SLACK = 0.99, 1.1  # the share of training rows within the radius, before it is widened
+_NEAR, _SLACK = 0.99, 1.1  # the radius holds this share of the rows, and is widened by this factor
 _LEAST_VARIANCE = 0.02  # of the mean variance: rows need not stay exactly within a subspace
-_UNLIKE, _ALWAYS_ALIKE = 0.05, 0.5  # a share of the validation molecules; a similarity
+_SHARE_OUTSIDE = 0.05  # at most, of the validation molecules
+_ALWAYS_INSIDE = 0.5  # a molecule with this similarity
 _LEAST_DIFFICULTY = 0.3
 _SIMILARITY = "least_similarity"
 
 
 @dataclass(frozen=True)
 class Envelope:
-    """A range for each feature and tally, and a Mahalanobis ellipsoid around the features.
+    """A range for each feature and count, and a Mahalanobis ellipsoid around the features.
 
     The ellipsoid has the first principal `axes`, and one variance for all other directions.
     """
@@ -40,11 +41,11 @@ class Envelope:
     radius: np.ndarray
 
     @classmethod
-    def fit(cls, features: Tensor, tallies: Tensor) -> Self:
+    def fit(cls, features: Tensor, counts: Tensor) -> Self:
         from sklearn.utils.extmath import randomized_svd  # slow to import, and only training does
 
-        low = torch.cat([features.amin(0), tallies.amin(0)])
-        high = torch.cat([features.amax(0), tallies.amax(0)])
+        low = torch.cat([features.amin(0), counts.amin(0)])
+        high = torch.cat([features.amax(0), counts.amax(0)])
         margin = _MARGIN * (high - low) + 1e-5 * (1 + high.abs())
         order = np.random.default_rng(0).permutation(len(features))[:_SAMPLE]
         # The rows that make the axes lie too close to them, so others give the radius.
@@ -61,9 +62,9 @@ class Envelope:
         ranges = (low - margin).numpy(), (high + margin).numpy()
         return cls(*ranges, center, np.ascontiguousarray(axes), variances, np.array([radius]))
 
-    def contains(self, features: Tensor, tallies: Tensor) -> np.ndarray:
+    def contains(self, features: Tensor, counts: Tensor) -> np.ndarray:
         found = []
-        for some in _chunks(features, tallies):
+        for some in _chunks(features, counts):
             rows = torch.cat(some, 1).numpy()
             offsets = rows[:, : len(self.center)] - self.center
             is_near = _distances(offsets, self.axes, self.variances) <= self.radius + 1e-6
@@ -77,7 +78,7 @@ class Domain:
 
     encoding: Encoding | None
     envelopes: dict[str, Envelope]
-    library: Library | None = None
+    library: TrainingMolecules | None = None
     least_similarity: float = 0.0
 
     @classmethod
@@ -92,13 +93,17 @@ class Domain:
         envelopes = {key: Envelope.fit(*rows) for key, rows in described.items()}
         if not encoding or seen.smiles is None:
             return cls(encoding, envelopes)
-        library = Library.of(seen.smiles, _counts(seen))
-        similarities = library.nearest(_counts(dataset.valid))[1]
-        least = min(float(np.quantile(similarities, _UNLIKE, method="lower")), _ALWAYS_ALIKE)
+        library = TrainingMolecules.of(seen.smiles, _fingerprints(seen))
+        similarities = library.nearest(_fingerprints(dataset.valid))[1]
+        least = min(
+            float(np.quantile(similarities, _SHARE_OUTSIDE, method="lower")), _ALWAYS_INSIDE
+        )
         return cls(encoding, envelopes, library, least)
 
     @classmethod
-    def from_bytes(cls, encoding: Encoding | None, content: bytes, library: Library | None) -> Self:
+    def from_bytes(
+        cls, encoding: Encoding | None, content: bytes, library: TrainingMolecules | None
+    ) -> Self:
         arrays = safetensors.numpy.load(content)
         least = float(arrays.pop(_SIMILARITY)[0])
         envelopes = {
@@ -120,22 +125,22 @@ class Domain:
         """How wide a row's interval is: errors grow with the distance to the nearest molecule."""
         if self.library is None or split is None:
             return 1.0
-        return _LEAST_DIFFICULTY + 1 - self.library.nearest(_counts(split))[1]
+        return _LEAST_DIFFICULTY + 1 - self.library.nearest(_fingerprints(split))[1]
 
     def columns(self, split: Split | None) -> pd.DataFrame:
         """The columns that `predict` adds for a split's rows, which are empty without a split."""
         inside, smiles, similarities = np.ones(0, bool), np.zeros(0, object), np.zeros(0)
         if split is not None:
-            verdicts = []
-            for key, features, tallies in _descriptions(split, self.encoding):
-                verdict = self.envelopes[key].contains(features, tallies)
+            checks = []
+            for key, features, counts in _descriptions(split, self.encoding):
+                is_inside = self.envelopes[key].contains(features, counts)
                 if key == "nodes" and split.index is not None:
                     places = split.index.cpu().unique(return_inverse=True)[1]
-                    verdict = verdict[torch.atleast_2d(places).numpy()].all(0)
-                verdicts.append(verdict)
-            inside = np.all(verdicts, axis=0)
+                    is_inside = is_inside[torch.atleast_2d(places).numpy()].all(0)
+                checks.append(is_inside)
+            inside = np.all(checks, axis=0)
             if self.library:
-                smiles, similarities = self.library.nearest(_counts(split))
+                smiles, similarities = self.library.nearest(_fingerprints(split))
                 inside &= similarities >= self.least_similarity
         columns = {"in_domain": pd.array(inside, dtype="boolean")}
         if self.library:
@@ -147,7 +152,7 @@ class Domain:
 def _descriptions(
     split: Split, encoding: Encoding | None, every_node: bool = False
 ) -> Iterator[tuple[str, Tensor, Tensor]]:
-    """The features and tallies of the split's graphs, or of its distinct nodes and its edges."""
+    """The features, and counts such as degrees, of the split's graphs, or nodes and edges."""
     x, batch = split.data.x.detach().cpu(), split.data.batch
     if split.index is None:
         batch = torch.zeros(len(x), dtype=torch.int64) if batch is None else batch.cpu()
@@ -157,13 +162,13 @@ def _descriptions(
             sums.index_add_(0, own, rows.float())
         yield "graphs", sums / sizes.clamp(min=1), sizes
         if encoding and encoding.smiles and (encoder := encoding.node_features).columns:
-            own = _extras(split)[:, 2 : 2 + encoder.width]  # they follow the two of the size
+            own = _extras(split)[:, 2 : 2 + encoder.width]  # after the two inputs for the size
             yield "columns", *_encoded(own, encoder)
         return
     nodes = slice(None) if every_node else split.index.cpu().unique()
     degrees = split.data.edge_index.cpu().flatten().bincount(minlength=len(x))[nodes]
-    features, tallies = _encoded(x[nodes], encoding.node_features if encoding else None)
-    yield "nodes", features, torch.column_stack([tallies, degrees.float()])
+    features, counts = _encoded(x[nodes], encoding.node_features if encoding else None)
+    yield "nodes", features, torch.column_stack([counts, degrees.float()])
     if encoding and encoding.level == EDGE and encoding.edge_features.columns:
         yield "edges", *_encoded(_extras(split), encoding.edge_features)
 
@@ -184,7 +189,7 @@ def _extras(split: Split) -> Tensor:
     return split.extras
 
 
-def _counts(split: Split) -> np.ndarray:
+def _fingerprints(split: Split) -> np.ndarray:
     assert split.fingerprints is not None
     return split.fingerprints.numpy()
 

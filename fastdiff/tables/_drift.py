@@ -12,7 +12,7 @@ from fastdiff.tables.reading._spelling import counted, listing
 Profile = dict[str, Any]
 
 _NOTABLE_SHIFT = 0.25  # of a mean, in deviations
-_SMALLEST_SHIFT, _STANDARD_ERRORS = 0.05, 4  # less is notable where the rows are enough to show it
+_SMALLEST_SHIFT, _STANDARD_ERRORS = 0.05, 4  # with many rows, a smaller shift is notable too
 _NOTABLE_SHARE = 0.1
 _NOISE = 1e-6  # of float32, in scaled values
 _NOTABLE_RATIO = 2.0
@@ -62,7 +62,7 @@ def report_drift(report: Report, encoder: Encoder, values: Values, profile: Prof
         old = profile[column.name]
         new = _profile(column, cells)
         if isinstance(column, Number):
-            moves = _moves(new, old, len(cells))
+            moves = _number_changes(new, old, len(cells))
             changes += [(size, f"{column.name}: {text}") for size, text in moves]
             continue
         moved = float(abs(np.subtract(new["shares"], old["shares"])).sum() / 2)
@@ -92,7 +92,7 @@ def _profile(column: Number | Category, cells: Any) -> Profile:
     return profile
 
 
-def _moves(new: Profile, old: Profile, rows: int) -> list[tuple[float, str]]:
+def _number_changes(new: Profile, old: Profile, rows: int) -> list[tuple[float, str]]:
     moves = []
     if abs(gap := new["blank"] - old["blank"]) > _NOTABLE_SHARE:
         moves.append((2 * abs(gap), f"blank in {new['blank']:.0%} of rows, was {old['blank']:.0%}"))

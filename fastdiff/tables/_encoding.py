@@ -13,7 +13,7 @@ from fastdiff.tables._features import Encoder
 from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._roles import Roles
 
-NODE, EDGE, LINK, GRAPH, MOLECULE = LEVELS = ("node", "edge", "link", "graph", "molecule")
+NODE, EDGE, LINK, GRAPH, MOLECULE = "node", "edge", "link", "graph", "molecule"
 # The level of the model's outputs, and the preset.
 _TASKS = {
     NODE: ("node", "node"),
@@ -22,8 +22,9 @@ _TASKS = {
     GRAPH: ("graph", "graph"),
     MOLECULE: ("graph", "molecule"),
 }
-_SWITCHES = ["hides_reverse", "adds_degrees", "needs_symmetry", "standardizes", "typical_nodes"]
-_SWITCHES += ["describes", "head_inputs", "as_given"]
+# The fields that 0.1.0 lacked.
+_LATER_FIELDS = ["hides_reverse", "adds_degrees", "needs_symmetry", "standardizes", "typical_nodes"]
+_LATER_FIELDS += ["describes", "head_inputs", "as_given"]
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Encoding:
     profile: dict[str, Any] = field(default_factory=dict)  # to compare new data with
     memory: dict[str, Any] = field(default_factory=dict)  # the training labels, if they are inputs
     hides_reverse: bool = False  # whether hiding u -> v, or its label, also hides v -> u
-    adds_degrees: bool = False  # whether the model's odds of a link lack those of the ends' degrees
-    needs_symmetry: bool = False  # whether a PyG graph is undirected only as it was symmetric
+    adds_degrees: bool = False  # whether `predict` adds the ends' log degrees to a link's log odds
+    needs_symmetry: bool = False  # whether a PyG graph was taken as undirected for its symmetry
     standardizes: bool = False  # whether molecules lose their salts, charges and isotopes
     typical_nodes: float = 0.0  # the mean of log(nodes), for a target per graph
     as_given: bool = False  # whether a PyG graph's features reach the model unchanged
@@ -58,8 +59,8 @@ class Encoding:
         return self.level == NODE and self.uses_labels
 
     def to_json(self) -> dict[str, Any]:
-        """A switch that is off is left out, so that resuming knows a run older than the switch."""
-        own = {key: value for key, value in vars(self).items() if value or key not in _SWITCHES}
+        """A later field that is unset is left out, so that the digests of 0.1.0 still match."""
+        own = {key: value for key, value in vars(self).items() if value or key not in _LATER_FIELDS}
         if self.head_inputs:
             own["head_inputs"] = asdict(self.head_inputs)
         return own | {

@@ -22,10 +22,10 @@ from fastdiff.tables._answers import rounded
 from fastdiff.tables._calibration import Calibration
 from fastdiff.tables._encoding import GRAPH
 from fastdiff.tables._features import Category, Encoder, Number
-from fastdiff.tables._graph_scoring import Contents, NewGraph
 from fastdiff.tables._list_features import WORDS
 from fastdiff.tables._molecules import molecule_view
-from fastdiff.tables._prediction import NewTables, chosen_rows
+from fastdiff.tables._new_graph import Contents, NewGraph
+from fastdiff.tables._new_tables import NewTables, chosen_rows
 from fastdiff.tables.reading._smiles_column import read_smiles_column, reject_smiles
 from fastdiff.tables.reading._spelling import counted
 from fastdiff.tables.reading._table import TEXT, as_text
@@ -57,26 +57,28 @@ def explain(
 
     `outputs_of` gives the run's pooled outputs [P, width].
     """
-    table, causes = tables.table, _Causes(calibration, top)
+    table, attributions = tables.table, _Attributions(calibration, top)
     wanted = np.ones(len(table), dtype=bool)
     if of:
         keys = tables.keys[-1 if tables.graph is None else -len(tables.graph.ends) :]
         wanted = chosen_rows([table.text(key) for key in keys], of, table.name)
     if tables.graph is None:
-        _of_molecules(tables, wanted, outputs_of, causes)
-    elif (wanted & table.sound).any():
-        _of_graph(tables, tables.graph, wanted & table.sound, outputs_of, causes, bool(of))
+        _of_molecules(tables, wanted, outputs_of, attributions)
+    elif (wanted & table.valid_rows).any():
+        _of_graph(
+            tables, tables.graph, wanted & table.valid_rows, outputs_of, attributions, bool(of)
+        )
     if table.problems:
         tables.report.say("not scored", table.describe_problems())
-    if not (wanted & table.sound).any():
+    if not (wanted & table.valid_rows).any():
         raise ValueError(f"{table.name} has no valid row to explain")
-    frame = causes.frame()
+    frame = attributions.frame()
     keys = table.frame[tables.keys].iloc[frame.pop("row")].reset_index(drop=True)
     keys = keys.rename(columns={name: f"{name}_input" for name in frame})
     return pd.concat([keys, frame], axis=1)
 
 
-class _Causes:
+class _Attributions:
     """Collects what moves a regression's value, or the probability of the predicted class."""
 
     def __init__(self, calibration: Calibration, top: int) -> None:
@@ -140,14 +142,14 @@ def _of_graph(
     graph: NewGraph,
     wanted: np.ndarray,
     outputs_of: Callable[[Split], Tensor],
-    causes: _Causes,
+    attributions: _Attributions,
     are_named: bool,
 ) -> None:
     rows = graph.distinct(np.flatnonzero(wanted))
     contents, encoding = graph.contents, graph.encoding
 
     def outputs(own: np.ndarray, changed: Contents | None = None) -> Tensor:
-        found = torch.empty(len(own), causes.width).double()
+        found = torch.empty(len(own), attributions.width).double()
         mask = np.bincount(own, minlength=len(wanted)) > 0
         for split, some, places in graph.views(mask, changed):
             output = outputs_of(split)
@@ -158,12 +160,12 @@ def _of_graph(
         x, edge_x = _typical(contents.x, group, False), _typical(contents.edge_x, group, True)
         return outputs(rows, Contents(x, edge_x))
 
-    causes.start(rows, outputs(rows))
+    attributions.start(rows, outputs(rows))
     features = [
         *_features(encoding.node_features, encoding.profile["nodes"], False),
         *_features(encoding.edge_features, encoding.profile["edges"], True),
     ]
-    _add_features(tables, rows, features, without_features, causes)
+    _add_features(tables, rows, features, without_features, attributions)
     kind = "node" if encoding.level == GRAPH else "neighbour"
     if len(rows) > _MOST_ROWS and not are_named:
         reason = f"each costs a prediction, and there are {counted(len(rows), 'row')}"
@@ -177,11 +179,13 @@ def _of_graph(
         nodes, without = _surroundings(graph, row)
 
         def effects(group: slice) -> np.ndarray:
-            return causes.effects(outputs(np.array([row]), without(nodes[group])), [place])  # noqa: B023
+            return attributions.effects(outputs(np.array([row]), without(nodes[group])), [place])  # noqa: B023
 
-        if found := _strongest(len(nodes), effects, causes.top):
+        if found := _strongest(len(nodes), effects, attributions.top):
             places, blank = np.full(len(found), place), [""] * len(found)
-            causes.add(kind, places, ids[nodes[[*found]]], blank, np.vstack([*found.values()]))
+            attributions.add(
+                kind, places, ids[nodes[[*found]]], blank, np.vstack([*found.values()])
+            )
 
 
 def _surroundings(graph: NewGraph, row: int) -> tuple[np.ndarray, Callable[[np.ndarray], Contents]]:
@@ -202,14 +206,17 @@ def _surroundings(graph: NewGraph, row: int) -> tuple[np.ndarray, Callable[[np.n
 
 
 def _of_molecules(
-    tables: NewTables, wanted: np.ndarray, outputs_of: Callable[[Split], Tensor], causes: _Causes
+    tables: NewTables,
+    wanted: np.ndarray,
+    outputs_of: Callable[[Split], Tensor],
+    attributions: _Attributions,
 ) -> None:
     table, encoding, (column,) = tables.table, tables.encoding, tables.keys
     encoder, texts = encoding.node_features, read_smiles_column(table, column)
     x = encoder.encode(encoder.read(table), len(table))
     too_long = f"has over {_LONGEST_SMILES:,} characters, too many atoms to try one by one"
     table.reject(wanted & (table.text(column).str.len() > _LONGEST_SMILES), too_long, column)
-    rows = np.flatnonzero(wanted & table.sound)
+    rows = np.flatnonzero(wanted & table.valid_rows)
     spelled = canonical_smiles([texts[row] for row in rows], standardizes=encoding.standardizes)
     is_valid = np.array([*map(bool, spelled)], dtype=bool)
     reject_smiles(table, column, texts, rows[~is_valid])
@@ -219,7 +226,7 @@ def _of_molecules(
 
     def outputs(smiles: Sequence[str], columns: np.ndarray) -> Tensor:
         """With NaN for those that are no molecules."""
-        found, start = torch.full((len(smiles), causes.width), torch.nan).double(), 0
+        found, start = torch.full((len(smiles), attributions.width), torch.nan).double(), 0
         for molecules in featurize_chunks(smiles, "canonical", encoding.describes):
             own, start = start + np.flatnonzero(molecules.valid), start + len(molecules.valid)
             if len(own):
@@ -227,13 +234,17 @@ def _of_molecules(
         return found
 
     x = x[rows]
-    causes.start(rows, outputs(parents, x))
+    attributions.start(rows, outputs(parents, x))
     features = [*_features(encoder, encoding.profile.get("columns", {}), False)]
-    _add_features(tables, rows, features, lambda g: outputs(parents, _typical(x, g, False)), causes)
+    _add_features(
+        tables, rows, features, lambda g: outputs(parents, _typical(x, g, False)), attributions
+    )
     atoms = [deletions(texts[row], parent) for row, parent in zip(rows, parents, strict=True)]
     places = np.arange(len(rows)).repeat([*map(len, atoms)])
     names, marked, rests = zip(*(atom for own in atoms for atom in own), strict=True)
-    causes.add("atom", places, names, marked, causes.effects(outputs(rests, x[places]), places))
+    attributions.add(
+        "atom", places, names, marked, attributions.effects(outputs(rests, x[places]), places)
+    )
 
 
 def _add_features(
@@ -241,11 +252,13 @@ def _add_features(
     rows: np.ndarray,
     features: Sequence[_Feature],
     without: Callable[[Sequence[_Feature]], Tensor],
-    causes: _Causes,
+    attributions: _Attributions,
 ) -> None:
     """A feature is made typical in all rows at once, so one prediction serves them all."""
-    wanted = max(causes.top, min(len(rows) * causes.top, _EACH_UP_TO // 2))
-    found = _strongest(len(features), lambda own: causes.effects(without(features[own])), wanted)
+    wanted = max(attributions.top, min(len(rows) * attributions.top, _EACH_UP_TO // 2))
+    found = _strongest(
+        len(features), lambda own: attributions.effects(without(features[own])), wanted
+    )
     if len(found) < len(features):
         tried = f"{len(found):,} of {counted(len(features), 'feature')} tried alone"
         tables.report.say("features", f"{tried}: those of the groups that moved these rows most")
@@ -256,7 +269,7 @@ def _add_features(
         places = np.tile(np.arange(len(rows)), len(found))
         names_of_causes = np.array(names, dtype=object).repeat(len(rows))
         values = np.concatenate([np.asarray(own, dtype=object) for own in cells])
-        causes.add("feature", places, names_of_causes, values, np.vstack([*found.values()]))
+        attributions.add("feature", places, names_of_causes, values, np.vstack([*found.values()]))
 
 
 def _strongest(

@@ -56,16 +56,16 @@ class Number:
             has_blanks = len(known) < len(values)
             if not len(known):
                 continue
-            fill, nonzero = _middle(known), known[known != 0]
+            fill, nonzero = _median(known), known[known != 0]
             if known[-1] - known[0] <= _ROUNDING * abs(fill):  # its deviation would magnify noise
                 fitted += [cls(name, fill, 0.0, fill, abs(fill) or 1.0, True)] * has_blanks
                 continue
-            knee = _knee(known, np.sort(abs(nonzero)))
+            knee = _find_knee(known, np.sort(abs(nonzero)))
             if 2 * len(nonzero) < len(known):  # zeros stay zeros, and bags of words sparse
-                scale = float(np.sqrt(np.mean(_softened(nonzero, knee) ** 2)))
+                scale = float(np.sqrt(np.mean(_compressed(nonzero, knee) ** 2)))
                 fitted.append(cls(name, fill, knee, 0.0, scale, has_blanks))
             else:
-                unscaled.append((cls(name, fill, knee, 0, 1, has_blanks), _softened(known, knee)))
+                unscaled.append((cls(name, fill, knee, 0, 1, has_blanks), _compressed(known, knee)))
         scalings = shifts_and_scales([known for _, known in unscaled])
         for (column, _), (shift, scale) in zip(unscaled, scalings, strict=True):
             fitted.append(replace(column, shift=shift, scale=scale))
@@ -82,7 +82,7 @@ class Number:
         return int((abs(self._unclipped(values)) > MAX_DEVIATIONS).sum())
 
     def _unclipped(self, values: np.ndarray) -> np.ndarray:
-        return (_softened(values, self.knee) - self.shift) / self.scale
+        return (_compressed(values, self.knee) - self.shift) / self.scale
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         blank = np.isnan(values)
@@ -185,7 +185,7 @@ class Encoder:
         if absent := [name for name, column in found.items() if column is None]:
             raise table.lacks(absent, "the run was trained on it")
         numeric = [str(found[c.name]) for c in rest if isinstance(c, Number)]
-        numbers = read_columns(table, numeric, truths=True)
+        numbers = read_columns(table, numeric, booleans=True)
         keys = _categories(table, [str(found[c.name]) for c in rest if isinstance(c, Category)])
         for column in rest:
             name = str(found[column.name])
@@ -222,7 +222,7 @@ def read_features(
     lists = read_list_features(table, columns, categorical)
     values |= {name: cells for features in lists.values() for name, cells in features.items()}
     columns = [column for column in columns if column not in lists]
-    read = read_columns(table, [c for c in columns if c not in categorical], truths=True)
+    read = read_columns(table, [c for c in columns if c not in categorical], booleans=True)
     # Yes, no and maybe are categories.
     read |= read_columns(table, [column for column in read if read[column].invalid.any()])
     codes = _codes(table, list(read), named)
@@ -296,7 +296,7 @@ def _why_not_categories(keys: pd.Series) -> str | None:
     return None
 
 
-def _softened(values: np.ndarray, knee: float) -> np.ndarray:
+def _compressed(values: np.ndarray, knee: float) -> np.ndarray:
     return np.arcsinh(values / knee) if knee else values
 
 
@@ -311,13 +311,13 @@ def shifts_and_scales(columns: Sequence[np.ndarray]) -> list[tuple[float, float]
     return [(shift, scale or 1.0) for shift, scale in found.tolist()]
 
 
-def _knee(known: np.ndarray, sizes: np.ndarray) -> float:
+def _find_knee(known: np.ndarray, sizes: np.ndarray) -> float:
     """0 without a long tail. `sizes` are those of the values other than 0, in order."""
-    if sizes[-1] <= 10 * (typical := _middle(sizes)):
+    if sizes[-1] <= 10 * (typical := _median(sizes)):
         return 0.0
     skew = np.mean(((known - known.mean()) / (known.std() or 1.0)) ** 3)
     return typical / 10 if abs(skew) > _SKEWED else 0.0
 
 
-def _middle(ordered: np.ndarray) -> float:
+def _median(ordered: np.ndarray) -> float:
     return float(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean())

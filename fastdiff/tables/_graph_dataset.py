@@ -9,17 +9,18 @@ from fastdiff.tables._columns import report_features, why_unused
 from fastdiff.tables._drift import Profile, profile_features, profile_graph, report_clipped
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
-from fastdiff.tables._graph_tables import check_ids, report_network
-from fastdiff.tables._label_memory import remember, show, with_marks
-from fastdiff.tables._link_trials import LinkTrials
+from fastdiff.tables._graph_tables import check_dangling, report_network
+from fastdiff.tables._label_memory import attach, remember, with_projections
 from fastdiff.tables._options import Options
+from fastdiff.tables._random_pairs import AgainstRandomPairs
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
-from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
-from fastdiff.tables._splitting import Units, report_single_classes, split_table
+from fastdiff.tables._split_plan import Units, report_single_classes, split_table
+from fastdiff.tables._splitter import MakeSplitter, Splitter
 from fastdiff.tables._targets import fit_targets
 from fastdiff.tables._training_tables import Columns, TrainingTables
 from fastdiff.tables.reading._network import ABSENT
+from fastdiff.tables.reading._split_columns import PARTS, TRAIN
 
 _HELD_OUT = 0.15
 _ENOUGH_GRAPHS = 5  # to hold some out by default
@@ -30,15 +31,15 @@ def graph_dataset(
     options: Options,
     seed: int,
     report: Report,
-    splitter: SplitterOf = Splitter,
+    make_splitter: MakeSplitter = Splitter,
 ) -> Dataset:
-    graphs = split_graph(tables, options, seed, report, splitter)
+    graphs = split_graph(tables, options, seed, report, make_splitter)
     encoding = fit_encoding(tables, graphs, graphs.subgraphs[TRAIN].nodes, report)
     hides_reverse = tables.network.directed and tables.level in (EDGE, LINK)
     encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
     is_one_graph = not (tables.times or graphs.by_graph)  # for training, validation and test
-    shows_labels = tables.level == NODE and is_one_graph and not encoding.uses_labels
-    return assemble_dataset(tables, graphs, encoding, seed, report, shows_labels=shows_labels)
+    attaches_labels = tables.level == NODE and is_one_graph and not encoding.uses_labels
+    return assemble_dataset(tables, graphs, encoding, seed, report, attaches_labels=attaches_labels)
 
 
 def split_graph(
@@ -46,17 +47,18 @@ def split_graph(
     options: Options,
     seed: int,
     report: Report,
-    splitter: SplitterOf = Splitter,
+    make_splitter: MakeSplitter = Splitter,
 ) -> SplitGraphs:
     network, roles, plan = tables.network, tables.network.roles, tables.plan
     report_network(report, network, dated=tables.node_time is not None)
-    check_ids(network, options)
+    if not options.skip_invalid:
+        check_dangling(network, ", or pass --skip-invalid to drop those edges", may_be_part=False)
     y = tables.labels(report)
-    parts = _split(tables, y, splitter(~np.isnan(y).all(1), _HELD_OUT, seed))
-    plan.tell(report, parts, ~np.isnan(y).all(1))
+    parts = _split(tables, y, make_splitter(~np.isnan(y).all(1), _HELD_OUT, seed))
+    plan.report(report, parts, ~np.isnan(y).all(1))
     if tables.level != LINK:
         report_single_classes(report, tables.targets, y, parts)
-    by_graph = tables.level == GRAPH or (plan.way == "group" and plan.column == roles.graph)
+    by_graph = tables.level == GRAPH or (plan.method == "group" and plan.column == roles.graph)
     split_graphs = SplitGraphs(network, tables.level, parts, y, tables.times, plan.cuts, by_graph)
     if tables.times and network.usable.any() and not split_graphs.subgraphs[TRAIN].rows.any():
         raise ValueError(
@@ -73,40 +75,35 @@ def assemble_dataset(
     seed: int,
     report: Report,
     *,
-    shows_labels: bool = False,
+    attaches_labels: bool = False,
 ) -> Dataset:
     network, roles = tables.network, tables.network.roles
     y, parts = split_graphs.y, split_graphs.parts
     x = node_features(network, encoding.node_features, tables.of_nodes.values)
-    if shows_labels:
+    if attaches_labels:
         memory = remember(network, split_graphs.subgraphs[TRAIN], y, parts == TRAIN)
-        encoding = replace(encoding, memory=with_marks(memory, x[parts == TRAIN]))
+        encoding = replace(encoding, memory=with_projections(memory, x[parts == TRAIN]))
     edge_x = encoding.edge_features.encode(tables.of_edges.values, len(network.edges))
     graphs = [(g.nodes, g.edge_index, g.weights) for g in dict.fromkeys(split_graphs.subgraphs)]
     content = [x, edge_x, y, parts, network.batch, *(a for g in graphs for a in g)]
     shown = [roles.id] if tables.units.table is network.nodes else [roles.source, roles.dest]
     split = split_table(tables.units, parts, [tables.units.table.find(roles.graph or ""), *shown])
     views = split_graphs.views(encoding, x, edge_x, seed)
-    if shows_labels:
-        show(views["train"][0].data, encoding.memory, network, x)
+    if attaches_labels:
+        attach(views["train"][0].data, encoding.memory, network, x)
     dataset = as_dataset(encoding, views, split, content)
     if tables.level != LINK:
         return dataset
     _report_sample(report, views, parts)
     pasts = split_graphs.subgraphs if tables.times else None
-    return replace(dataset, against_random=LinkTrials(network, parts, x, encoding, pasts))
+    return replace(dataset, against_random=AgainstRandomPairs(network, parts, x, encoding, pasts))
 
 
 def _report_sample(report: Report, views: dict[str, list[Split]], parts: np.ndarray) -> None:
-    counts = [
-        (
-            sum(int(view.y.sum()) for view in views[name]),
-            (parts == part).sum(),
-        )
-        for part, name in enumerate(PARTS)
-    ]
-    if any(scored < total for scored, total in counts):
-        sizes = (f"{a:,} of {b:,} {name}" for (a, b), name in zip(counts, PARTS, strict=True))
+    scored = [sum(int(view.y.sum()) for view in views[name]) for name in PARTS]
+    totals = [int((parts == part).sum()) for part in range(len(PARTS))]
+    if scored != totals:
+        sizes = (f"{a:,} of {b:,} {name}" for a, b, name in zip(scored, totals, PARTS, strict=True))
         report.say("sample", f"only some of the links are scored: {', '.join(sizes)}")
 
 
@@ -166,26 +163,26 @@ def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter) -> np.ndar
     """By default whole graphs are held out if there are enough, and else rows at random."""
     network, plan, level = tables.network, tables.plan, tables.level
     labelled = splitter.labelled
-    if plan.way == "scaffold":
+    if plan.method == "scaffold":
         raise ValueError("--split scaffold is for --molecules")
-    if level == LINK and plan.way == "group" and plan.column in (None, network.roles.graph):
+    if level == LINK and plan.method == "group" and plan.column in (None, network.roles.graph):
         raise ValueError("a held-out graph has no edge to predict links from; use --split random")
     original = np.arange(len(y))
     if level in (EDGE, LINK):
         original = network.pair_of_link if level == LINK else network.pair_of_row
     if plan.column:
         return plan.apply(splitter, tables.units, original)
-    if plan.way in (None, "group") and network.batch is not None and level in (NODE, EDGE):
+    if plan.method in (None, "group") and network.batch is not None and level in (NODE, EDGE):
         graphs = network.batch if level == NODE else network.batch[network.ends[0]]
         of_graphs = Units(tables.units.table, np.where(labelled, graphs, ABSENT), graphs.max() + 1)
         count = len(np.unique(graphs[labelled]))
         # Where a graph has one label throughout, its training rows would give the others away.
         is_uniform = (~np.isnan(of_graphs.agreed(y))).all(1).sum() == count >= 3
         has_features = tables.of_nodes.values or tables.of_edges.values
-        if plan.way or is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
-            plan.way, plan.column = "group", network.roles.graph
+        if plan.method or is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
+            plan.method, plan.column = "group", network.roles.graph
             return splitter.by_group(graphs, "graphs")
-    plan.way = "random"
+    plan.method = "random"
     if level in (EDGE, LINK):
         return splitter.with_copies_together(original)
     is_classified = len(tables.targets) == 1 and tables.targets[0].classes

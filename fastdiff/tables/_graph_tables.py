@@ -7,17 +7,19 @@ import pandas as pd
 
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
-from fastdiff.tables.reading._graph_input import Request
+from fastdiff.tables.reading._graph_input import ReadHints
 from fastdiff.tables.reading._network import ABSENT, Network
 from fastdiff.tables.reading._roles import Roles
 from fastdiff.tables.reading._spelling import counted, listing
 from fastdiff.tables.reading._table import Table
 
 
-def request_of(options: Options, names: Iterable[str] = (), usual: Roles | None = None) -> Request:
+def hints_of(
+    options: Options, names: Iterable[str] = (), trained: Roles | None = None
+) -> ReadHints:
     taken = [*options.target, options.split_column, options.time_column]
     expected = [*options.expected_names, *names]
-    return Request(options.dialect, options.roles, expected, list(filter(None, taken)), usual)
+    return ReadHints(options.dialect, options.roles, expected, list(filter(None, taken)), trained)
 
 
 def report_tables(report: Report, nodes: Table | None, edges: Table, roles: Roles) -> None:
@@ -41,7 +43,9 @@ def report_network(report: Report, network: Network, dated: bool = False) -> Non
         facts[-3] += f" ({listing(f'{size:,} {kind}' for kind, size in sizes)})"
     if repeats := int(network.usable.sum()) - pairs.shape[1]:
         facts.append(f"{counted(repeats, 'repeated edge')} merged")
-    if nodes is not None and (kept := int((network.node_of_row[~nodes.sound] != ABSENT).sum())):
+    if nodes is not None and (
+        kept := int((network.node_of_row[~nodes.valid_rows] != ABSENT).sum())
+    ):
         facts.append(f"{counted(kept, 'invalid node row')} kept, with the bad cells as missing")
     report.say("graph", ", ".join(facts))
     if nodes is None:
@@ -66,14 +70,11 @@ def report_network(report: Report, network: Network, dated: bool = False) -> Non
     report.say("checks", f"{dangling}; {duplicates}")
 
 
-def check_ids(network: Network, options: Options) -> None:
-    """Stops training on ids that probably mean something else."""
-    if not options.skip_invalid:
-        check_dangling(network, ", or pass --skip-invalid to drop those edges", may_be_part=False)
-
-
 def check_dangling(network: Network, remedy: str = "", may_be_part: bool = True) -> None:
-    """A part of a graph may come with the edges of the whole, but then its nodes have some."""
+    """Refuses edges that mostly end outside the nodes table, as their ids may be misspelt.
+
+    If the table `may_be_part` of a larger graph, it is enough that half its nodes have an edge.
+    """
     dangling, linked = int(network.dangling.sum()), len(pd.unique(network.links.ravel()))
     is_part = may_be_part and 2 * linked >= network.size
     if network.nodes is not None and 2 * dangling > len(network.edges) and not is_part:

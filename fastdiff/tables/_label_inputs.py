@@ -15,8 +15,8 @@ from torch_geometric.data import Data
 from fastdiff.datasets import Dataset, Split
 from fastdiff.graph import Graph
 from fastdiff.tables._encoding import Encoding
-from fastdiff.tables._heads import Heads
-from fastdiff.tables._known_labels import both_ways, spread_over_nodes, usual_labels
+from fastdiff.tables._known_labels import mean_labels, propagate_labels, undirected_graph
+from fastdiff.tables._output_layout import OutputLayout
 
 UNLABELLED = -1  # the fold of a node without a label
 _MOST_CLASSES = 64
@@ -29,16 +29,16 @@ def has_labels(split: Split) -> bool:
 
 def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tensor]]:
     """Splits whose `x` ends with the labels, each with a mask of the rows that it is for."""
-    data, heads = split.data, Heads(encoding.targets)
+    data, layout = split.data, OutputLayout(encoding.targets)
     assert split.index is not None
-    usual = usual_labels(heads, np.array(encoding.memory["labels"], dtype=float))
-    graph, folds = both_ways(data, encoding.directed), data.label_folds[split.index]
+    mean = mean_labels(layout, np.array(encoding.memory["labels"], dtype=float))
+    graph, folds = undirected_graph(data, encoding.directed), data.label_folds[split.index]
     shared = Graph(data.edge_index, len(data.x), data.edge_weight, data.batch)  # prepared once
     for fold in folds.unique():
         y = data.known_labels.where((data.label_folds != fold)[:, None], torch.nan)
-        labels, known = heads.dense(y)
-        own = (labels - usual.float()) * heads.spread(known)
-        nearby, _ = spread_over_nodes(heads, y.numpy(), graph, usual)
+        labels, known = layout.dense(y)
+        own = (labels - mean.float()) * layout.per_output(known)
+        nearby, _ = propagate_labels(layout, y.numpy(), graph, mean)
         x = torch.cat([data.x, own, known.float().mean(1, keepdim=True), nearby], 1)
         rows = folds == fold
         labels_of_rows = None if split.labels is None else split.labels[rows]
@@ -53,7 +53,7 @@ def with_labels(dataset: Dataset) -> Dataset | None:
     """
     if not has_labels(dataset.train) or dataset.train.data.x.numel() > _MOST_VALUES:
         return None
-    if Heads(dataset.encoding.targets).width > _MOST_CLASSES:
+    if OutputLayout(dataset.encoding.targets).width > _MOST_CLASSES:
         return None
     views = {
         name: [view for view, _ in label_views(split, dataset.encoding)]

@@ -2,7 +2,8 @@
 
 Another graph may well use the same ids for other nodes. So each label is kept with one edge of its
 node, and the labels apply only to a graph that still has most of those edges. The same mesh may
-come with unrelated features, so each label is kept with one number that stands for its node's.
+come with unrelated features, so each label is also kept with a random projection of its node's
+features, which is stored as its mark.
 """
 
 from typing import Any
@@ -33,9 +34,9 @@ def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray
     }
 
 
-def with_marks(memory: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
+def with_projections(memory: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
     """`x` are the features of the remembered nodes."""
-    return memory | {"marks": _marks(x).round(3).tolist()}
+    return memory | {"marks": _projections(x).round(3).tolist()}
 
 
 def recall(
@@ -51,7 +52,7 @@ def recall(
         return None
     if x is not None:  # unrelated features would be twice the variance apart
         marks = np.array(memory["marks"])
-        if np.square(_marks(x[nodes]) - marks[present]).mean() > marks.var() + _ROUNDING:
+        if np.square(_projections(x[nodes]) - marks[present]).mean() > marks.var() + _ROUNDING:
             return None
     labels = np.array(memory["labels"], dtype=float)
     y, fold = np.full((network.size, labels.shape[1]), np.nan), np.full(network.size, UNLABELLED)
@@ -59,7 +60,7 @@ def recall(
     return y, fold
 
 
-def show(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) -> int:
+def attach(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) -> int:
     """Gives the graph of all nodes the labels that apply to it, and returns their number."""
     if (recalled := recall(memory, network, x)) is None:
         return 0
@@ -70,11 +71,11 @@ def show(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) ->
 def attach_and_report(
     data: Data, memory: dict[str, Any], network: Network, x: np.ndarray, report: Report
 ) -> None:
-    if count := show(data, memory, network, x):
+    if count := attach(data, memory, network, x):
         report.say("labels", f"{counted(count, 'known label')} from training; none predicts itself")
     else:
         report.say("labels", "none: this is not the training graph, so features and edges decide")
 
 
-def _marks(x: np.ndarray) -> np.ndarray:
+def _projections(x: np.ndarray) -> np.ndarray:
     return np.nan_to_num(x).astype(float) @ np.random.RandomState(0).normal(size=x.shape[1])

@@ -9,14 +9,14 @@ import torch
 
 from fastdiff.chem import Form, Molecules, canonical_smiles, featurize, featurize_chunks, scaffolds
 from fastdiff.datasets import Dataset, HeadInputs, Split, molecule_graphs
-from fastdiff.tables._columns import Choice, report_features, report_targets, why_unused
+from fastdiff.tables._columns import ColumnChoice, report_features, report_targets, why_unused
 from fastdiff.tables._drift import Profile, profile_features, report_drift, report_sizes
 from fastdiff.tables._encoding import MOLECULE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._options import FOR_GRAPHS, Options
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import PARTS, TRAIN, Splitter, SplitterOf
-from fastdiff.tables._splitting import Plan, Units, report_single_classes, split_table
+from fastdiff.tables._split_plan import SplitPlan, Units, report_single_classes, split_table
+from fastdiff.tables._splitter import MakeSplitter, Splitter
 from fastdiff.tables._targets import Target, find_target, fit_targets
 from fastdiff.tables.reading._assay import read_measurements
 from fastdiff.tables.reading._dates import read_times
@@ -27,6 +27,7 @@ from fastdiff.tables.reading._smiles_column import (
     reject_smiles,
 )
 from fastdiff.tables.reading._spelling import counted, listing
+from fastdiff.tables.reading._split_columns import PARTS, TRAIN
 from fastdiff.tables.reading._table import Table
 
 _HELD_OUT = 0.1
@@ -38,22 +39,22 @@ def molecule_dataset(
     seed: int,
     report: Report,
     *,
-    splitter_type: SplitterOf = Splitter,
+    make_splitter: MakeSplitter = Splitter,
     standardizes: bool = True,
 ) -> Dataset:
     if options.task == "link":
         raise ValueError("--task link needs --edges, not --molecules")
     table, column = read_molecule_table(source, options, None, report)
     table.require_rows()
-    choice = Choice(options, [table])
-    plan = Plan.read(options, table, choice.named("ignore", table))
-    if plan.way == "time":
+    choice = ColumnChoice(options, [table])
+    plan = SplitPlan.read(options, table, choice.named("ignore", table))
+    if plan.method == "time":
         plan.column = table.require(str(options.time_column), "--time-column")
         plan.values, plan.is_date = read_times(table, plan.column)
     names = choice.targets(table, [column, plan.column, *plan.masks])
     texts = read_smiles_column(table, column)
-    spelled = np.array(canonical_smiles(texts, standardizes=standardizes), dtype=object)
-    reject_smiles(table, column, texts, np.flatnonzero(spelled == ""))
+    canonical = np.array(canonical_smiles(texts, standardizes=standardizes), dtype=object)
+    reject_smiles(table, column, texts, np.flatnonzero(canonical == ""))
     targets, labels, bounds, consulted = _read_targets(table, names, options, choice)
     taken = [column, plan.column, *plan.masks, *names, *consulted]
     values, left_out = choice.features(table, taken, targets) if options.features else ({}, {})
@@ -62,7 +63,7 @@ def molecule_dataset(
     report.problems([table], stop=not options.skip_invalid)
 
     # In the order of their SMILES, so that the order of the rows changes nothing.
-    smiles = table.text(column)[table.sound].sort_values(kind="stable")
+    smiles = table.text(column)[table.valid_rows].sort_values(kind="stable")
     rows, unit_of_row = smiles.index.to_numpy(), np.full(len(table), -1)
     unit_of_row[rows] = np.arange(len(rows))
     units = Units(table, unit_of_row, len(rows))
@@ -72,23 +73,23 @@ def molecule_dataset(
         report.say("bounds", f"{counted(count, 'value')} known only as a bound, and trained as one")
     if not options.features and (unused := [name for name in table.columns if name not in taken]):
         report.say("left out", f"{listing(unused, 6)} (only the structure is used; see --features)")
-    alike = smiles.groupby(spelled[rows]).transform("first")  # OCCC as CCCO
+    alike = smiles.groupby(canonical[rows]).transform("first")  # one spelling for each molecule
     if repeats := int(alike.duplicated().sum()):
         report.say("checks", f"{counted(repeats, 'row')} with the molecule of another")
 
-    splitter = splitter_type(~np.isnan(y).all(1), _HELD_OUT, seed)
-    if plan.way == "time":
+    splitter = make_splitter(~np.isnan(y).all(1), _HELD_OUT, seed)
+    if plan.method == "time":
         plan.values = plan.values[rows]
     if plan.column:
         parts = plan.apply(splitter, units, pd.factorize(alike)[0])
     else:
         parts = _split(plan, splitter, alike, report)
-    plan.tell(report, parts, splitter.labelled)
+    plan.report(report, parts, splitter.labelled)
     report_single_classes(report, targets, y, parts)
 
-    named = [spelled[rows[parts == part]].tolist() for part in range(len(PARTS))]
+    named = [canonical[rows[parts == part]].tolist() for part in range(len(PARTS))]
     members = [featurize(own, describes=True) for own in named]
-    trained = _Census()
+    trained = _Statistics()
     trained.add(members[TRAIN])
     trained_rows = units.rows(parts == TRAIN, False)
     encoder = Encoder.fit(values, trained_rows)
@@ -125,27 +126,27 @@ def score_molecules(
     score: Callable[[Split, np.ndarray], None],
     report: Report,
 ) -> None:
-    census, seen, novel = _Census(), encoding.profile["atom features"], 0
+    statistics, seen, novel = _Statistics(), encoding.profile["atom features"], 0
     values = encoding.node_features.read(table)
-    x, sound = encoding.node_features.encode(values, len(table)), table.sound
-    texts, rows = read_smiles_column(table, column), np.flatnonzero(sound)
+    x, valid_rows = encoding.node_features.encode(values, len(table)), table.valid_rows
+    texts, rows = read_smiles_column(table, column), np.flatnonzero(valid_rows)
     form: Form = "standard" if encoding.standardizes else "canonical"
     for molecules in featurize_chunks([texts[row] for row in rows], form, encoding.describes):
         own, rows = np.split(rows, [len(molecules.valid)])
         reject_smiles(table, column, texts, own[~molecules.valid])
         if len(own := own[molecules.valid]):
             score(molecule_view(molecules, x[own], encoding), own)
-            census.add(molecules)
+            statistics.add(molecules)
             novel += molecules.count_beyond(seen)
-    if census.atoms:
-        report_sizes(report, census.profile, encoding.profile["graph"])
+    if statistics.atoms:
+        report_sizes(report, statistics.profile, encoding.profile["graph"])
         kind = "an element, charge or bonding that training never saw"
         report.say("drift", f"{counted(novel, 'molecule')} with {kind}")
         report_drift(report, encoding.node_features, values, encoding.profile.get("columns", {}))
 
 
 def _read_targets(
-    table: Table, names: list[str], options: Options, choice: Choice
+    table: Table, names: list[str], options: Options, choice: ColumnChoice
 ) -> tuple[list[Target], np.ndarray, np.ndarray, list[str]]:
     """With the labels and their bounds [rows, targets], and the columns of relations and units."""
     targets, labels, bounds, consulted = [], [], [], []
@@ -160,7 +161,7 @@ def _read_targets(
     return targets, np.column_stack(labels), np.column_stack(bounds), consulted
 
 
-class _Census:
+class _Statistics:
     def __init__(self) -> None:
         self.atoms: list[int] = []
         self.features: set[int] = set()
@@ -193,14 +194,14 @@ def read_molecule_table(
     return table, column
 
 
-def _split(plan: Plan, splitter: Splitter, smiles: pd.Series, report: Report) -> np.ndarray:
-    if plan.way != "random":
+def _split(plan: SplitPlan, splitter: Splitter, smiles: pd.Series, report: Report) -> np.ndarray:
+    if plan.method != "random":
         groups = pd.factorize(np.array(scaffolds(smiles.tolist()), dtype=object), sort=True)[0]
-        if plan.way or len(np.unique(groups[splitter.labelled])) >= len(PARTS):
-            plan.way = "scaffold"
+        if plan.method or len(np.unique(groups[splitter.labelled])) >= len(PARTS):
+            plan.method = "scaffold"
             return splitter.by_group(groups, "scaffolds", rarest_out=True)
         report.say("checks", "too few scaffolds to hold any out")
-    plan.way = "random"
+    plan.method = "random"
     return splitter.with_copies_together(pd.factorize(smiles)[0])
 
 

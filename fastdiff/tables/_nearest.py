@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 _PAIRS_AT_ONCE = 1 << 23
 
 
-class Library:
+class TrainingMolecules:
     """Molecules with their fingerprints [molecules, bytes], eight bits to a byte."""
 
     def __init__(self, smiles: Sequence[str], packed: np.ndarray) -> None:

@@ -33,8 +33,10 @@ class Options(TableOptions):
         return cls(dialect=dialect, roles=roles, given=given, **values)
 
     def __post_init__(self) -> None:
-        if len(ways := self._ways) > 1:
-            raise ValueError(f"the options ask for a split by {' and by '.join(ways)}; choose one")
+        if len(methods := self._split_methods) > 1:
+            raise ValueError(
+                f"the options ask for a split by {' and by '.join(methods)}; choose one"
+            )
         columns = self._split_columns | {"group": self.group_column or self.roles.graph}
         if self.split in ("time", "group") and not columns[self.split]:
             raise ValueError(f"--split {self.split} needs --{self.split}-column")
@@ -43,9 +45,9 @@ class Options(TableOptions):
         return self.task.get(target) if isinstance(self.task, Mapping) else self.task
 
     @property
-    def way_to_split(self) -> str | None:
+    def split_method(self) -> str | None:
         """Naming a split's column chooses that split."""
-        return next(iter(self._ways), None)
+        return next(iter(self._split_methods), None)
 
     @property
     def expected_names(self) -> list[str]:
@@ -64,6 +66,6 @@ class Options(TableOptions):
         return {"column": self.split_column, "time": time, "group": self.group_column}
 
     @property
-    def _ways(self) -> list[str]:
-        implied = [way for way, column in self._split_columns.items() if column]
+    def _split_methods(self) -> list[str]:
+        implied = [method for method, column in self._split_columns.items() if column]
         return list(dict.fromkeys(filter(None, [self.split, *implied])))

@@ -54,7 +54,7 @@ class PairInputs:
     def offset(self, pairs: np.ndarray) -> Tensor:
         """The log odds [P, 2] that the ends' degrees add to a link's.
 
-        Against non-links between nodes as busy, the model learns nothing of how busy a node is.
+        The non-links of training have the same degrees as its links, so no model learns this.
         """
         degrees = (np.bincount(end, minlength=self._size) for end in self._edge_index)
         outgoing, incoming = (np.log1p(own) - self._encoding.typical_size for own in degrees)

@@ -16,7 +16,6 @@ from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from fastdiff.graph import checked_tensors, unpack
 from fastdiff.tables._encoding import EDGE, Encoding
 from fastdiff.tables._features import Category, Encoder, Values
-from fastdiff.tables._splits import PARTS, SPLIT_NAME, TRAIN, UNUSED
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._graph_input import KIND
 from fastdiff.tables.reading._kinds import kind_name
@@ -24,6 +23,7 @@ from fastdiff.tables.reading._network import NumberedNetwork
 from fastdiff.tables.reading._numbers import as_numbers
 from fastdiff.tables.reading._roles import Roles
 from fastdiff.tables.reading._spelling import category_keys, listing
+from fastdiff.tables.reading._split_columns import PARTS, SPLIT_NAME, TRAIN, UNUSED
 from fastdiff.tables.reading._table import Table, as_text
 
 _MASKS = ("train_mask", "val_mask", "test_mask")

@@ -15,7 +15,7 @@ from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import PygGraph, as_data
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import Splitter, SplitterOf
+from fastdiff.tables._splitter import MakeSplitter, Splitter
 from fastdiff.tables._training_tables import TrainingTables
 from fastdiff.tables._training_tensors import TrainingTensors
 
@@ -42,18 +42,24 @@ class TableReader:
         self.name = "graph" if molecules is None else "molecules"
         if molecules is None:
             self.options.refuse(["smiles_column"], "is for --molecules")
+            if self.options.task == "link":
+                self.options.refuse(
+                    ["target"], "does not go with --task link, which predicts the edges"
+                )
 
-    def read(self, seed: int, report: Report, splitter: SplitterOf = Splitter) -> Dataset:
+    def read(self, seed: int, report: Report, make_splitter: MakeSplitter = Splitter) -> Dataset:
         options = self.options
         if self.molecules is not None:
-            read = molecule_dataset(self.molecules, options, seed, report, splitter_type=splitter)
+            read = molecule_dataset(
+                self.molecules, options, seed, report, make_splitter=make_splitter
+            )
             return self.completed(read)
         if self.data is None:
             tables = TrainingTables(self.nodes, self.edges, options, report)
         else:
             tables = TrainingTensors(PygGraph(self.data), options, report, self._as_given)
         is_unsaid = isinstance(self.data, Data) and options.directed is None
-        dataset = graph_dataset(tables, options, seed, report, splitter)
+        dataset = graph_dataset(tables, options, seed, report, make_splitter)
         return self.completed(dataset, needs_symmetry=is_unsaid and not tables.network.directed)
 
     def completed(self, dataset: Dataset, needs_symmetry: bool = False) -> Dataset:

@@ -10,11 +10,11 @@ from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding
 from fastdiff.tables._features import Encoder, Values
 from fastdiff.tables._known_labels import FOLDS, folds
 from fastdiff.tables._non_links import NonLinks
-from fastdiff.tables._splits import PARTS, TEST, TRAIN, UNUSED
-from fastdiff.tables._splitting import Units
+from fastdiff.tables._split_plan import Units
 from fastdiff.tables._subgraph import GraphInputs, Subgraph
 from fastdiff.tables._times import Times
 from fastdiff.tables.reading._network import Network
+from fastdiff.tables.reading._split_columns import PARTS, TEST, TRAIN, UNUSED
 
 _MOST_LINKS = 50_000  # scored in one view
 
@@ -129,7 +129,7 @@ class SplitGraphs:
 
     def _sample(self, scored: np.ndarray, random: torch.Generator) -> np.ndarray:
         links = self._network.links
-        proper = np.flatnonzero(scored & (links[0] != links[1]))  # a loop gives itself away
+        proper = np.flatnonzero(scored & (links[0] != links[1]))  # a self-loop is always a link
         return links[:, proper[torch.randperm(len(proper), generator=random)[:_MOST_LINKS].numpy()]]
 
     def _up_to(self, part: int) -> np.ndarray:

@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 from fastdiff.datasets import Split
 from fastdiff.graph import Graph
 from fastdiff.tables._encoding import EDGE, Encoding
-from fastdiff.tables._heads import Heads
-from fastdiff.tables._known_labels import both_ways, gather_from_edges, spread_over_nodes
+from fastdiff.tables._known_labels import gather_from_edges, propagate_labels, undirected_graph
+from fastdiff.tables._output_layout import OutputLayout
 from fastdiff.tables._pair_inputs import PairInputs
 from fastdiff.tables.reading._network import Network
 
@@ -60,7 +60,7 @@ class GraphInputs:
     def __init__(
         self, graph: Subgraph, x: np.ndarray, encoding: Encoding, edge_x: np.ndarray | None = None
     ) -> None:
-        self.graph, self._heads = graph, Heads(encoding.targets)
+        self.graph, self._layout = graph, OutputLayout(encoding.targets)
         self._encoding = encoding
         columns = [x[graph.nodes], np.log1p(graph.degrees) - encoding.typical_size]
         weights = None
@@ -90,7 +90,7 @@ class GraphInputs:
         index = torch.from_numpy(self.graph.place[nodes])
         if known is None:
             return Split(self.data, index)
-        features, prior = spread_over_nodes(self._heads, known[self.graph.nodes], self._undirected)
+        features, prior = propagate_labels(self._layout, known[self.graph.nodes], self._undirected)
         return Split(self._with(features), index, extras=prior[index])
 
     def of_graphs(self) -> Split:
@@ -108,7 +108,7 @@ class GraphInputs:
         graph, data = self.graph, self.data
         if known is not None:
             ends = torch.from_numpy(graph.place[known[0]])
-            labels = gather_from_edges(self._heads, known[1], ends, graph.size, graph.directed)
+            labels = gather_from_edges(self._layout, known[1], ends, graph.size, graph.directed)
             data = self._with(labels)
         pairs = graph.place[pairs]
         columns = [*([] if features is None else [features]), self.pairs.overlap(pairs)]
@@ -124,7 +124,7 @@ class GraphInputs:
 
     @cached_property
     def _undirected(self) -> Graph:
-        return both_ways(self.data, self.graph.directed)
+        return undirected_graph(self.data, self.graph.directed)
 
     @cached_property
     def pairs(self) -> PairInputs:

@@ -50,7 +50,7 @@ class Target:
         if self.numbered:
             known, cells = (
                 [float(name) for name in self.classes],
-                read_numbers(table, column, truths=True)[0],
+                read_numbers(table, column, booleans=True)[0],
             )
         else:
             known = category_keys(pd.Series(self.classes, dtype=TEXT))
@@ -75,11 +75,11 @@ def find_target(table: Table, column: str, task: str | None) -> Target:
     texts, missing = table.text(column), table.dialect.missing
     keys = category_keys(texts)
     if numbers.invalid.any():  # such as yes, TRUE and 1 in one column
-        truths = read_numbers(table, column, truths=True)
-        is_known = ~np.isnan(truths.values)
-        is_binary = not truths.invalid.any() and set(truths.values[is_known]) == {0, 1}
+        booleans = read_numbers(table, column, booleans=True)
+        is_known = ~np.isnan(booleans.values)
+        is_binary = not booleans.invalid.any() and set(booleans.values[is_known]) == {0, 1}
         if is_binary and keys[is_known].nunique() > 2 and task != "regression":
-            return target_of_numbers(column, truths, task)
+            return target_of_numbers(column, booleans, task)
     has_leading_zeros = fullmatch(texts, r"0\d+").any()
     has_text = has_leading_zeros or (task == "classification" and numbers.invalid.any())
     bounds = numbers.invalid & texts.str.match(_BOUND).to_numpy()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastdiff.tables._options import Options
-from fastdiff.tables._splitting import Units
+from fastdiff.tables._split_plan import Units
 from fastdiff.tables.reading._dates import read_times
 from fastdiff.tables.reading._network import Network
 from fastdiff.tables.reading._table import Table
@@ -21,7 +21,7 @@ def find_time_columns(
 
     The `spared` columns of the edges are not taken on the strength of a usual name.
     """
-    if options.way_to_split != "time":
+    if options.split_method != "time":
         return None, None
     name = options.time_column
     of_nodes = nodes.find(name) if nodes is not None and name else None

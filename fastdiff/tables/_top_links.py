@@ -7,9 +7,9 @@ import pandas as pd
 
 from fastdiff.datasets import Split
 from fastdiff.tables._encoding import LINK
-from fastdiff.tables._graph_scoring import NewGraph
+from fastdiff.tables._new_graph import NewGraph
+from fastdiff.tables._new_tables import Describe, NewTables, chosen_rows
 from fastdiff.tables._non_links import sides_of
-from fastdiff.tables._prediction import Describe, NewTables, chosen_rows
 from fastdiff.tables.reading._spelling import counted
 from fastdiff.tables.reading._table import as_text
 
@@ -29,7 +29,7 @@ def top_links(
         raise ValueError("--top is for a run trained with --task link")
     if graph.role == "pairs":
         raise ValueError("--top chooses the pairs itself, so it does not go with --pairs")
-    if not graph.table.sound.any():
+    if not graph.table.valid_rows.any():
         raise ValueError(f"{graph.table.name} has no valid edge to predict links from")
     candidates, ids, roles = _Candidates(graph), graph.node_ids, graph.network.roles
     chosen = candidates.can_start
@@ -78,7 +78,7 @@ class _Candidates:
         self._sizes = np.bincount(batch)[batch]
 
     def of(self, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Chunk by chunk, the node that each pair is for, and the pairs, turned as edges are."""
+        """Chunk by chunk, the node that each pair is for, and the pairs, directed as edges are."""
         starts = np.append(0, self._sizes[nodes].cumsum())
         for first in range(0, starts[-1], _PAIRS_AT_ONCE):
             numbers = np.arange(first, min(first + _PAIRS_AT_ONCE, starts[-1]))

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fastdiff.tables._columns import Choice, report_targets
-from fastdiff.tables._copies import recodings, revealing
+from fastdiff.tables._columns import ColumnChoice, report_targets
+from fastdiff.tables._copies import copies_of_targets, recodings
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE
 from fastdiff.tables._features import Values
-from fastdiff.tables._graph_tables import report_tables, request_of
+from fastdiff.tables._graph_tables import hints_of, report_tables
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
-from fastdiff.tables._splitting import Plan, Units
+from fastdiff.tables._split_plan import SplitPlan, Units
 from fastdiff.tables._targets import Target, find_target
 from fastdiff.tables._times import Times, find_time_columns
 from fastdiff.tables.reading._dates import looks_like_dates
@@ -25,7 +25,7 @@ from fastdiff.tables.reading._table import Table
 
 LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
 _SAMPLE = 1000
-_FEWEST_GRAPHS = 5  # that can be split
+_FEWEST_GRAPHS = 5  # fewer cannot be split
 LINK_TARGET = Target("link", ["0", "1"], numbered=True)
 
 
@@ -50,11 +50,14 @@ class TrainingTables:
         options: Options,
         report: Report,
     ) -> None:
-        nodes, edges, roles = read_graph(nodes_source, edges_source, request_of(options))
+        nodes, edges, roles = read_graph(nodes_source, edges_source, hints_of(options))
         tables = [edges] if nodes is None else [nodes, edges]
         for table in tables:
             table.require_rows()
-        choice, self.level = Choice(options, tables), _find_level(nodes, edges, roles, options)
+        choice, self.level = (
+            ColumnChoice(options, tables),
+            _find_level(nodes, edges, roles, options),
+        )
         self.choice, spared = choice, choice.named("ignore", edges)
         spared += choice.named("target", edges) if self.level == EDGE else []
         node_time, edge_time = find_time_columns(options, nodes, edges, spared)
@@ -64,7 +67,7 @@ class TrainingTables:
         )
         labelled, own = (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
 
-        self.plan = Plan.read(options, labelled, choice.named("ignore", labelled))
+        self.plan = SplitPlan.read(options, labelled, choice.named("ignore", labelled))
         own.taken += [self.plan.column, *self.plan.masks]
         roles = self._find_id(nodes, edges, roles, options)
         names = [] if self.level == LINK else choice.targets(labelled, own.taken)
@@ -87,9 +90,7 @@ class TrainingTables:
         self.times = Times.read(self.network, node_time, edge_time)
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
-        self.units = self._units(labelled)
-        if self.level != LINK and (graphs := self._graphs_if_uniform()):
-            self.level, self.units = GRAPH, graphs
+        self._find_units(labelled)
         if self.times:
             times, batch = self.times.of_nodes, self.network.batch
             if self.level == GRAPH and batch is not None:  # a graph is whole with its last node
@@ -97,7 +98,7 @@ class TrainingTables:
             elif self.level != NODE:
                 times = self.units.reduce(self.times.of_edges, "min")
             columns = listing(dict.fromkeys(filter(None, [node_time, edge_time])))
-            self.plan = Plan("time", columns, times, self.times.is_date)
+            self.plan = SplitPlan("time", columns, times, self.times.is_date)
 
     def labels(self, report: Report) -> np.ndarray:
         """[units, targets]"""
@@ -116,7 +117,7 @@ class TrainingTables:
     def _labels_of_rows(self) -> np.ndarray:
         table = self.units.table
         of_rows = np.column_stack([target.read(table, target.name) for target in self.targets])
-        of_rows[~table.sound] = np.nan
+        of_rows[~table.valid_rows] = np.nan
         return of_rows
 
     def _graphs_if_uniform(self) -> Units | None:
@@ -125,7 +126,9 @@ class TrainingTables:
         if network.batch is None or not network.size:
             return None
         nodes = network.node_of_row if self.level == NODE else network.ends[0]
-        graphs = np.where((self.units.of_row != ABSENT) & table.sound, network.batch[nodes], ABSENT)
+        graphs = np.where(
+            (self.units.of_row != ABSENT) & table.valid_rows, network.batch[nodes], ABSENT
+        )
         units, y = Units(table, graphs, int(network.batch.max()) + 1), self._labels_of_rows
         is_uniform = np.isnan(units.reduce(y, "min")) == np.isnan(units.agreed(y))
         is_whole = ~(units.reduce(np.isnan(y).astype(float), "mean") % 1 > 0)
@@ -143,15 +146,15 @@ class TrainingTables:
         self.of_nodes.taken += [roles.id, roles.graph]
         return roles
 
-    def _find_weight(self, edges: Table, roles: Roles, choice: Choice) -> str | None:
-        """A copy of the target would show every label, in the strength of the nodes."""
+    def _find_weight(self, edges: Table, roles: Roles, choice: ColumnChoice) -> str | None:
+        """The column of weights. A copy of the target would leak through the weighted degrees."""
         taken, targets = self.of_edges.taken, self.targets if self.level == EDGE else []
 
         def reveals(column: str) -> bool:
             if not targets:
                 return False
             labels = ((target, target.read(edges, target.name)) for target in targets)
-            copies = revealing(edges, [column], [target.name for target in targets])
+            copies = copies_of_targets(edges, [column], [target.name for target in targets])
             return bool(copies or recodings({column: read_numbers(edges, column).values}, labels))
 
         if roles.weight is None:
@@ -166,7 +169,7 @@ class TrainingTables:
         return column
 
     def _read_features(
-        self, nodes: Table | None, edges: Table, roles: Roles, choice: Choice
+        self, nodes: Table | None, edges: Table, roles: Roles, choice: ColumnChoice
     ) -> None:
         of_nodes, of_edges, targets = self.of_nodes, self.of_edges, self.targets
         if nodes is not None:
@@ -182,13 +185,17 @@ class TrainingTables:
             unused = [name for name in edges.columns if name not in (*of_edges.taken, roles.weight)]
             of_edges.left_out = dict.fromkeys(unused, "of the edges; see --weight")
 
-    def _units(self, table: Table) -> Units:
-        network = self.network
+    def _find_units(self, table: Table) -> None:
+        """What the rows of the labelled table are split as: nodes, edges, links or whole graphs."""
+        network, rows = self.network, len(table)
         if self.level == NODE:
-            return Units(table, network.node_of_row, network.size)
-        if self.level == LINK:
-            return Units(table, network.link_of_row, network.links.shape[1])
-        return Units(table, np.where(network.usable, np.arange(len(table)), ABSENT), len(table))
+            self.units = Units(table, network.node_of_row, network.size)
+        elif self.level == LINK:
+            self.units = Units(table, network.link_of_row, network.links.shape[1])
+        else:
+            self.units = Units(table, np.where(network.usable, np.arange(rows), ABSENT), rows)
+        if self.level != LINK and (graphs := self._graphs_if_uniform()):
+            self.level, self.units = GRAPH, graphs
 
 
 def _check_undated(edges: Table, spare: list[str], report: Report) -> None:
@@ -207,7 +214,7 @@ def _check_undated(edges: Table, spare: list[str], report: Report) -> None:
 def _check_all_links(edges: Table, spare: list[str]) -> None:
     for column in map(edges.find, LABEL_NAMES):
         if column and column in spare:
-            is_none = read_numbers(edges, column, truths=True).values <= 0
+            is_none = read_numbers(edges, column, booleans=True).values <= 0
             if is_none.any():
                 raise edges.error(
                     int(is_none.argmax()),
@@ -218,7 +225,6 @@ def _check_all_links(edges: Table, spare: list[str]) -> None:
 
 def _find_level(nodes: Table | None, edges: Table, roles: Roles, options: Options) -> str:
     if options.task == "link":
-        options.refuse(["target"], "does not go with --task link, which predicts the edges")
         return LINK
     if nodes is None:
         return EDGE

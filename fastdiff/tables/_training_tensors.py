@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastdiff.tables._columns import Choice
-from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE
+from fastdiff.tables._columns import ColumnChoice
+from fastdiff.tables._encoding import EDGE, LINK, NODE
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import Labels, PygGraph, plain_roles
 from fastdiff.tables._report import Report
-from fastdiff.tables._splitting import Plan
+from fastdiff.tables._split_plan import SplitPlan
 from fastdiff.tables._targets import target_of_numbers
 from fastdiff.tables._training_tables import LINK_TARGET, Columns, TrainingTables
 from fastdiff.tables.reading._numbers import read_numbers
@@ -54,13 +54,14 @@ class TrainingTensors(TrainingTables):
             labelled.reject(read_numbers(labelled, name).invalid, "is not a number", name)
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
-        self.choice, self.plan = Choice(options, [nodes, edges]), Plan.read(options, labelled, ())
+        self.choice, self.plan = (
+            ColumnChoice(options, [nodes, edges]),
+            SplitPlan.read(options, labelled, ()),
+        )
         if roles.weight:
             self._find_weight(edges, roles, self.choice)  # which refuses a copy of the target
         self.node_time = self.times = None
-        self.units = self._units(labelled)
-        if self.level != LINK and (graphs := self._graphs_if_uniform()):
-            self.level, self.units = GRAPH, graphs
+        self._find_units(labelled)
 
 
 def _find_labels(
@@ -68,7 +69,6 @@ def _find_labels(
 ) -> tuple[str, dict[str, np.ndarray], dict[str, str]]:
     """The level, the columns of labels, and each one's task."""
     if options.task == "link":
-        options.refuse(["target"], "does not go with --task link, which predicts the edges")
         return LINK, {}, {}
     if options.split == "time":
         raise ValueError("a PyG graph has no times; give it masks instead of --split time")

@@ -14,12 +14,13 @@ from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._pyg import PygGraph
 from fastdiff.tables._reader import TableReader
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import TRAIN, Splitter
+from fastdiff.tables._splitter import Splitter
 from fastdiff.tables._training_tables import TrainingTables
 from fastdiff.tables._training_tensors import TrainingTensors
+from fastdiff.tables.reading._split_columns import TRAIN
 
 
-class _Splitter(Splitter):
+class _OldSplitter(Splitter):
     def stratified(self, strata: np.ndarray) -> np.ndarray:
         units = self._generator.permutation(np.flatnonzero(self.labelled))
         members = pd.Series(units).groupby(strata[units])
@@ -31,20 +32,22 @@ class _Splitter(Splitter):
     ) -> tuple[np.ndarray, list[float]]:
         return super().by_time(times, np.arange(len(times)), column)
 
-    def without_straddling(self, parts: np.ndarray, original: np.ndarray, keep: str) -> np.ndarray:
+    def drop_copies_across_parts(
+        self, parts: np.ndarray, original: np.ndarray, keep: str
+    ) -> np.ndarray:
         return parts
 
 
-class _Tables(TrainingTables):
+class _OldTables(TrainingTables):
     def _graphs_if_uniform(self) -> None:
         """No target was a graph's."""
 
 
-class _Tensors(TrainingTensors, _Tables):
+class _OldTensors(TrainingTensors, _OldTables):
     pass
 
 
-class _Graph(PygGraph):
+class _OldGraph(PygGraph):
     is_symmetric, has_repeats = True, False  # edges were undirected, and repeats were merged
 
 
@@ -52,18 +55,18 @@ def read_as_0_1(reader: TableReader, seed: int, report: Report) -> Dataset:
     options = reader.options
     if reader.molecules is not None:
         dataset = molecule_dataset(
-            reader.molecules, options, seed, report, splitter_type=_Splitter, standardizes=False
+            reader.molecules, options, seed, report, make_splitter=_OldSplitter, standardizes=False
         )
         return reader.completed(_without_descriptors(dataset))
     if reader.data is None:
-        tables: TrainingTables = _Tables(reader.nodes, reader.edges, options, report)
+        tables: TrainingTables = _OldTables(reader.nodes, reader.edges, options, report)
     else:
-        tables = _Tensors(_Graph(reader.data), options, report, as_given=False)
+        tables = _OldTensors(_OldGraph(reader.data), options, report, as_given=False)
     network, of_nodes, of_edges = tables.network, tables.of_nodes, tables.of_edges
     of_nodes.values = _without_lists(of_nodes.values)
     of_edges.values = _without_lists(of_edges.values) if tables.level == EDGE else {}
     network.pair_of_link = np.arange(network.links.shape[1])  # an edge and its reverse were apart
-    graphs = split_graph(tables, options, seed, report, _Splitter)
+    graphs = split_graph(tables, options, seed, report, _OldSplitter)
     scaled = graphs.parts == TRAIN  # by the nodes of that part, or the ends of its edges
     if tables.level != NODE:
         ends = (network.links if tables.level == LINK else network.ends)[:, scaled]

@@ -51,21 +51,21 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 
 
 def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
-    write = partial(_defused(frame).to_csv, sep=separator, index=False)
+    write = partial(_escape_formulas(frame).to_csv, sep=separator, index=False)
     text = write()
     # Python quotes a carriage return only if it is part of the line end.
     return (write(lineterminator="\r\n") if "\r" in text else text).encode()
 
 
-def _defused(frame: pd.DataFrame) -> pd.DataFrame:
+def _escape_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     """With an apostrophe before each text that would be taken for a formula."""
     columns = {
-        place: pd.Series([*map(_defuse, cells.tolist())], dtype=object)
+        place: pd.Series([*map(_escape_formula, cells.tolist())], dtype=object)
         if cells.dtype.kind in "OU"
         else cells
         for place, (_, cells) in enumerate(frame.reset_index(drop=True).items())
     }
-    return pd.DataFrame(columns).set_axis([_defuse(name) for name in frame.columns], axis=1)
+    return pd.DataFrame(columns).set_axis([_escape_formula(name) for name in frame.columns], axis=1)
 
 
 def _storable(cells: pd.Series) -> pd.Series:
@@ -86,7 +86,7 @@ def _flat(cell: object) -> object:
     return str(cell.tolist()) if isinstance(cell, np.ndarray) else cell
 
 
-def _defuse(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     cell = _flat(cell)
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell

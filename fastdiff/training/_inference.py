@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fastdiff.datasets import Split
-from fastdiff.tables import LINK, Calibration, Domain, Library, Report, answer_columns
+from fastdiff.tables import LINK, Calibration, Domain, Report, TrainingMolecules, answer_columns
 from fastdiff.training._embedding import Embedder
 from fastdiff.training._ensemble import Ensemble, pooled
 from fastdiff.training._evaluation import Evaluation
@@ -137,7 +137,7 @@ class Inference:
             return None
         if saved.has(MOLECULES):
             with saved.reading(MOLECULES):
-                library = Library.from_bytes(saved.bytes(MOLECULES))
+                library = TrainingMolecules.from_bytes(saved.bytes(MOLECULES))
         with saved.reading(DOMAIN):
             return Domain.from_bytes(encoding, saved.bytes(DOMAIN), library)
 

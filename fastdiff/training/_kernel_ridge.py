@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fastdiff.datasets import Dataset, Split
-from fastdiff.tables import Heads
+from fastdiff.tables import OutputLayout
 from fastdiff.training._network import OutputsOf
 
 _MOST_MOLECULES = 4_000  # as the time grows with their cube
@@ -40,10 +40,10 @@ class KernelRidge:
 
         With G = (K + ridge I)^-1, that error is (G y)_i / G_ii. A missing label counts as the mean.
         """
-        train, heads = dataset.train, Heads(dataset.encoding.targets)
+        train, layout = dataset.train, OutputLayout(dataset.encoding.targets)
         assert train.fingerprints is not None
         assert train.descriptors is not None
-        y, known = heads.dense(train.y[:, : heads.width])
+        y, known = layout.dense(train.y[:, : layout.width])
         spread = train.descriptors.std(0, correction=0)
         tensors = {"fingerprints": train.fingerprints, "descriptors": train.descriptors}
         tensors |= {

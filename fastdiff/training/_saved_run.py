@@ -23,7 +23,7 @@ class SavedRun:
         self.path = path
         if not (path / RUN).is_file():
             if (path / CHECKPOINT).exists():
-                raise ValueError(f"{path} is unfinished; repeat its `fastdiff train` with --resume")
+                raise ValueError(f"{path} is unfinished; repeat its training with --resume")
             reason = f"it has no {RUN}" if path.is_dir() else "there is no such folder"
             raise FileNotFoundError(f"{path} is not a run folder: {reason}")
         self.run: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from torch_geometric.utils import scatter
 from fastdiff.datasets import Dataset, Split
 from fastdiff.graph import Graph
 from fastdiff.ops import polynomial, spmm
-from fastdiff.tables import LINK, Heads
+from fastdiff.tables import LINK, OutputLayout
 
 _MOST_COLUMNS, _FEWEST_COLUMNS = 128, 16
 _MOST_VALUES = 1 << 24  # so large data gets fewer columns
@@ -20,7 +20,7 @@ _FAR = tuple(0.2 * 0.8**step for step in range(9))  # personalized PageRank
 def choose_columns(dataset: Dataset) -> list[int]:
     """Those of `x` that trees read: if there are too many, those that go most with the labels."""
     split, encoding = dataset.train, dataset.encoding
-    data, index, heads = split.data, split.index, Heads(encoding.targets)
+    data, index, layout = split.data, split.index, OutputLayout(encoding.targets)
     size = max(len(data.x), sum(len(view.y) for view in dataset.views["train"]))
     most = max(min(_MOST_VALUES // size, _MOST_COLUMNS), _FEWEST_COLUMNS)
     if data.x.size(1) <= most or split.fingerprints is not None:
@@ -32,8 +32,8 @@ def choose_columns(dataset: Dataset) -> list[int]:
     else:  # a link is told by what its ends have in common
         ends = x[torch.atleast_2d(index)[:, rows]]
         x = (ends - x.mean(0)).prod(0) if encoding.level == LINK else ends.sum(0)
-    labels, known = heads.dense(split.y[rows, : len(heads.targets)])
-    x, labels = x - x.mean(0), (labels - labels.mean(0)) * heads.spread(known)
+    labels, known = layout.dense(split.y[rows, : len(layout.targets)])
+    x, labels = x - x.mean(0), (labels - labels.mean(0)) * layout.per_output(known)
     strength = (x.T @ labels).square().sum(1) / x.square().sum(0).clamp(min=1e-12)
     return sorted(strength.argsort(descending=True, stable=True)[:most].tolist())
 

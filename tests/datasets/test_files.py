@@ -184,7 +184,7 @@ def test_arxiv_download_keeps_the_users_files(arxiv, tmp_path):
 def test_arxiv_without_features_says_where_they_come_from(arxiv, host, tmp_path):
     datasets.load("arxiv", tmp_path)
     (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()
-    with pytest.raises(FileNotFoundError, match=r"node-feat.*arxiv\.zip.*--random-features 128"):
+    with pytest.raises(FileNotFoundError, match=r"node-feat.*arxiv\.zip.*random_features=128"):
         datasets.load("arxiv", tmp_path)
     first, second = (datasets.load("ogbn-arxiv", tmp_path, random_features=5) for _ in range(2))
     assert first.stand_in_features

@@ -6,7 +6,7 @@ import pandas as pd
 from fastdiff.tables import TableReader
 from fastdiff.tables._report import Report
 from fastdiff.tables.reading._dialect import Dialect
-from fastdiff.tables.reading._graph_input import Request, read_graph
+from fastdiff.tables.reading._graph_input import ReadHints, read_graph
 from fastdiff.tables.reading._network import Network
 from fastdiff.tables.reading._roles import Roles
 from fastdiff.training import Reporter
@@ -69,6 +69,6 @@ def shuffled(frame):
 
 def edges_by_name(nodes, edges, **roles):
     """The undirected edges that are read, each as the set of its ends' ids."""
-    nodes, edges, roles = read_graph(nodes, edges, Request(Dialect(), Roles(**roles)))
+    nodes, edges, roles = read_graph(nodes, edges, ReadHints(Dialect(), Roles(**roles)))
     network = Network(nodes, edges, roles, directed=False, keep_unlisted=False)
     return {frozenset(network.names[pair]) for pair in network.links.T}

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fastdiff
 from fastdiff.cli import main
-from fastdiff.tables import Library, _explanation, _top_links
+from fastdiff.tables import TrainingMolecules, _explanation, _top_links
 from tests.docs import miniature
 from tests.tables.samples import QUICK, assay, communities, customers, ids
 from tests.training.test_tasks import make_dataset
@@ -158,7 +158,7 @@ def test_the_nearest_fingerprint_is_that_of_a_plain_search(density):
     known, new = (random.random((n, 2048)) < density * random.random((n, 1)) for n in (70, 30))
     known[:, 0] = True
     new[:3] = known[known.sum(1).argsort()[-3:]]
-    library = Library.from_bytes(Library.of(ids(range(70)), known).to_bytes())
+    library = TrainingMolecules.from_bytes(TrainingMolecules.of(ids(range(70)), known).to_bytes())
     names, similarities = library.nearest(new)
     expected = 1 - metrics.pairwise_distances(new, known, metric="jaccard")
     np.testing.assert_allclose(similarities, expected.max(1))

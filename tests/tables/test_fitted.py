@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fastdiff.tables._features import MAX_CATEGORIES, Encoder
-from fastdiff.tables._splits import Splitter
+from fastdiff.tables._splitter import Splitter
 
 
 def test_each_part_has_its_share_of_each_class_even_beside_a_class_of_one():

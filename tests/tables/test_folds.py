@@ -5,7 +5,7 @@ import pytest
 
 import fastdiff
 from fastdiff.tables import FoldSplitter
-from fastdiff.tables._splits import TEST, TRAIN, UNUSED, VALID
+from fastdiff.tables.reading._split_columns import TEST, TRAIN, UNUSED, VALID
 from tests.tables.samples import QUICK, customers
 
 UNITS = np.arange(120)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from fastdiff.tables.reading._numbers import is_blank, read_numbers, readings
+from fastdiff.tables.reading._numbers import is_blank, parse_both_marks, read_numbers
 from fastdiff.tables.reading._spelling import category_keys, listing, name_words, normalized
 from fastdiff.tables.reading._table import TEXT, Table
 
@@ -35,7 +35,7 @@ def read_measurements(
     if cells.dtype.kind == "O":
         texts = normalized(table.text(target), "NFKC").str.strip("'")
         parts = texts.str.extract(_CELL).fillna("")
-        is_number = ~np.isnan(readings(parts["value"])).all(0)
+        is_number = ~np.isnan(parse_both_marks(parts["value"])).all(0)
         values = parts["value"][is_number]
         # Two ranges, such as <10 and >=10, are classes.
         if is_number.sum() > (~is_number & ~is_blank(table, texts)).sum() and values.nunique() > 2:
@@ -124,6 +124,6 @@ def _direction(bare: Table, table: Table, column: str, target: str, targets: Seq
                 f"rename it to {target}_relation if they are, or pass --ignore '{column}'"
             )
         return 1
-    values = [read_numbers(bare, target, truths=True).values, read_numbers(table, owner).values]
+    values = [read_numbers(bare, target, booleans=True).values, read_numbers(table, owner).values]
     order = pd.DataFrame(np.column_stack(values)).corr("spearman").iloc[0, 1]
     return int(np.sign(order)) if abs(order) > 0.99 else 0

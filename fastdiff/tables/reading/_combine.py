@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fastdiff.tables.reading._numbers import is_blank, read_columns, readings
+from fastdiff.tables.reading._numbers import is_blank, parse_both_marks, read_columns
 from fastdiff.tables.reading._spelling import (
     category_keys,
     listing,
@@ -141,7 +141,9 @@ def _filled(
         old, new = as_text(whole[column]), as_text(added[column])
         is_empty = is_blank(table, old)
         agrees = (category_keys(old) == category_keys(new)).to_numpy() | is_blank(table, new)
-        agrees |= is_empty | np.isclose(readings(old)[:, None], readings(new), atol=0).any((0, 1))
+        agrees |= is_empty | np.isclose(
+            parse_both_marks(old)[:, None], parse_both_marks(new), atol=0
+        ).any((0, 1))
         if not agrees.all():
             at = int(agrees.argmin())
             raise table.error(

@@ -34,14 +34,14 @@ KIND = "node_kind"
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user has said, and in prediction the roles that were `usual` in training."""
+class ReadHints:
+    """What the user has said, and in prediction the roles that the run was `trained` with."""
 
     dialect: Dialect
     roles: Roles
     names: Collection[str] = ()  # that a header is likely to have
     taken: Collection[str] = ()  # by a role other than that of ids
-    usual: Roles | None = None
+    trained: Roles | None = None
 
 
 def each_source(sources: Sources | None) -> list[Source]:
@@ -51,19 +51,19 @@ def each_source(sources: Sources | None) -> list[Source]:
 
 
 def read_graph(
-    nodes: Sources | None, edges: Sources | None, request: Request
+    nodes: Sources | None, edges: Sources | None, hints: ReadHints
 ) -> tuple[Table | None, Table, Roles]:
-    given, usual = request.roles, request.usual
-    node_tables, edge_tables = _read_all(nodes, edges, request)
-    node_tables = [_with_first_row(table, edge_tables, request) for table in node_tables]
-    of_graphs = [table for table in node_tables if _is_of_graphs(table, request)]
+    given, trained = hints.roles, hints.trained
+    node_tables, edge_tables = _read_all(nodes, edges, hints)
+    node_tables = [_with_first_row(table, edge_tables, hints) for table in node_tables]
+    of_graphs = [table for table in node_tables if _is_of_graphs(table, hints)]
     node_tables = [table for table in node_tables if all(table is not each for each in of_graphs)]
     for table in edge_tables:
         if table.numbers is not None and node_tables:
-            _number_edges(table, node_tables, request)
-    ends = _find_all_ends(edge_tables, node_tables, request, has_flags=True)
-    ids = _find_all_ids(node_tables, ends, request)
-    kinds = assign_kinds(ids, ends, given.kinds, usual)
+            _number_edges(table, node_tables, hints)
+    ends = _find_all_ends(edge_tables, node_tables, hints, has_flags=True)
+    ids = _find_all_ids(node_tables, ends, hints)
+    kinds = assign_kinds(ids, ends, given.kinds, trained)
 
     joined, id_ = _join_nodes(ids, given.graph, bool(kinds))
     stacked, source, dest = _stack_edges(ends)
@@ -80,20 +80,22 @@ def read_graph(
     )
 
 
-def read_pairs(sources: Sources, ids: pd.Series, request: Request) -> tuple[Table, str, str]:
+def read_pairs(sources: Sources, ids: pd.Series, hints: ReadHints) -> tuple[Table, str, str]:
     """Pairs of the nodes `ids`, and the columns of their two ends."""
-    known = Table.of_frame("the graph", pd.DataFrame({"id": ids}), request.dialect)
-    tables = _read_each(sources, "pairs", request)
-    ends = _find_all_ends(tables, [known], replace(request, roles=Roles()), has_flags=False)
-    assign_kinds([], ends, None, request.usual)
+    known = Table.of_frame("the graph", pd.DataFrame({"id": ids}), hints.dialect)
+    tables = _read_each(sources, "pairs", hints)
+    ends = _find_all_ends(tables, [known], replace(hints, roles=Roles()), has_flags=False)
+    assign_kinds([], ends, None, hints.trained)
     return _stack_edges(ends)
 
 
-def _read_each(sources: Sources | None, role: str, request: Request) -> list[Table]:
-    usual = request.usual or Roles()
-    own = [usual.id, *ID_NAMES] if role == "nodes" else [usual.source, usual.dest, *EDGE_NAMES]
-    names = [*request.names, *filter(None, own)]
-    tables = [read_table(source, role, names, request.dialect) for source in each_source(sources)]
+def _read_each(sources: Sources | None, role: str, hints: ReadHints) -> list[Table]:
+    trained = hints.trained or Roles()
+    own = (
+        [trained.id, *ID_NAMES] if role == "nodes" else [trained.source, trained.dest, *EDGE_NAMES]
+    )
+    names = [*hints.names, *filter(None, own)]
+    tables = [read_table(source, role, names, hints.dialect) for source in each_source(sources)]
     for key, table in zip(sources if isinstance(sources, Mapping) else (), tables, strict=False):
         words = [key] if isinstance(key, str) else list(key)
         if len(words) != (1 if role == "nodes" else 3):
@@ -107,19 +109,19 @@ def _read_each(sources: Sources | None, role: str, request: Request) -> list[Tab
 
 
 def _read_all(
-    nodes: Sources | None, edges: Sources | None, request: Request
+    nodes: Sources | None, edges: Sources | None, hints: ReadHints
 ) -> tuple[list[Table], list[Table]]:
     """A whole graph under either name gives both tables, unless the other is given too."""
     node_tables, edge_tables = (
-        _read_each(nodes, "nodes", request),
-        _read_each(edges, "edges", request),
+        _read_each(nodes, "nodes", hints),
+        _read_each(edges, "edges", hints),
     )
     if not edge_tables:
         edge_tables = [table for table in node_tables if table.nodes is not None]
         node_tables = [table for table in node_tables if table.nodes is None]
     if not edge_tables:
         raise ValueError("a graph needs its edges; pass --edges")
-    graph = request.roles.graph
+    graph = hints.roles.graph
     if graph and all(t.nodes is not None and not t.nodes.find(graph) for t in edge_tables):
         edge_tables = [_as_many_graphs(edge_tables, graph)]
     node_tables = [table if table.nodes is None else table.nodes for table in node_tables]
@@ -144,29 +146,29 @@ def _as_many_graphs(graphs: list[Table], column: str) -> Table:
     return whole
 
 
-def _with_first_row(table: Table, edges: Sequence[Table], request: Request) -> Table:
-    names = [*request.names, (request.usual or Roles()).id or "id", *ID_NAMES]
+def _with_first_row(table: Table, edges: Sequence[Table], hints: ReadHints) -> Table:
+    names = [*hints.names, (hints.trained or Roles()).id or "id", *ID_NAMES]
     return table.with_header_as_row() if starts_with_node(table, edges, names) else table
 
 
-def _is_of_graphs(table: Table, request: Request) -> bool:
+def _is_of_graphs(table: Table, hints: ReadHints) -> bool:
     """Whether it has a row per graph, and no column of node ids."""
-    column = table.find(request.roles.graph or "")
-    if column is None or table.find(request.roles.id or "", *ID_NAMES[:3]) not in (None, column):
+    column = table.find(hints.roles.graph or "")
+    if column is None or table.find(hints.roles.id or "", *ID_NAMES[:3]) not in (None, column):
         return False
     return len(table) > 1 and table.text(column).is_unique
 
 
-def _number_edges(matrix: Table, nodes: list[Table], request: Request) -> None:
+def _number_edges(matrix: Table, nodes: list[Table], hints: ReadHints) -> None:
     """Ties the rows of an adjacency matrix to the nodes' ids."""
     assert matrix.numbers is not None
     nodes = [table for table in nodes if table.numbers is None] or nodes
-    first, asked = nodes[0], request.roles.id or (request.usual and request.usual.id)
+    first, asked = nodes[0], hints.roles.id or (hints.trained and hints.trained.id)
     named = first.find(asked or "") or named_id(first)
     for column in [named] if named else id_candidates(first):
         ids = pd.concat([t.text(c) for t in nodes if (c := t.find(column))]).drop_duplicates()
         is_id = named or (
-            first.text(column).is_unique and column not in map(first.find, request.taken)
+            first.text(column).is_unique and column not in map(first.find, hints.taken)
         )
         if is_id and number_as(matrix, ["source", "dest"], ids, may_order=bool(named)):
             first.id = column
@@ -182,23 +184,23 @@ def _number_edges(matrix: Table, nodes: list[Table], request: Request) -> None:
 
 
 def _find_all_ends(
-    tables: Sequence[Table], nodes: Sequence[Table], request: Request, has_flags: bool
+    tables: Sequence[Table], nodes: Sequence[Table], hints: ReadHints, has_flags: bool
 ) -> list[Ends]:
     """The columns of each file's ends: by the flags, else as in training, else detected."""
-    usual, found = request.usual or Roles(), []
-    names = [usual.source or "", usual.dest or ""]
+    trained, found = hints.trained or Roles(), []
+    names = [trained.source or "", trained.dest or ""]
     places = [name.removeprefix("column ") for name in names]
-    flagged = [name for name in (request.roles.source, request.roles.dest) if name]
+    flagged = [name for name in (hints.roles.source, hints.roles.dest) if name]
     fit = [all(name.isdecimal() or table.find(name) for name in flagged) for table in tables]
     for table, has_columns in zip(tables, fit, strict=True):
-        given = request.roles
+        given = hints.roles
         if any(fit) and not has_columns:  # the flags are for another of the files
             given = replace(given, source=None, dest=None)
         if all(names) and all(map(table.find, names)):
             given = replace(given, source=given.source or names[0], dest=given.dest or names[1])
         elif has_flags and _are_chosen_places(names) and not names_its_ends(table):
             given = replace(given, source=given.source or places[0], dest=given.dest or places[1])
-        own, roles = find_ends(table, nodes, given, request.names, has_flags)
+        own, roles = find_ends(table, nodes, given, hints.names, has_flags)
         ends = Ids(own, str(roles.source)), Ids(own, str(roles.dest))
         for end, kind in zip(ends, table.given_kinds, strict=False):
             end.set_kind(kind)
@@ -212,21 +214,21 @@ def _are_chosen_places(ends: list[str]) -> bool:
     return is_place and ends != ["column 1", "column 2"]
 
 
-def _find_all_ids(tables: Sequence[Table], ends: Sequence[Ends], request: Request) -> list[Ids]:
-    asked, usual = request.roles.id, request.usual
+def _find_all_ids(tables: Sequence[Table], ends: Sequence[Ends], hints: ReadHints) -> list[Ids]:
+    asked, trained = hints.roles.id, hints.trained
     columns = [(end.table, end.column) for pair in ends for end in pair]
     if asked and tables and not any(table.find(asked) for table in tables):
         raise tables[0].lacks([asked], "--id")
     found: list[Ids] = []
     for table in tables:
-        column = table.find(asked or "") or table.id or (usual and table.find(usual.id or ""))
-        if not column and usual and usual.id and len(tables) == 1 and not usual.kinds:
-            raise table.lacks([usual.id], "the ids; --id names another column")
+        column = table.find(asked or "") or table.id or (trained and table.find(trained.id or ""))
+        if not column and trained and trained.id and len(tables) == 1 and not trained.kinds:
+            raise table.lacks([trained.id], "the ids; --id names another column")
         if not column:
             table.require_rows()
-            taken = [each for name in request.taken if (each := table.find(name))]
+            taken = [each for name in hints.taken if (each := table.find(name))]
             others = [ids.column for ids in found]
-            column = find_id(table, columns, request.roles.graph, taken, others)
+            column = find_id(table, columns, hints.roles.graph, taken, others)
         found.append(Ids(table, column))
         for kind in table.given_kinds:
             found[-1].set_kind(kind)

@@ -48,7 +48,7 @@ _EMPTY = {word for pair in END_NAMES for word in pair} | _words(
 )
 _SHORT = {"uid": "user", "iid": "item"}
 _COVERS = 0.9  # of an end's ids, for a table to list its kind
-_TELLING_LOOPS = 3.0  # two numberings would meet this often by chance
+_EXPECTED_LOOPS = 3.0  # two numberings would meet this often by chance
 
 
 @dataclass
@@ -101,20 +101,26 @@ def assign_kinds(
     nodes: Sequence[Ids], edges: Sequence[Ends], asked: str | None, trained: Roles | None
 ) -> str | None:
     """Sets the tables' `kinds`, and returns those of all ends, or None if there is one kind."""
-    usual = None if trained is None else trained.kinds.split(",") if trained.kinds else []
+    trained_kinds = None if trained is None else trained.kinds.split(",") if trained.kinds else []
     if asked:
         pairs = _as_asked(asked, len(edges))
-    elif usual is not None:
-        pairs = [_as_trained(ends, usual, place, len(edges)) for place, ends in enumerate(edges)]
+    elif trained_kinds is not None:
+        pairs = [
+            _as_trained(ends, trained_kinds, place, len(edges)) for place, ends in enumerate(edges)
+        ]
     else:
         pairs = [_by_evidence(ends, nodes) for ends in edges]
-    kinds = {kind for pair in pairs for kind in pair if kind} | set(usual or ())
-    if not asked and usual is None and all(source == dest for source, dest in pairs):
+    kinds = {kind for pair in pairs for kind in pair if kind} | set(trained_kinds or ())
+    if not asked and trained_kinds is None and all(source == dest for source, dest in pairs):
         kinds &= _THINGS | {end.declared for ends in edges for end in ends}
         if len(kinds) < 2:
             _check_one_kind(nodes, edges[0])
-    if usual is not None and (len(kinds) > 1 or usual) and kinds != set(usual):
-        had = f"the kinds {listing(dict.fromkeys(usual))}" if usual else "one kind"
+    if (
+        trained_kinds is not None
+        and (len(kinds) > 1 or trained_kinds)
+        and kinds != set(trained_kinds)
+    ):
+        had = f"the kinds {listing(dict.fromkeys(trained_kinds))}" if trained_kinds else "one kind"
         raise ValueError(f"--kinds names {listing(sorted(kinds))}, but the run knows {had} of node")
     if len(kinds) < 2:
         for ids in (*nodes, *(end for ends in edges for end in ends)):
@@ -146,9 +152,11 @@ def _as_asked(asked: str, files: int) -> list[tuple[str, str]]:
     return list(zip(kinds[::2], kinds[1::2], strict=True))
 
 
-def _as_trained(ends: Ends, usual: Sequence[str], place: int, files: int) -> tuple[str, str]:
-    pairs = list(zip(usual[::2], usual[1::2], strict=True))
-    if ends[0].noun in usual and ends[1].noun in usual:
+def _as_trained(
+    ends: Ends, trained_kinds: Sequence[str], place: int, files: int
+) -> tuple[str, str]:
+    pairs = list(zip(trained_kinds[::2], trained_kinds[1::2], strict=True))
+    if ends[0].noun in trained_kinds and ends[1].noun in trained_kinds:
         return ends[0].noun, ends[1].noun
     if len(set(pairs)) == 1 or len(pairs) == files:
         return pairs[place % len(pairs)]
@@ -195,7 +203,7 @@ def _share_their_nodes(ends: Ends) -> bool:
     loops, by_chance = _loops(ends)
     source, dest = (pd.to_numeric(end.keys) for end in ends)
     is_sorted = (source < dest).all() and source.max() > dest.median()
-    return not loops and (by_chance >= _TELLING_LOOPS or bool(is_sorted))
+    return not loops and (by_chance >= _EXPECTED_LOOPS or bool(is_sorted))
 
 
 def _loops(ends: Ends) -> tuple[int, float]:
@@ -242,9 +250,8 @@ def _kind_of_table(ids: Ids, of_kind: dict[str, list[Ids]]) -> str | np.ndarray:
         return ids.noun
     if ids.declared:
         raise ValueError(f"no edge has an end of the kind {ids.noun}, which {ids.table.name} lists")
-    for column in (
-        ids.table.columns if len(ids.table) else ()
-    ):  # one table for all kinds says which each row is
+    # One table for all kinds has a column that says which each row is.
+    for column in ids.table.columns if len(ids.table) else ():
         if column != ids.column and isinstance(ids.table.frame[column].iloc[0], str):
             codes, words = pd.factorize(ids.table.text(column))
             if 1 < len(words) <= len(of_kind):

@@ -10,7 +10,7 @@ import pyarrow.compute
 
 from fastdiff.tables.reading._dates import looks_like_dates
 from fastdiff.tables.reading._memory import MAX_COLUMNS, check_fits
-from fastdiff.tables.reading._numbers import is_blank, readings
+from fastdiff.tables.reading._numbers import is_blank, parse_both_marks
 from fastdiff.tables.reading._spelling import category_keys, fullmatch
 from fastdiff.tables.reading._table import Table, as_text, text_blocks
 
@@ -42,7 +42,7 @@ class Lists:
     def numbers(self) -> np.ndarray:
         if self.items.dtype.kind in "iufb":
             return self.items.to_numpy(float, na_value=np.nan)
-        point, comma = readings(self.items)
+        point, comma = parse_both_marks(self.items)
         has_commas = self.items.str.contains(",", regex=False).any()
         return comma if has_commas and np.isnan(comma).sum() <= np.isnan(point).sum() else point
 
@@ -154,7 +154,7 @@ def _kind_of_texts(table: Table, column: str) -> str | None:
     is_whole = fullmatch(lists.items, r"\d+").all()
     if is_whole and lists.lengths.max() <= 4 and texts.str.contains(r"\d \d").any():
         return None  # a telephone number, or thousands
-    if np.isnan(readings(texts)).all(0).mean() >= _FEW:
+    if np.isnan(parse_both_marks(texts)).all(0).mean() >= _FEW:
         return _kind_of_lists(lists)
     return TOKENS if is_whole and _are_index_lists(table, column, lists) else None
 

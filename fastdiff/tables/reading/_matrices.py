@@ -13,7 +13,7 @@ from scipy import sparse
 from fastdiff.tables.reading import _formats as formats
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._memory import check_fits, check_table_fits
-from fastdiff.tables.reading._numbers import read_columns, readings
+from fastdiff.tables.reading._numbers import parse_both_marks, read_columns
 from fastdiff.tables.reading._spelling import fullmatch, positions, whole_numbers
 from fastdiff.tables.reading._table import Table, as_text
 from fastdiff.tables.reading._text import opened
@@ -165,7 +165,7 @@ def _entries(name: str, matrix: sparse.coo_array, dialect: Dialect) -> Table:
 
 
 def _numbers(table: Table, columns: Sequence[str]) -> np.ndarray | None:
-    found = read_columns(table, columns, truths=True)
+    found = read_columns(table, columns, booleans=True)
     invalid = np.column_stack([found[column].invalid for column in columns])
     if len(columns) >= _SMALLEST_SQUARE and 0 < invalid.sum() < len(columns) / 2:
         row, place = np.argwhere(invalid)[0]
@@ -188,7 +188,7 @@ def _check_not_a_matrix(table: Table) -> None:
         return
     head = table.frame.iloc[:_SAMPLE, 1:_SAMPLE]
     texts = as_text(pd.Series(head.to_numpy(object).T.ravel()))
-    values = readings(texts.mask(texts == "", "0"))[0].reshape(-1, len(head))
+    values = parse_both_marks(texts.mask(texts == "", "0"))[0].reshape(-1, len(head))
     is_sparse = min((values == 0).mean(), (values[0] == 0).mean()) > 0.5
     # The second column holds no ids if it is like all those after it.
     is_alike = (

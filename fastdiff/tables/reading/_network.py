@@ -69,7 +69,7 @@ class Network:
 
         row_keys = np.empty(0, dtype=np.int64)
         if nodes is not None and listed:
-            _reject_margins(nodes, listed, ends)
+            _reject_units_and_totals(nodes, listed, ends)
             row_keys = np.where(listed.blank, ABSENT, self._keys_of(nodes, listed))
         end_keys = np.stack([self._keys_of(edges, cells) for cells in ends])
         end_keys[:, (ends[0].blank | ends[1].blank)] = ABSENT
@@ -81,8 +81,8 @@ class Network:
         self.batch = None if self._graphs is None else self._keys.to_numpy() // len(self.ids)
         self.reject_between_graphs(edges, self.ends)
         self.weights = self._read_weights()
-        self.dangling = (self.ends == ABSENT).any(0) & edges.sound
-        self.usable = ~self.dangling & edges.sound  # the rows that are edges of the graph
+        self.dangling = (self.ends == ABSENT).any(0) & edges.valid_rows
+        self.usable = ~self.dangling & edges.valid_rows  # the rows that are edges of the graph
         self._check_match()
 
     @cached_property
@@ -237,7 +237,7 @@ class Network:
 
     def _check_match(self) -> None:
         """Tables that share no id are a mistake of columns or of files."""
-        ends = self.ends[:, self.edges.sound]
+        ends = self.ends[:, self.edges.valid_rows]
         is_listed = np.isin(np.append(np.arange(self.size), ABSENT - 1), self.node_of_row)
         if self.nodes is not None and len(self.nodes) and ends.size and not is_listed[ends].any():
             examples = self.edges.text(str(self.roles.source)).head(3)
@@ -272,7 +272,7 @@ class NumberedNetwork(Network):
         self.batch = pd.factorize(nodes.frame[roles.graph], sort=True)[0] if roles.graph else None
         self.reject_between_graphs(edges, ends)
         self.weights = self._read_weights()
-        self.dangling, self.usable = np.zeros(len(edges), dtype=bool), edges.sound
+        self.dangling, self.usable = np.zeros(len(edges), dtype=bool), edges.valid_rows
 
     @cached_property
     def ids(self) -> pd.Index:
@@ -306,8 +306,8 @@ class _Cells:
         self.blank = (self.texts == "").to_numpy()[self.codes]
         table.reject(self.blank, f"{column} is blank")
 
-    def spelled(self, plainly: bool) -> pd.Series:
-        texts = self._plain if plainly else self.texts
+    def spelled(self, is_normalized: bool) -> pd.Series:
+        texts = self._plain if is_normalized else self.texts
         return self.kinds + ":" + texts if self._has_kinds else texts
 
     @cached_property
@@ -329,7 +329,7 @@ def _check_same_start(edges: Table, listed: pd.Series, ends: list[_Cells]) -> No
             )
 
 
-def _reject_margins(nodes: Table, listed: _Cells, ends: list[_Cells]) -> None:
+def _reject_units_and_totals(nodes: Table, listed: _Cells, ends: list[_Cells]) -> None:
     """Rejects a row of units under the header, and a row of totals at the end."""
     if not len(nodes):
         return

@@ -14,19 +14,9 @@ from fastdiff.tables.reading._table import TEXT, Table, text_blocks
 
 NOT_APPLICABLE = ("n/a", "#n/a", "nan", "null", "<na>", "nat", "?", "\\n")
 _SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-_NO_NUMBER = (
-    *NOT_APPLICABLE,
-    *_SHEET_ERRORS,
-    "na",
-    "n.a.",
-    "none",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-    "\u2014",
-)
-TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_DASHES = ("-", "--", "\u2013", "\u2014")
+_NO_NUMBER = (*NOT_APPLICABLE, *_SHEET_ERRORS, *_DASHES, "na", "n.a.", "none", ".")
+BOOLEANS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _LARGEST = 1e30  # beyond it, squares of differences would overflow
 _EVIDENCE_ROWS = 1000
@@ -45,25 +35,25 @@ class Numbers(NamedTuple):
 
 def as_numbers(values: np.ndarray, is_empty: np.ndarray, dialect: Dialect) -> Numbers:
     """Without the numbers that stand for none, such as -999, and those too large to be meant."""
-    missing = is_empty | np.isin(values, _stand_ins(tuple(dialect.missing or ())))
+    missing = is_empty | np.isin(values, _sentinels(tuple(dialect.missing or ())))
     values = np.where(missing | (abs(values) > _LARGEST), np.nan, values)
     return Numbers(values, np.isnan(values) & ~missing)
 
 
 @lru_cache(maxsize=1)
-def _stand_ins(missing: tuple[str, ...]) -> np.ndarray:
+def _sentinels(missing: tuple[str, ...]) -> np.ndarray:
     words = [word.lower() for word in missing]
     finite = _parse(pd.Series(words, dtype=TEXT), ".") if words else np.empty(0)
     return np.append(finite, [float(word) for word in words if word in ("inf", "+inf", "-inf")])
 
 
-def read_numbers(table: Table, column: str, *, truths: bool = False) -> Numbers:
-    """With `truths`, yes and true are 1, and no and false are 0."""
-    return read_columns(table, [column], truths=truths)[column]
+def read_numbers(table: Table, column: str, *, booleans: bool = False) -> Numbers:
+    """With `booleans`, yes and true are 1, and no and false are 0."""
+    return read_columns(table, [column], booleans=booleans)[column]
 
 
 def read_columns(
-    table: Table, columns: Iterable[str], *, truths: bool = False
+    table: Table, columns: Iterable[str], *, booleans: bool = False
 ) -> dict[str, Numbers]:
     """As `read_numbers`, and much faster than one column after another."""
     found, written = {}, {}
@@ -81,8 +71,8 @@ def read_columns(
     for block, count in text_blocks(list(written.values())):
         codes, distinct = pd.factorize(block)
         texts = _tidied(pd.Series(distinct))
-        if truths:
-            texts = texts.replace(TRUTHS)
+        if booleans:
+            texts = texts.replace(BOOLEANS)
         point, comma, is_empty = _parse(texts, "."), _parse(texts, ","), is_blank(table, texts)
         for own in codes.reshape(count, len(table)):
             column, used = next(names), pd.unique(own)
@@ -103,11 +93,11 @@ def _choose_mark(
     if asked and shown not in (None, asked):
         unread = np.isnan(comma if asked == "," else point) & ~np.isnan(np.fmax(point, comma))
         if unread.sum() > doubtful.sum():
-            raise _doubt(table, column, unread, "does not fit --decimal")
-    return asked or shown or _settle(table, column, doubtful)
+            raise _mark_error(table, column, unread, "does not fit --decimal")
+    return asked or shown or _infer_mark(table, column, doubtful)
 
 
-def readings(texts: pd.Series) -> np.ndarray:
+def parse_both_marks(texts: pd.Series) -> np.ndarray:
     """[2, texts]: their values with a decimal point and with a decimal comma, or NaN."""
     codes, distinct = pd.factorize(texts)
     tidied = _tidied(pd.Series(distinct))
@@ -120,7 +110,7 @@ def is_blank(table: Table, texts: pd.Series) -> np.ndarray:
     return texts.str.lower().isin(["", *_NO_NUMBER, *words]).to_numpy()
 
 
-def _settle(table: Table, column: str, doubtful: np.ndarray) -> str:
+def _infer_mark(table: Table, column: str, doubtful: np.ndarray) -> str:
     """The decimal mark of a column whose numbers all look like 1,234 or 1.234.
 
     Another column only confirms the mark that goes with the separator: its 1,2 may be a list.
@@ -129,7 +119,7 @@ def _settle(table: Table, column: str, doubtful: np.ndarray) -> str:
         heads = [cells for _, cells in table.frame.head(_EVIDENCE_ROWS).items()]
         table.decimal_marks = set()
         for block, count in text_blocks([h for h in heads if h.dtype.kind not in "iuf"]):
-            marks = map(_shown_mark, *readings(block).reshape(2, count, -1))
+            marks = map(_shown_mark, *parse_both_marks(block).reshape(2, count, -1))
             table.decimal_marks.update(filter(None, marks))
     has_comma = "," in table.text(column).iloc[doubtful.argmax()]
     if table.separator == ";":
@@ -138,10 +128,10 @@ def _settle(table: Table, column: str, doubtful: np.ndarray) -> str:
     elif table.decimal_marks == {"."} or not (has_comma or table.decimal_marks):
         return "."
     reason = "may be a decimal mark or separate thousands; pass --decimal comma or --decimal point"
-    raise _doubt(table, column, doubtful, reason)
+    raise _mark_error(table, column, doubtful, reason)
 
 
-def _doubt(table: Table, column: str, rows: np.ndarray, reason: str) -> ValueError:
+def _mark_error(table: Table, column: str, rows: np.ndarray, reason: str) -> ValueError:
     row = int(rows.argmax())
     return table.error(row, f"the mark in {column} {table.text(column)[row]!r} {reason}")
 
@@ -156,9 +146,8 @@ def _shown_mark(point: np.ndarray, comma: np.ndarray) -> str | None:
 
 def _tidied(texts: pd.Series) -> pd.Series:
     texts = normalized(texts, "NFKC").str.lower().str.replace("\u2212", "-", regex=False)
-    texts = texts.str.replace(
-        r"^\((.+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True
-    )  # accountants' signs
+    # Accountants write -5 as (5) or 5-.
+    texts = texts.str.replace(r"^\((.+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
     return texts.str.replace(r"^(-?)[$€£¥] ?| ?[$€£¥]$", r"\1", regex=True)
 
 

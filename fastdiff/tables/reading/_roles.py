@@ -11,7 +11,7 @@ import pandas as pd
 
 from fastdiff.tables.reading._dates import looks_like_dates
 from fastdiff.tables.reading._layout import cell_shape
-from fastdiff.tables.reading._numbers import is_blank, readings
+from fastdiff.tables.reading._numbers import is_blank, parse_both_marks
 from fastdiff.tables.reading._spelling import (
     fullmatch,
     is_id_name,
@@ -264,7 +264,7 @@ def _is_header(edges: Table, *columns: str | None) -> bool:
 
 def _heads_numbers(table: Table, column: str) -> bool:
     texts = pd.concat([pd.Series([table.header[column]]), _sample(table, column)])
-    is_number, is_filled = ~np.isnan(readings(texts)).all(0), ~is_blank(table, texts)
+    is_number, is_filled = ~np.isnan(parse_both_marks(texts)).all(0), ~is_blank(table, texts)
     is_word = is_filled & ~is_number
     return bool(is_word[0] and is_number.any() and not is_word[1:].any())
 

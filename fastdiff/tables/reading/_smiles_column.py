@@ -19,27 +19,31 @@ _LONGEST_SMILES = 10_000  # RDKit's time grows with the square of the length
 
 
 def read_molecule_tables(
-    sources: Sources, names: Collection[str], dialect: Dialect, named: str | None, usual: str | None
+    sources: Sources,
+    names: Collection[str],
+    dialect: Dialect,
+    named: str | None,
+    trained: str | None,
 ) -> tuple[Table, str]:
-    """The tables under each other, and the column of SMILES, which may be `named` or `usual`."""
-    names, found = [*names, *filter(None, [usual]), *SMILES_NAMES], []
+    """The tables under each other, and the column of SMILES, which may be `named` or `trained`."""
+    names, found = [*names, *filter(None, [trained]), *SMILES_NAMES], []
     for source in each_source(sources):
         table = read_table(source, "molecules", names, dialect)
-        found.append(_named_smiles(table, named) if named else _find_smiles(table, usual))
+        found.append(_named_smiles(table, named) if named else _find_smiles(table, trained))
     if not found:
         raise ValueError("molecules holds no table")
     column = found[0][1]
     return stack([(table, {own: column}) for table, own in found]), column
 
 
-def _find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
+def _find_smiles(table: Table, trained: str | None = None) -> tuple[Table, str]:
     """The table, its first line restored if that is a molecule, and its column of SMILES.
 
-    `usual` is the name that the column had in training.
+    `trained` is the name that the column had in training.
     """
-    if usual and re.fullmatch(r"column \d+", usual):  # it had none
-        usual = None
-    if column := table.find(*filter(None, [usual, "smiles"])):
+    if trained and re.fullmatch(r"column \d+", trained):  # it had none
+        trained = None
+    if column := table.find(*filter(None, [trained, "smiles"])):
         return table, column
     found = [column for column in table.columns if "smiles" in name_key(column)]
     found = found or [column for column in table.columns if _holds_smiles(table, column)]
@@ -54,7 +58,7 @@ def _find_smiles(table: Table, usual: str | None = None) -> tuple[Table, str]:
             f"{table.name} has SMILES in {listing(found)}; choose one with --smiles-column"
         )
     if not found:
-        raise table.lacks([usual or "smiles"], "name the column of SMILES with --smiles-column")
+        raise table.lacks([trained or "smiles"], "name the column of SMILES with --smiles-column")
     return _with_first_row(table, found[0])
 
 

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -29,8 +31,8 @@ def is_id_name(name: str) -> bool:
     return bool(re.search(r"(^| )(id|uid|uuid|guid)$|^id ", name_key(spaced)))
 
 
-def normalized(texts: pd.Series, form: str) -> pd.Series:
-    return _where(texts, texts.str.contains(r"[^\x00-\x7f]"), unicodedata.normalize, form)
+def normalized(texts: pd.Series, form: Literal["NFC", "NFKC"]) -> pd.Series:
+    return _where(texts, texts.str.contains(r"[^\x00-\x7f]"), partial(unicodedata.normalize, form))
 
 
 def fullmatch(texts: pd.Series, pattern: str) -> pd.Series:
@@ -46,17 +48,12 @@ def whole_numbers(texts: pd.Series) -> pd.Series:
 
 def category_keys(texts: pd.Series) -> pd.Series:
     """Categories ignore letter case, character width, runs of spaces and a final period."""
-
-    def keys(distinct: pd.Series) -> pd.Series:
-        folded = normalized(distinct, "NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
-        return whole_numbers(folded.str.replace(r"([a-z])\.$", r"\1", regex=True))
-
-    return on_distinct(texts, keys)
-
-
-def on_distinct(texts: pd.Series, change: Callable[[pd.Series], pd.Series]) -> pd.Series:
     codes, distinct = pd.factorize(texts)
-    return change(pd.Series(distinct)).take(codes).set_axis(texts.index)
+    folded = (
+        normalized(pd.Series(distinct), "NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
+    )
+    keys = whole_numbers(folded.str.replace(r"([a-z])\.$", r"\1", regex=True))
+    return keys.take(codes).set_axis(texts.index)
 
 
 def natural_order(texts: pd.Series) -> pd.Index:
@@ -81,9 +78,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _where(
-    texts: pd.Series, chosen: pd.Series, change: Callable[..., str], *first: str
-) -> pd.Series:
-    if not chosen.any():
-        return texts
-    return texts.mask(chosen, texts[chosen].map(lambda text: change(*first, text)))
+def _where(texts: pd.Series, chosen: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    return texts.mask(chosen, texts[chosen].map(change)) if chosen.any() else texts

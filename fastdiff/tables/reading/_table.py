@@ -201,8 +201,8 @@ class Table:
             self.problems.setdefault(row, f"{column} {cell[:60]!r} {reason}" if column else reason)
 
     @property
-    def sound(self) -> np.ndarray:
-        """Which rows have no problem."""
+    def valid_rows(self) -> np.ndarray:
+        """A mask of the rows that have no problem."""
         mask = np.ones(len(self), dtype=bool)
         mask[list(self.problems)] = False
         return mask

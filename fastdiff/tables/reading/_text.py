@@ -27,7 +27,7 @@ from fastdiff.tables.reading._table import TEXT, Table, where_text
 _SAMPLE_CHARACTERS = 1 << 21
 _CHUNK_ROWS = 8192  # three times as fast as a million, whose strings leave the cache
 _SPARE_CELLS = 100
-_STAND_IN = "\x01"  # for a separator of several characters, which pandas parses slowly
+_PLACEHOLDER = "\x01"  # for a separator of several characters, which pandas parses slowly
 _TOO_WIDE = (
     "has more cells than the header; put quotes around a cell that holds the separator, "
     "or pass --separator"
@@ -75,8 +75,8 @@ def read_text(
     samples = len(content) / len(sample.encode(codec))
     separator = dialect.delimiter or find_separator(preview, names)
     if len(separator) > 1:
-        content, codec = lines().read().replace(separator, _STAND_IN).encode(), "utf-8"
-        preview, separator = list(islice(lines(), PREVIEW_ROWS)), _STAND_IN
+        content, codec = lines().read().replace(separator, _PLACEHOLDER).encode(), "utf-8"
+        preview, separator = list(islice(lines(), PREVIEW_ROWS)), _PLACEHOLDER
     layout = find_layout(preview, separator, names)
     check_table_fits(name, sample.count("\n") * samples, layout.width, len(content))
     if layout.width > 2 * layout.header_width + _SPARE_CELLS:  # every row would be padded to it

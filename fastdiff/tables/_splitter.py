@@ -7,18 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import resample
 
-from fastdiff.tables.reading._numbers import is_blank
-from fastdiff.tables.reading._spelling import category_keys, counted, name_key
-from fastdiff.tables.reading._table import Table
-
-SPLIT_NAME = "split"
-PARTS = ("train", "valid", "test")
-TRAIN, VALID, TEST, UNUSED = 0, 1, 2, -1
-_WORDS = {"": UNUSED} | {
-    word: part
-    for part, words in enumerate(["train training", "valid val validation dev", "test testing"])
-    for word in words.split()
-}
+from fastdiff.tables.reading._spelling import counted
+from fastdiff.tables.reading._split_columns import PARTS, TEST, TRAIN, UNUSED, VALID
 
 
 @dataclass(frozen=True)
@@ -47,7 +37,7 @@ class Splitter:
         return parts
 
     def with_copies_together(self, original: np.ndarray) -> np.ndarray:
-        """At random, where units of the same `original` would give each other away."""
+        """At random, but units with the same `original` stay together, or they would leak."""
         labelled = np.bincount(original[self.labelled], minlength=original.max() + 1) > 0
         parts = Splitter(labelled, self.held_out, self.seed).at_random()
         return np.where(self.labelled, parts[original], UNUSED)
@@ -102,7 +92,9 @@ class Splitter:
             parts[drawn == TEST] = VALID
         return parts
 
-    def without_straddling(self, parts: np.ndarray, original: np.ndarray, keep: str) -> np.ndarray:
+    def drop_copies_across_parts(
+        self, parts: np.ndarray, original: np.ndarray, keep: str
+    ) -> np.ndarray:
         """Units of one `original` stay only in the first (`min`) or last (`max`) of their parts."""
         kept = pd.Series(parts).mask(parts == UNUSED).groupby(original).transform(keep)
         return np.where(parts == kept.to_numpy(), parts, UNUSED)
@@ -123,7 +115,7 @@ class Splitter:
         return [count - 2 * held, held, held]
 
 
-SplitterOf = Callable[[np.ndarray, float, int], Splitter]
+MakeSplitter = Callable[[np.ndarray, float, int], Splitter]
 
 
 def _add_second_stratum(
@@ -135,21 +127,3 @@ def _add_second_stratum(
         others = trained[strata[trained] != strata[own[0]]]
         for spare in others[pd.Series(strata[others]).duplicated().to_numpy()][:1]:
             parts[spare], parts[own[0]] = part, TRAIN
-
-
-def holds_parts(table: Table, column: str) -> bool:
-    """Under the name `split` one such word is enough, so that a typo is an invalid row."""
-    cells = table.frame[column]
-    if name_key(column) == SPLIT_NAME:
-        return bool(category_keys(table.text(column)).isin(set(_WORDS) - {""}).any())
-    if cells.dtype.kind in "iufb" or str(cells.iloc[0]).strip().lower() not in (*_WORDS, "nan"):
-        return False
-    words = set(category_keys(table.text(column))) - {""}
-    return bool(words) and words <= set(_WORDS)
-
-
-def read_parts(table: Table, column: str) -> np.ndarray:
-    texts = table.text(column)
-    parts = category_keys(texts.mask(is_blank(table, texts), "")).map(_WORDS).astype(float)
-    table.reject(parts.isna(), "is not train, valid, test or blank", column)
-    return parts.fillna(UNUSED).to_numpy(dtype=int)

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastdiff.tables._targets import Target
 
 
-class Heads:
+class OutputLayout:
     """Labels `y` are [P, targets] of class indices or unscaled values, NaN for none."""
 
     def __init__(self, targets: Sequence[Target]) -> None:
@@ -26,6 +26,6 @@ class Heads:
         ]
         return torch.cat(columns, 1).nan_to_num().float(), ~y.isnan()
 
-    def spread(self, per_target: Tensor) -> Tensor:
+    def per_output(self, per_target: Tensor) -> Tensor:
         """[P, targets] -> [P, width]"""
         return per_target.repeat_interleave(torch.tensor(self.widths, device=per_target.device), 1)

@@ -13,8 +13,8 @@ from torch import Tensor
 from fastdiff._options import ReadingOptions
 from fastdiff.datasets import Split
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, MOLECULE, Encoding
-from fastdiff.tables._graph_scoring import NewGraph, read_labels
 from fastdiff.tables._molecules import read_molecule_table, score_molecules
+from fastdiff.tables._new_graph import NewGraph, read_labels
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import PygGraph, as_data
 from fastdiff.tables._report import Report
@@ -54,6 +54,7 @@ class NewTables:
             kind = "--molecules" if encoding.level == MOLECULE else "--nodes and --edges"
             raise ValueError(f"the run was trained with {kind}; pass the same kind of input")
         self.encoding, self.report, self.graph = encoding, report, None
+        self._of_graphs = encoding.level == GRAPH
 
         data = as_data(sources["nodes"], sources["edges"])
         self._is_pyg = data is not None
@@ -85,11 +86,11 @@ class NewTables:
         if self.graph is None:
             score_molecules(self.table, self.keys[0], self.encoding, add, self.report)
         else:
-            for view in self.graph.views(self.table.sound):
+            for view in self.graph.views(self.table.valid_rows):
                 add(*view)
         found = pd.concat(frames[1:] or frames).sort_index()
         is_missing = ~np.isin(np.arange(len(self.table)), found.index)
-        self.table.reject(is_missing & self.table.sound, "the model's output is not finite")
+        self.table.reject(is_missing & self.table.valid_rows, "the model's output is not finite")
         if self.table.problems:
             self.report.say("not scored", self.table.describe_problems())
         return found
@@ -100,7 +101,7 @@ class NewTables:
         columns = self.collect(describe).reindex(range(len(table)))
         columns[ERROR] = pd.Series(table.problems, dtype=TEXT).reindex(columns.index, fill_value="")
         frame = _joined(shown, columns, self.report)
-        if self._is_pyg and self.encoding.level == GRAPH:
+        if self._is_pyg and self._of_graphs:
             frame = frame.drop(columns="id").drop_duplicates("graph").reset_index(drop=True)
         done = f"{counted(len(table) - len(table.problems), 'row')} of {len(table):,}"
         if out is not None:
@@ -122,7 +123,7 @@ class NewTables:
             raise ValueError(f"{self.table.name} has no valid row to embed")
         columns = found.reindex(range(len(self.table)))
         frame = _joined(self.table.frame[self.keys], columns, self.report)
-        if self.graph and self.encoding.level == GRAPH:
+        if self.graph and self._of_graphs:
             firsts = self.graph.distinct(found.index.to_numpy())
             return frame.iloc[firsts].reset_index(drop=True)
         return frame.set_axis(self._shown.index)
@@ -155,17 +156,13 @@ class NewTables:
             frame, y = pd.concat([frame, others]), np.vstack([y, np.zeros((len(others), 1))])
         return [(frame, torch.from_numpy(y))]
 
-    @property
-    def _of_graphs(self) -> bool:
-        return self.encoding.level == GRAPH
-
     def _labels(self) -> np.ndarray:
         """[rows, targets]. Those of molecules are followed by their bounds, as in training."""
         table, targets = self.table, self.encoding.targets
         if self.encoding.level == LINK:
             if (column := table.find(*LABEL_NAMES)) is None:
                 return np.ones((len(table), 1))
-            values = read_numbers(table, column, truths=True).values
+            values = read_numbers(table, column, booleans=True).values
             table.reject(~np.isin(values, (-1, 0, 1)), "is neither 0 nor 1", column)
             return values.clip(min=0)[:, None]
         columns = [table.find(target.name) for target in targets]

@@ -10,17 +10,17 @@ from fastdiff.datasets import Split
 from fastdiff.tables._encoding import Encoding
 from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._split_graphs import fold_of_units
-from fastdiff.tables._splits import PARTS
 from fastdiff.tables._subgraph import GraphInputs, Subgraph
 from fastdiff.tables.reading._network import Network
+from fastdiff.tables.reading._split_columns import PARTS
 
 _FOLDS, _MOST_LINKS = 3, 4000  # in a fold
 _NON_LINKS = {"valid": 8, "test": 1}  # for each link; few of them score high, and those matter most
 
 
 @dataclass(frozen=True)
-class LinkTrials:
-    """`parts` are those of the links. With a split by time, `pasts` are what each part may see.
+class AgainstRandomPairs:
+    """`parts` are those of the links. With a split by time, `pasts` are the parts' graphs.
 
     Else a part's links are hidden from the whole graph a third at a time. The graph that
     validation sees is sparser than what `predict` gets, so its pairs share fewer neighbours.
@@ -42,8 +42,8 @@ class LinkTrials:
             graph = self.pasts[part] if self.pasts else Subgraph(network, None, shown)
             links = network.links[:, np.random.default_rng(0).permutation(np.flatnonzero(hidden))]
             links = links[:, :_MOST_LINKS]
-            models = links.repeat(_NON_LINKS[name], 1)
-            others = random_non_links(models, network, graph.nodes, seed=_FOLDS * part + number)
+            templates = links.repeat(_NON_LINKS[name], 1)
+            others = random_non_links(templates, network, graph.nodes, seed=_FOLDS * part + number)
             y = torch.arange(links.shape[1] + others.shape[1])[:, None] < links.shape[1]
             inputs = GraphInputs(graph, self.x, self.encoding)
             yield replace(inputs.of_links(np.hstack([links, others])), labels=y.double())

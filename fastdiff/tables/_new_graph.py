@@ -14,16 +14,16 @@ from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding
 from fastdiff.tables._features import Values
 from fastdiff.tables._graph_tables import (
     check_dangling,
+    hints_of,
     report_network,
     report_tables,
-    request_of,
 )
 from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import PygGraph
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import fold_of_units, node_features
-from fastdiff.tables._splitting import Units
+from fastdiff.tables._split_plan import Units
 from fastdiff.tables._subgraph import GraphInputs, Subgraph
 from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._graph_input import read_graph, read_pairs
@@ -74,7 +74,7 @@ class NewGraph:
             if 2 * len(other.problems) > len(other):
                 raise ValueError(other.describe_problems())
         report.problems(others, stop=False)
-        if not self.table.sound.any():
+        if not self.table.valid_rows.any():
             return
 
         graph, profile = Subgraph(network), encoding.profile
@@ -104,7 +104,7 @@ class NewGraph:
 
     def of_all_nodes(self) -> Split:
         """For a run on pairs: the whole graph with all known labels, and each node as a pair."""
-        if not self.table.sound.any():
+        if not self.table.valid_rows.any():
             raise ValueError(f"{self.table.name} has no valid row")
         loops = np.arange(self.network.size)[None].repeat(2, 0)
         if self._y is None:
@@ -156,7 +156,7 @@ class NewGraph:
             if pairs is not None:
                 kinds = "^[^:]*:" * bool(network.kinds)
                 ids = pd.Series(network.ids).str.replace(kinds, "", regex=True)
-                self.table, *columns = read_pairs(pairs, ids, request_of(options, usual=roles))
+                self.table, *columns = read_pairs(pairs, ids, hints_of(options, trained=roles))
                 report.table("pairs", self.table, source=columns[0], dest=columns[1])
                 self.role, self.ends = "pairs", network.locate(self.table, *columns)
             for column, end in zip(columns, self.ends, strict=True):
@@ -232,9 +232,12 @@ class NewGraph:
 
 
 def read_labels(table: Table, column: str, target: Target, report: Report) -> np.ndarray:
-    """Those of the sound rows, with NaN for none."""
-    labels, texts = np.where(table.sound, target.read(table, column), np.nan), table.text(column)
-    if len(unknown := texts[np.isnan(labels) & table.sound & ~is_blank(table, texts)]):
+    """Those of the valid rows, with NaN for none."""
+    labels, texts = (
+        np.where(table.valid_rows, target.read(table, column), np.nan),
+        table.text(column),
+    )
+    if len(unknown := texts[np.isnan(labels) & table.valid_rows & ~is_blank(table, texts)]):
         which = f"{counted(len(unknown), 'label')} of {column} ({listing(unknown.unique(), 3)})"
         report.say("warning", f"{which} left out, as training had none like them")
     return labels
@@ -244,18 +247,20 @@ def _read(
     sources: dict[str, Any], options: Options, encoding: Encoding, report: Report
 ) -> tuple[Network, Values, Values]:
     """With the features of the nodes and of the edges."""
-    usual, given = encoding.roles, options.roles
+    trained, given = encoding.roles, options.roles
     if sources["pairs"] is not None and encoding.level != LINK:
         raise ValueError("--pairs is for a run trained with --task link")
     if isinstance(sources["nodes"], PygGraph):
         return sources["nodes"].read_for(encoding, options.dialect)
-    if usual.weight is None:
+    if trained.weight is None:
         options.refuse(["weight"], "does not apply: the run was trained without weights")
 
     names = [column.name for column in encoding.node_features.columns]
-    given = replace(given, graph=given.graph or usual.graph, weight=given.weight or usual.weight)
-    request = request_of(replace(options, roles=given), names, usual)
-    nodes, edges, roles = read_graph(sources["nodes"], sources["edges"], request)
+    given = replace(
+        given, graph=given.graph or trained.graph, weight=given.weight or trained.weight
+    )
+    hints = hints_of(replace(options, roles=given), names, trained)
+    nodes, edges, roles = read_graph(sources["nodes"], sources["edges"], hints)
     if nodes is None and (encoding.level == NODE or encoding.node_features.columns):
         raise ValueError("the run needs a table of nodes; pass --nodes")
     report_tables(report, nodes, edges, roles)

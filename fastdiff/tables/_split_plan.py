@@ -8,18 +8,19 @@ import pandas as pd
 
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
-from fastdiff.tables._splits import (
+from fastdiff.tables._splitter import Splitter
+from fastdiff.tables._targets import Target
+from fastdiff.tables.reading._dates import spell_time
+from fastdiff.tables.reading._spelling import category_keys, counted, listing
+from fastdiff.tables.reading._split_columns import (
     PARTS,
     SPLIT_NAME,
     UNUSED,
-    Splitter,
+    find_masks,
     holds_parts,
+    read_masks,
     read_parts,
 )
-from fastdiff.tables._targets import Target
-from fastdiff.tables.reading._dates import spell_time
-from fastdiff.tables.reading._masks import find_masks, read_masks
-from fastdiff.tables.reading._spelling import category_keys, counted, listing
 from fastdiff.tables.reading._table import Table
 
 
@@ -53,10 +54,10 @@ class Units:
 
 
 @dataclass
-class Plan:
+class SplitPlan:
     """A way to split, with the column it reads. That is read at once, to show invalid rows."""
 
-    way: str | None
+    method: str | None
     column: str | None = None
     values: np.ndarray = field(default_factory=lambda: np.empty(0))  # per row; per unit for times
     is_date: bool = False
@@ -65,25 +66,25 @@ class Plan:
     masks: list[str] = field(default_factory=list)  # the columns, if several make up the split
 
     @classmethod
-    def read(cls, options: Options, table: Table, ignored: Collection[str]) -> "Plan":
-        way = options.way_to_split
-        if way is None and (column := table.find(SPLIT_NAME)) and column not in ignored:
-            way = "column" if holds_parts(table, column) else None
+    def read(cls, options: Options, table: Table, ignored: Collection[str]) -> "SplitPlan":
+        method = options.split_method
+        if method is None and (column := table.find(SPLIT_NAME)) and column not in ignored:
+            method = "column" if holds_parts(table, column) else None
         masks = find_masks(table, [column for column in table.columns if column not in ignored])
         named = table.find(options.split_column or SPLIT_NAME)
-        is_free = way is None or (way == "column" and not (named or options.split_column))
+        is_free = method is None or (method == "column" and not (named or options.split_column))
         if masks and (is_free or named in masks.values()):
             columns = list(masks.values())
             return cls("column", columns[0], read_masks(table, masks), masks=columns)
-        if way == "column":
+        if method == "column":
             column = table.require(options.split_column or SPLIT_NAME, "--split-column")
-            return cls(way, column, read_parts(table, column))
+            return cls(method, column, read_parts(table, column))
         # A --graph column may be in the other table only.
-        if way == "group" and (options.group_column or table.find(str(options.roles.graph))):
+        if method == "group" and (options.group_column or table.find(str(options.roles.graph))):
             column = table.require(str(options.group_column or options.roles.graph), "the groups")
             names = category_keys(table.text(column))
-            return cls(way, column, pd.factorize(names, sort=True)[0])
-        return cls(way)
+            return cls(method, column, pd.factorize(names, sort=True)[0])
+        return cls(method)
 
     def apply(self, splitter: Splitter, units: Units, original: np.ndarray) -> np.ndarray:
         """The parts, for a split that has a column.
@@ -93,15 +94,17 @@ class Plan:
         future must not shape training.
         """
         column = str(self.column)
-        if self.way == "time":
+        if self.method == "time":
             parts, self.cuts = splitter.by_time(self.values, original, column)
         else:
             values = np.nan_to_num(units.reduce(self.values, "max"), nan=UNUSED).astype(int)
-            if self.way == "group":
+            if self.method == "group":
                 parts = splitter.by_group(values, f"values of {column}")
             else:
                 parts = splitter.as_given(values, column)
-        kept = splitter.without_straddling(parts, original, "min" if self.way == "time" else "max")
+        kept = splitter.drop_copies_across_parts(
+            parts, original, "min" if self.method == "time" else "max"
+        )
         self.repeats = int((kept != parts).sum())
         for part, name in enumerate(PARTS):
             if not (kept == part).any():
@@ -111,11 +114,11 @@ class Plan:
                 )
         return kept
 
-    def tell(self, report: Report, parts: np.ndarray, labelled: np.ndarray) -> None:
+    def report(self, report: Report, parts: np.ndarray, labelled: np.ndarray) -> None:
         how = {
             "random": "at random",
             "column": f"as in column {listing(self.masks or [self.column])}",
-        }.get(str(self.way), f"by {self.way}" + (f" ({self.column})" if self.column else ""))
+        }.get(str(self.method), f"by {self.method}" + (f" ({self.column})" if self.column else ""))
         sizes = [f"{(parts == part).sum():,} {name}" for part, name in enumerate(PARTS)]
         for part, cut in enumerate(self.cuts):
             sizes[part] += f" up to {spell_time(cut, self.is_date)}"

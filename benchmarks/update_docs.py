@@ -1,6 +1,6 @@
-"""Rewrites the measured tables and the plot in the documentation from benchmarks/results/.
+"""Rewrites the measured tables, the plot and the README's speed-ups from benchmarks/results/.
 
-A table stands between the lines `<!-- measured: NAME -->` and `<!-- end -->`.
+Each stands between `<!-- measured: NAME -->` and `<!-- end -->`.
 """
 
 import json
@@ -14,9 +14,14 @@ from fastdiff.bench.plot import plot_speedups
 from fastdiff.bench.timing import OURS
 
 FILES = ("main", "forms", "second", "ops", "pyg", "widths", "graphs", "scaling")
-PAGES = ("docs/performance.md", "docs/pyg.md", "benchmarks/results/README.md")
+PAGES = ("README.md", "docs/performance.md", "docs/pyg.md", "docs/cuda.md")
+PAGES += ("benchmarks/results/README.md",)
 COMPARISON = ("fastdiff", "Fastest baseline", "Speed-up")
 FULL = ("Case", "Graph", *COMPARISON, "Edges/s", "Peak MiB", "Floor", "Over floor")
+# The cases behind the README's figures.
+LAYERS = ("dmp", "dmp-g3", "series", "series-order-4", "inverse")
+MOLECULES = ("bace-epoch", "sider-epoch", "ham-epoch")
+ACCELERATED = ("pyg-gcn", "pyg-sage", "pyg-gin", "pyg-gat")
 
 
 def table(header, lines):
@@ -131,38 +136,70 @@ def tables(measured):
 
 
 def fill(page, filled):
-    text = re.sub(
-        r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}\n{filled[match[2]]}\n\n{match[3]}",
-        page.read_text(),
-        flags=re.DOTALL,
-    )
-    page.write_text(text)
+    """A table has lines of its own between its markers, and a figure shares their line."""
+
+    def replaced(match):
+        start, name, line_break = match.groups()
+        gap = "\n\n" if line_break else ""
+        return f"{start}{gap}{filled[name]}{gap}<!-- end -->"
+
+    pattern = r"(<!-- measured: (\w+) -->)(\n?).*?<!-- end -->"
+    page.write_text(re.sub(pattern, replaced, page.read_text("utf-8"), flags=re.DOTALL), "utf-8")
 
 
-def update(root):
+def from_least_to_most(speedups):
+    return " to ".join(dict.fromkeys(f"{value:.1f}" for value in (min(speedups), max(speedups))))
+
+
+def cpu_headlines(measured):
+    def over(name, cases, speedup):
+        return from_least_to_most([speedup(row) for row in measured[name] if row.case in cases])
+
+    return {
+        "cpu_layers": over("main", LAYERS, lambda row: row.speedup),
+        "cpu_molecules": over("main", MOLECULES, lambda row: row.speedup),
+        "cpu_pyg": over(
+            "pyg", ACCELERATED, lambda row: row.timings["pyg"].median / row.ours.median
+        ),
+    }
+
+
+def read_cpu_results(folder):
     def read(name):
-        rows = results.load(root / "benchmarks" / "results" / f"{name}.json")
-        known = (row for row in rows if row.case in CASES)
+        known = (row for row in results.load(folder / f"{name}.json") if row.case in CASES)
         return sorted(known, key=lambda row: list(CASES).index(row.case))
 
-    measured = {name: read(name) for name in FILES}
-    filled = tables(measured)
-    for page in PAGES:
-        fill(root / page, filled)
-    plot_speedups(measured["main"], root / "docs" / "performance.png")
+    return {name: read(name) for name in FILES}
 
 
-def gpu_speed(rows, captured):
-    """Our plain call stands against the fastest baseline, which may be a captured one."""
-    replays = {row["title"]: row["seconds"] for row in captured}
-    lines = []
-    for row in rows:
+def gpu_rows(run):
+    """Each timed case, with all its times by name, and the name of the fastest baseline.
+
+    Our plain call stands against that baseline, which may be one that was captured in a CUDA graph.
+    """
+    replays = {row["title"]: row["seconds"] for row in run.get("captured", [])}
+    for row in run["speed"]:
         replay = replays.get(row["title"], {})
         seconds = row["seconds"] | {f"{name}, captured": time for name, time in replay.items()}
-        best = min(
-            (name for name in seconds if not name.startswith(OURS)), key=seconds.get, default=""
-        )
+        baselines = (name for name in seconds if not name.startswith(OURS))
+        yield row, seconds, min(baselines, key=seconds.get, default="")
+
+
+def gpu_headlines(runs):
+    run = max((run for run in runs if run.get("speed")), key=lambda run: run["date"])
+
+    def over(cases):
+        titles = {CASES[name].title for name in cases}
+        timed = (found for row, *found in gpu_rows(run) if row["title"] in titles)
+        return from_least_to_most([seconds[best] / seconds[OURS] for seconds, best in timed])
+
+    return {"gpu_name": run["gpu"], "gpu_layers": over(LAYERS), "gpu_molecules": over(MOLECULES)}
+
+
+def gpu_speed(run):
+    lines = []
+    for row, seconds, best in gpu_rows(run):
+        replay = seconds.get(f"{OURS}, captured")
         peaks = [peak for peak in row.get("peak_bytes", {}).values() if peak is not None]
         lines.append(
             {
@@ -171,7 +208,7 @@ def gpu_speed(rows, captured):
                 "fastdiff": report.duration(seconds[OURS]),
                 "Fastest baseline": best and f"{report.duration(seconds[best])} {best}",
                 "Speed-up": best and f"{seconds[best] / seconds[OURS]:.2f}x",
-                "fastdiff, captured": report.duration(replay[OURS]) if replay else "",
+                "fastdiff, captured": report.duration(replay) if replay else "",
                 "Peak MiB, fastdiff / baseline": " / ".join(map(report.mebibytes, peaks)),
             }
         )
@@ -211,7 +248,7 @@ def gpu_tables(run):
     if failed := [name for name, verdict in run.get("steps", {}).items() if verdict != "passed"]:
         parts.append(f"These steps did not pass: {', '.join(failed)}.")
     if run.get("speed"):
-        parts.append(gpu_speed(run["speed"], run.get("captured", [])))
+        parts.append(gpu_speed(run))
     if run.get("profile"):
         parts.append(gpu_profile(run["profile"]))
     if run.get("threads"):
@@ -219,12 +256,22 @@ def gpu_tables(run):
     return "\n\n".join(parts)
 
 
-def update_gpu(folder, page):
-    runs = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
-    fill(page, {"gpu": "\n\n".join(map(gpu_tables, runs))})
+def update_pages(root):
+    folder = root / "benchmarks" / "results"
+    measured = read_cpu_results(folder)
+    runs = [json.loads(path.read_text()) for path in sorted(folder.glob("gpu/*.json"))]
+    filled = tables(measured) | cpu_headlines(measured) | gpu_headlines(runs)
+    filled["gpu"] = "\n\n".join(map(gpu_tables, runs))
+    for page in PAGES:
+        fill(root / page, filled)
+
+
+def update_plot(root):
+    main = read_cpu_results(root / "benchmarks" / "results")["main"]
+    plot_speedups(main, root / "docs" / "performance.png")
 
 
 if __name__ == "__main__":
     root = Path(__file__).resolve().parents[1]
-    update(root)
-    update_gpu(root / "benchmarks" / "results" / "gpu", root / "docs" / "cuda.md")
+    update_pages(root)
+    update_plot(root)

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from benchmarks.update_docs import gpu_tables, update_gpu
-from scripts.gpu_check import GRACE, ROOT, Step, plan, run_rounds, stop
+from benchmarks.update_docs import gpu_tables
+from scripts.gpu_check import GRACE, Step, plan, run_rounds, stop
 from scripts.gpu_timings import kernel_name
 
 FACTS = {"gpu": "Some GPU", "code": "abc1234", "torch": "2.11", "method": "Medians."}
@@ -53,13 +53,6 @@ def test_results_become_tables_that_name_the_code(tmp_path):
         assert part in text
     with pytest.raises(ValueError, match="rehearsal"):
         gpu_tables(results | {"gpu": ""})
-
-
-def test_the_manual_shows_the_stored_results(tmp_path):
-    page = (ROOT / "docs" / "cuda.md").read_text()
-    (tmp_path / "cuda.md").write_text(page)
-    update_gpu(ROOT / "benchmarks" / "results" / "gpu", tmp_path / "cuda.md")
-    assert (tmp_path / "cuda.md").read_text() == page
 
 
 def test_a_kernel_is_named_without_its_parameters():

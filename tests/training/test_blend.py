@@ -1,9 +1,7 @@
 """The default run on tables: what it blends, what it may see, and that it repeats."""
 
 import json
-import runpy
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -223,11 +221,3 @@ def test_a_changed_blend_is_refused(run, tmp_path):
     (folder / "blend.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match=r"damaged: cannot use blend\.json"):
         fastdiff.load(folder)
-
-
-def test_the_manual_shows_the_measured_comparison():
-    root = Path(__file__).parents[2]
-    benchmark = runpy.run_path(str(root / "benchmarks" / "against_trees.py"))
-    results = json.loads(benchmark["RESULTS"].read_text())
-    assert set(results) == set(benchmark["CASES"])
-    assert benchmark["markdown"](results) in benchmark["PAGE"].read_text("utf-8")

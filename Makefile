@@ -7,7 +7,7 @@ FORMATTED_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -nam
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -p no:benchmark \
   --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-all lint docs bench wheel gpu-check
+.PHONY: setup emulator demo test test-all lint docs bench wheel gpu-check
 
 setup: $(VENV)/.installed
 
@@ -21,10 +21,15 @@ $(VENV)/.installed: pyproject.toml constraints.txt $(NATIVE_SOURCES) | $(BIN)/py
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup
-	$(PYTEST) --quick
+# The CUDA sources, compiled for the host so that the tests can run them without a GPU.
+emulator: setup
+	$(BIN)/python -m tests.emulator.builder
 
-test-all: setup
+# The workers fill the cores already, so only the tests about threads use more than one.
+test: emulator
+	OMP_NUM_THREADS=1 $(PYTEST) --quick
+
+test-all: emulator
 	$(PYTEST)
 
 lint: setup

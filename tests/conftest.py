@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--quick", action="store_true", help="thin the slow tests and the grids of parameters"
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and test items live to the end, so the garbage collector need not search them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -73,3 +85,14 @@ def no_dense_solver(monkeypatch):
     """Sends small graphs the way of large ones."""
     monkeypatch.setattr("fastdiff.ops.reference.advective_solve._DENSE_BY_CHOICE", 0)
     monkeypatch.setattr("fastdiff.ops.reference.advective_solve._DENSE_AT_NEED", 0)
+
+
+@pytest.fixture
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a tiny training. Fixtures of a wider scope still draw."""
+    monkeypatch.setattr("fastdiff.training._finish.draw_curves", lambda curves: b"")

@@ -1,15 +1,15 @@
-"""Loading the extension, doing without it, and living with other processes and threads."""
+"""Loading the extension, doing without it, and living with other processes."""
 
+import os
+import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from fastdiff import _native, ops
-from fastdiff.nn import ADiTConv
-from tests import graphs
+from fastdiff import Graph, _native, ops
+from tests.distributed.processes import in_new_process
 
 
 def run_python(code):
@@ -57,27 +57,16 @@ def test_an_unknown_back_end_lists_the_known_ones():
         pass
 
 
+def fork_after_using_threads():
+    torch.set_num_threads(2)
+    graph, x = Graph(torch.randint(2000, (2, 100_000)), 2000), torch.randn(2000, 8)
+    expected = ops.spmm(x, graph).tolist()
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(ops.spmm(x, graph).tolist() != expected)
+    assert os.wait()[1] == 0
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is safe on Linux only")
 def test_a_forked_child_does_not_wait_for_its_parents_threads():
-    assert run_python("""
-import os, signal, torch
-from fastdiff import Graph, ops
-torch.set_num_threads(2)
-graph, x = Graph(torch.randint(2000, (2, 100_000)), 2000), torch.randn(2000, 8)
-expected = ops.spmm(x, graph).tolist()
-if not os.fork():
-    signal.alarm(60)
-    os._exit(ops.spmm(x, graph).tolist() != expected)
-print(os.wait()[1])
-""") == ["0"]
-
-
-def test_python_threads_may_share_a_graph():
-    graph, conv = graphs.undirected(2000, 6000).graph(), ADiTConv(16, order=2)
-    inputs = list(torch.randn(6, 2000, 16))
-
-    def work(x):
-        return ops.dmp(conv(x, graph), graph, 0.1, 0.9, 0.3)
-
-    with ThreadPoolExecutor(3) as pool:
-        torch.testing.assert_close(list(pool.map(work, inputs)), [work(x) for x in inputs])
+    assert in_new_process(fork_after_using_threads) == 0

@@ -22,6 +22,7 @@ from fastdiff.bench.memory import peak_memory
 from fastdiff.bench.results import Machine
 from fastdiff.bench.runner import measure, relative_error
 from fastdiff.bench.timing import OURS
+from tests.distributed.processes import start_fork_server
 
 MACHINE = Machine("test", "test", 1, "0", "0", "2000-01-01", 1e9, 1e9)
 
@@ -79,6 +80,7 @@ def test_a_baseline_that_cannot_run_is_reported(monkeypatch):
 
 
 def test_peak_memory_counts_the_result_and_not_the_input():
+    start_fork_server()  # or peak_memory would, with too few imports for the later tests
     data = labelled(generated.road_grid(256**2), "grid")
     peak = peak_memory(CASES["spmm-256"], OURS, data)
     if peak is None:

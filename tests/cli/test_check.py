@@ -1,12 +1,13 @@
 from functools import partial
 
 import pytest
-import torch
 
 from fastdiff import _native
 from fastdiff.check import cases, compare
 from fastdiff.cli import main
-from tests.emulator.backend import on_backends
+
+FASTEST = _native.cpu_backends()[0]
+SMALL_SAMPLES = [cases.Sample((150,), 16), cases.Sample((9, 2), 7)]
 
 
 @pytest.fixture
@@ -14,11 +15,17 @@ def only_spmm(monkeypatch):
     monkeypatch.setattr(cases, "CASES", {"spmm": cases.CASES["spmm"]})
 
 
-@on_backends(_native.cpu_backends()[0], "emulator")
-@pytest.mark.slow(keep=1)
-def test_every_op_passes(backend, monkeypatch, capsys):
-    if _native.is_cuda(torch.ones(1)):  # the emulator is slow, and any graph is large to it here
-        monkeypatch.setattr(compare, "SAMPLES", [cases.Sample((150,), 16), cases.Sample((9, 2), 7)])
+@pytest.mark.parametrize(
+    ("backend", "samples"),
+    [
+        pytest.param(FASTEST, SMALL_SAMPLES, id="small"),
+        pytest.param(FASTEST, compare.SAMPLES, id="full", marks=pytest.mark.slow),
+        pytest.param("emulator", SMALL_SAMPLES, id="emulator", marks=pytest.mark.slow),
+    ],
+    indirect=["backend"],
+)
+def test_every_op_passes(backend, samples, monkeypatch, capsys):
+    monkeypatch.setattr(compare, "SAMPLES", samples)
     status = main(["check", "--device", "cpu"])
     printed = capsys.readouterr().out
     assert status == 0, printed

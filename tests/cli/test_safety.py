@@ -60,7 +60,8 @@ def test_control_codes_are_spelled_out(capsys):
     nodes, edges = customers(40)
     nodes.rename(columns={"usage": "\x1b]0;T\x07\x9busage"}).to_csv("n.csv", index=False)
     edges.to_csv("e.csv", index=False)
-    command = ["train", "--nodes", "n.csv", "--edges", "e.csv", "--epochs", "1", "--no-baselines"]
+    command = ["train", "--nodes", "n.csv", "--edges", "e.csv", "--model=gcn", "--epochs=1"]
+    command += ["--no-baselines"]
     assert [main([*command, "--target", name]) for name in ("absent", "churn")] == [1, 0]
     with pytest.raises(ValueError) as caught:
         fastdiff.fit("n.csv", "e.csv", target="absent")

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from dataclasses import dataclass
+from multiprocessing import forkserver
 from pathlib import Path
 
 import torch
@@ -14,15 +15,14 @@ from fastdiff.cli import main
 from fastdiff.distributed import current_group, joined
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        __name__,
-        "fastdiff.training",
-        "fastdiff.distributed._shards",
-        "matplotlib.figure",
-        "rdkit.Chem",
-    ]
-)
+_PRELOADED = [__name__, "fastdiff.training", "fastdiff.distributed._shards"]
+_PRELOADED += ["lightgbm", "matplotlib.figure", "rdkit.Chem"]
+
+
+def start_fork_server():
+    """A process has one such server, and whoever starts it decides what it imports."""
+    _CONTEXT.set_forkserver_preload(_PRELOADED)
+    forkserver.ensure_running()
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Outcome:
 
 def launch(size, function, *arguments, one_host=True):
     """Calls `function` in `size` processes, and gives an outcome for each."""
+    start_fork_server()
     store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port, "WORLD_SIZE": size}
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": True}
@@ -56,6 +57,15 @@ def launch(size, function, *arguments, one_host=True):
             )
             for process, stem in zip(processes, stems, strict=True)
         ]
+
+
+def in_new_process(function, *arguments):
+    """For what would spoil this process. It costs no imports, unlike a new interpreter."""
+    start_fork_server()
+    process = _CONTEXT.Process(target=function, args=arguments, daemon=True)
+    process.start()
+    process.join()
+    return process.exitcode
 
 
 def _run(environment, stem, function, arguments):

@@ -4,8 +4,6 @@ import doctest
 import os
 import re
 import runpy
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.distributed.processes import launch, values
+from tests.distributed.processes import in_new_process, launch, values
 from tests.docs import miniature
 from tests.docs.pages import PAGES, ROOT, blocks, commands
 
@@ -43,7 +41,7 @@ def test_python(code):
 
 def test_the_examples_that_register_something():
     Path("example.py").write_text("\n".join(blocks(PAGES[EXTENDING], "python")), "utf-8")
-    subprocess.run([sys.executable, "example.py"], check=True)
+    assert in_new_process(runpy.run_path, "example.py") == 0
 
 
 @pytest.mark.parametrize(

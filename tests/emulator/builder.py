@@ -1,4 +1,4 @@
-"""Builds the emulator's programs on first use, and again only when a source has changed."""
+"""Builds the emulator's programs when a source has changed: before `make test`, or on first use."""
 
 import functools
 import os
@@ -41,3 +41,8 @@ def build(target):
         )
         _cmake("--build", FOLDER, "--target", target)
     return next(FOLDER.glob(f"{target}*"))
+
+
+if __name__ == "__main__" and sys.platform == "linux":
+    for name in ("_C", "faulty_kernels"):
+        build(name)

@@ -58,7 +58,7 @@ def test_an_evenly_dense_graph_has_no_hubs():
 @on_kernels
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
 @pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 35, 40, 136])
-def test_hubs_at_every_team_size(backend, dtype, width):
+def test_hubs_at_every_thread_group_size(backend, dtype, width):
     graph = HUBS.graph(backend)
     assert graph._plain.entries().layout.hubs.pieces[:, 3].unique().tolist() == [0, 3, 4]
     assert_matches(

@@ -161,7 +161,6 @@ def test_a_thousand_steps_leak_nothing(make):
         samples = [held() for step, _ in enumerate(trained(make, 1001)) if step % 100 == 0]
     finally:
         gc.enable()
-        gc.unfreeze()
     tensors, objects, size = np.diff(samples[1:], axis=0).T
     assert not tensors.any()
     # The allocators' free lists fill for a while. A leak would add to every hundred steps, and on

@@ -12,6 +12,8 @@ from fastdiff.tables.reading._roles import Roles
 from fastdiff.training import Reporter
 
 QUICK = {"baselines": False, "quiet": True, "device": "cpu"}
+# The default, a blend of several models, takes five times as long.
+ONE_NETWORK = QUICK | {"model": "adit-series"}
 
 
 def communities(size, within, between, seed=0, count=2):

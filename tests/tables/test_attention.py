@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import QUICK, customers
+from tests.tables.samples import ONE_NETWORK, QUICK, customers
 
 
 def movement(run, nodes, edges):
@@ -71,7 +71,7 @@ def test_the_flag_chooses_and_the_report_tells(capsys):
 def test_many_graphs_attend_within_each():
     graphs = [[frame.assign(city=n) for frame in customers(20, n)] for n in range(7)]
     nodes, edges = (pd.concat(frames) for frames in zip(*graphs, strict=True))
-    options = QUICK | {"target": "churn", "graph": "city", "epochs": 1}
+    options = ONE_NETWORK | {"target": "churn", "graph": "city", "epochs": 1}
     report = fastdiff.fit(nodes, edges, **options).predict(nodes, edges).attrs["report"]
     assert "within the input" in report
     with pytest.raises(ValueError, match="'remembered' needs one training graph"):

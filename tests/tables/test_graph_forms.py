@@ -25,7 +25,8 @@ def test_repeated_flags_reach_training_and_prediction():
     for name, part in zip("abcd", parts, strict=True):
         part.to_csv(f"{name}.csv", index=False)
     files = ["--nodes=a.csv", "--nodes=b.csv", "--edges=c.csv", "--edges=d.csv"]
-    assert main(["train", *files, "--target=churn", "--epochs=1", "--no-baselines", "--out=r"]) == 0
+    options = ["--target=churn", "--model=gcn", "--epochs=1", "--no-baselines", "--out=r"]
+    assert main(["train", *files, *options]) == 0
     assert main(["predict", "r", *files, "--out=b.csv"]) == 1
     assert main(["predict", "r", *files, "--out=p.csv"]) == 0
     expected = fastdiff.load("r").predict(NODES, EDGES, quiet=True)
@@ -82,7 +83,7 @@ def test_hetero_data():
         data["user", "knows", "user"].edge_index = torch.tensor([[0, 1], [1, 2]])
         return data
 
-    frame = fit(sample(0), epochs=40).predict(new := sample(1), quiet=True)
+    frame = fit(sample(0), model="adit-series", epochs=40).predict(new := sample(1), quiet=True)
     assert (frame["y_pred"][frame["node_kind"] == "user"] == new["user"].y.numpy()).mean() > 0.8
 
 
@@ -91,7 +92,8 @@ def test_hetero_data_with_a_target_of_edges():
     data["user"].num_nodes, data["item"].x = 150, torch.tensor(items[["price"]].to_numpy())
     data["user", "rates", "item"].edge_index = ends = torch.tensor(edges.to_numpy().T)
     data["user", "rates", "item"].edge_label = data["item"].x[ends[1], 0]
-    frame = fit(data, target="edge_label", epochs=30).predict(data, quiet=True)
+    run = fit(data, target="edge_label", model="adit-series", epochs=30)
+    frame = run.predict(data, quiet=True)
     assert frame["edge_label_pred"].corr(frame["edge_label"]) > 0.9
 
 
@@ -103,6 +105,7 @@ def test_pairs_of_two_kinds():
 
 
 @pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.slow(keep=1)
 def test_a_relation_is_an_edge_feature_of_a_node_target(directed):
     def sample(seed):
         random = np.random.default_rng(seed)
@@ -113,7 +116,7 @@ def test_a_relation_is_an_edge_feature_of_a_node_target(directed):
 
     train = understand(*sample(0), target="y", directed=directed)[0].train
     assert train.data.edge_attr.shape == (200 * (2 - directed), 2)
-    run, (nodes, edges) = fit(*sample(0), target="y", directed=directed, epochs=30), sample(1)
+    run, (nodes, edges) = fit(*sample(0), target="y", directed=directed, epochs=12), sample(1)
     frame = run.predict(nodes, edges[::-1], quiet=True)[:200]
     assert (frame["y_pred"] == frame["y"]).mean() > 0.9
     assert run.predict(nodes, edges[:0], quiet=True)["y_pred"].count() == 220

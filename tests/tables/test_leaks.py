@@ -102,6 +102,7 @@ def test_a_recoding_of_the_target_is_no_weight():
 
 
 @pytest.mark.parametrize("rare", [2, 3])
+@pytest.mark.slow(keep=1)
 def test_a_part_of_one_class_has_no_score(rare):
     nodes, edges = customers(60)
     run = fastdiff.fit(nodes.assign(y=nodes.index < rare), edges, target="y", epochs=1, **QUICK)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fastdiff
-from tests.tables.samples import QUICK, customers, understand
+from tests.tables.samples import ONE_NETWORK, customers, understand
 
 NODES, EDGES = customers(60)
 NODES = NODES[["id", "churn"]]
@@ -102,7 +102,7 @@ def test_a_broken_vector_names_its_cause():
 def test_each_kind_is_learned_from_and_predicted_with(spell):
     nodes = NODES.assign(churn=np.arange(60) % 2)
     nodes["f"] = [*map(spell, range(60), nodes["churn"])]
-    fastdiff.fit(nodes, EDGES[:2], target="churn", out="run", epochs=40, **QUICK)
+    fastdiff.fit(nodes, EDGES[:2], target="churn", out="run", epochs=40, **ONE_NETWORK)
     nodes.loc[0, "f"] = None
     frame = fastdiff.load("run").predict(nodes[::-1], EDGES[:2], quiet=True)
     assert (frame["churn_pred"] == frame["churn"]).mean() > 0.9

@@ -11,7 +11,7 @@ from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.training import Reporter
-from tests.tables.samples import QUICK, assay
+from tests.tables.samples import ONE_NETWORK, QUICK, assay
 
 murcko = pytest.importorskip("rdkit.Chem.Scaffolds.MurckoScaffold")
 
@@ -65,7 +65,7 @@ def test_unparsable_rows_stop_training_but_not_prediction(run, capsys):
     message = capsys.readouterr().err
     assert "line 4: structure 'C1CC' is not valid SMILES; line 6: structure is blank" in message
     assert not Path("run").exists()
-    assert main([*train, "--skip-invalid"]) == 0
+    assert main([*train, "--skip-invalid", "--model=adit-series", "--no-baselines"]) == 0
     assert main(["predict", "run", "--molecules", "assay.csv", "--out", "p.csv"]) == 0
     frame = pd.read_csv("p.csv")
     assert len(frame) == len(lines) - 2
@@ -203,6 +203,6 @@ def test_a_prediction_does_not_depend_on_the_spelling(run):
 
 def test_a_column_without_a_name_is_found_again_by_its_content():
     assay()[["structure", "logS"]].to_csv("bare.csv", header=False, index=False)
-    run = fastdiff.fit(molecules="bare.csv", target="2", out="run", epochs=1, **QUICK)
+    run = fastdiff.fit(molecules="bare.csv", target="2", out="run", epochs=1, **ONE_NETWORK)
     assay()[:3].to_csv("indexed.csv")
     assert run.predict(molecules="indexed.csv")["error"].tolist() == [""] * 3

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fastdiff
-from tests.tables.samples import QUICK
+from tests.tables.samples import ONE_NETWORK, QUICK
 
 NODES, EDGES = 600, 1800
 DEGREES = {
@@ -43,7 +43,7 @@ def assert_at_chance(run, units):
 
 
 @pytest.mark.parametrize("seed", range(len(CASES)), ids=[str(case) for case in CASES])
-@pytest.mark.slow(keep=8)
+@pytest.mark.slow(keep=3)
 def test_a_graph_of_noise(seed):
     (task, split, rows), random = CASES[seed], np.random.default_rng(seed)
     source, dest = [*DEGREES.values()][seed % len(DEGREES)](random)
@@ -66,6 +66,7 @@ def test_a_graph_of_noise(seed):
 
 @pytest.mark.parametrize("degrees", DEGREES)
 @pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.slow(keep=2)
 def test_degrees_give_no_link_away(degrees, directed):
     source, dest = DEGREES[degrees](np.random.default_rng(0))
     edges = pd.DataFrame({"source": source, "dest": dest})
@@ -79,6 +80,6 @@ def test_a_molecule_is_in_one_part_however_it_is_spelled(split):
     chains, random = ["C" * length for length in range(2, 42)], np.random.default_rng(0)
     rows = pd.DataFrame({"smiles": [f"O{c}" for c in chains] + [f"{c}O" for c in chains]})
     rows, how = with_split(rows.assign(y=np.tile(random.normal(size=40), 2)), split, random)
-    run = fastdiff.fit(molecules=rows, target="y", epochs=1, **how, **QUICK)
+    run = fastdiff.fit(molecules=rows, target="y", epochs=1, **how, **ONE_NETWORK)
     parts = pd.read_csv(run.path / "split.csv")["split"]
     assert (parts.groupby(parts.index % 40).nunique() == 1).all()

@@ -8,7 +8,15 @@ from sklearn.metrics import roc_auc_score
 import fastdiff
 from fastdiff.tables import TableReader
 from fastdiff.tables._report import Report
-from tests.tables.samples import QUICK, communities, customers, ids, shuffled, understand
+from tests.tables.samples import (
+    ONE_NETWORK,
+    QUICK,
+    communities,
+    customers,
+    ids,
+    shuffled,
+    understand,
+)
 
 
 def pairs_of(ends):
@@ -97,7 +105,7 @@ def test_a_graph_is_named_in_any_letter_case():
 
 def test_no_edge_is_scored_if_most_nodes_are_invalid():
     nodes, edges = customers(40)
-    run = fastdiff.fit(nodes, edges.assign(y=edges.index / 7), target="y", epochs=1, **QUICK)
+    run = fastdiff.fit(nodes, edges.assign(y=edges.index / 7), target="y", epochs=1, **ONE_NETWORK)
     with pytest.raises(ValueError, match="usage 'high' is not a number"):
         run.predict(nodes.assign(usage="high"), edges)
 
@@ -153,15 +161,11 @@ def test_links_are_predicted_on_a_new_graph():
 
 def test_pairs_with_any_header_or_none():
     edges = communities(30, 0.3, 0.3)[1]
-    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=1, **QUICK)
+    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=1, **ONE_NETWORK)
     for first, errors in (("", 0), ("a,b\n", 0), ("u98,u99\n", 1)):
         Path("pairs.csv").write_text(f"{first}u1,u2\nu3,u4\n")
         frame = run.predict(edges=edges, pairs="pairs.csv")
         assert frame["link_prob_1"].notna().tolist() == [False] * errors + [True, True]
-
-
-def test_pairs_are_not_told_to_use_the_flags_of_the_edges():
-    edges = communities(30, 0.3, 0.3)[1]
-    run = fastdiff.fit(edges=edges, task="link", out="run", epochs=1, **QUICK)
+    # --source and --dest are about the edges, so the message must not offer them.
     with pytest.raises(ValueError, match=r"node ids with source and dest$"):
         run.predict(edges=edges, pairs=pd.DataFrame({"x": ["u1"], "y": ["u2"], "z": ["u3"]}))

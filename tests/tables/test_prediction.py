@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_sco
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import QUICK, customers, shuffled
+from tests.tables.samples import ONE_NETWORK, QUICK, customers, shuffled
 
 STORED = Path(__file__).with_name("format_1")
 OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "in_domain", "error"]
@@ -98,7 +98,9 @@ def test_missing_columns_are_named(churn_run, february):
 def test_the_run_remembers_what_means_missing(february):
     nodes, edges = february
     nodes.loc[:9, "usage"] = -999
-    run = fastdiff.fit(nodes, edges, target="churn", missing="-999", out="run", epochs=1, **QUICK)
+    run = fastdiff.fit(
+        nodes, edges, target="churn", missing="-999", out="run", epochs=1, **ONE_NETWORK
+    )
     forms = [nodes, nodes.astype(str), nodes.replace(-999, np.nan)]
     first, *others = (run.predict(form, edges)["churn_prob_yes"] for form in forms)
     assert all(first.equals(other) for other in others)
@@ -114,7 +116,7 @@ def test_the_shift_is_reported(churn_run, february):
 
 def test_a_tenth_of_the_rows_is_enough_to_show_a_shift():
     nodes, edges = customers(1500)
-    run = fastdiff.fit(nodes, edges, target="churn", epochs=1, **QUICK)
+    run = fastdiff.fit(nodes, edges, target="churn", epochs=1, **ONE_NETWORK)
     more = nodes[:150].assign(id=range(150), usage=nodes["usage"] + 22)
     assert "usage: mean" in run.predict(pd.concat([nodes, more]), edges).attrs["report"]
     assert "no feature has moved" in run.predict(*customers(1500, seed=1)).attrs["report"]
@@ -148,7 +150,7 @@ def test_ends_chosen_by_place_are_read_there_again(february, source, dest):
     columns = {1: "u0", 2: "u0", 3: "u0"} | {source: edges["source"], dest: edges["dest"]}
     pd.DataFrame(columns).to_csv("e.csv", header=False, index=False)
     options = {"source": source, "dest": dest, "directed": True, "epochs": 2}
-    run = fastdiff.fit(nodes, "e.csv", target="churn", out="run", **options, **QUICK)
+    run = fastdiff.fit(nodes, "e.csv", target="churn", out="run", **options, **ONE_NETWORK)
     assert run.predict(nodes, "e.csv").equals(run.predict(nodes, edges))
 
 
@@ -215,7 +217,7 @@ def test_a_run_does_not_replace_its_input(february):
 
 def test_resuming_tells_other_units_and_names(february):
     nodes, edges = february
-    fit = partial(fastdiff.fit, target="churn", out="run", resume=True, epochs=1, **QUICK)
+    fit = partial(fastdiff.fit, target="churn", out="run", resume=True, epochs=1, **ONE_NETWORK)
     assert fit(nodes, edges).metrics == fit(shuffled(nodes), edges).metrics
     for change in ({"usage": 4 * nodes["usage"]}, {"churn": nodes["churn"] + "!"}):
         with pytest.raises(FileExistsError, match="a finished run with other data"):
@@ -226,7 +228,7 @@ def test_rounding_is_no_feature():
     nodes, edges = customers(100)
     nodes["fee"] = np.where(nodes.index % 3, 4.99, np.nan)
     nodes["total"] = np.where(nodes.index % 2, 1.0, 1 - 1e-16)
-    run = fastdiff.fit(nodes, edges, target="churn", epochs=2, **QUICK)
+    run = fastdiff.fit(nodes, edges, target="churn", epochs=2, **ONE_NETWORK)
     expected = run.predict(nodes, edges)["churn_prob_yes"]
     rounded = run.predict(nodes.astype({"fee": "float32"}).drop(columns="total"), edges)
     assert rounded["churn_prob_yes"].tolist() == pytest.approx(expected.tolist(), abs=1e-5)

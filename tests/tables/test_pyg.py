@@ -13,7 +13,7 @@ from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
 import fastdiff
-from tests.tables.samples import QUICK, communities, understand
+from tests.tables.samples import ONE_NETWORK, QUICK, communities, understand
 
 
 def graph(seed=0, size=100, **attributes):
@@ -40,12 +40,14 @@ def understand_data(data, **options):
 )
 def test_a_faulty_graph_is_explained(fault, message):
     with pytest.raises(ValueError, match=message):
-        fastdiff.fit(Data(torch.randn(6, 2), y=torch.arange(6) % 2, **fault), out="run", **QUICK)
+        fastdiff.fit(
+            Data(torch.randn(6, 2), y=torch.arange(6) % 2, **fault), out="run", **ONE_NETWORK
+        )
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_regression_in_the_targets_units():
-    run = fastdiff.fit(graph(0), out="run", epochs=100, **QUICK)
+    run = fastdiff.fit(graph(0), out="run", epochs=100, **ONE_NETWORK)
     assert 1 < run.metrics["test"]["rmse"]["mean"] < 30
     new = graph(1)
     predicted = run.predict(Data(x=new.x, edge_index=new.edge_index))["y_pred"]
@@ -96,7 +98,7 @@ def test_a_test_mask_alone_is_held_out():
 def test_known_labels_of_several_columns_are_read():
     first, second = (graph(seed, x=None, y=torch.randint(2, (100, 2))) for seed in range(2))
     second.y[:10] = -1
-    report = fastdiff.fit(first, out="run", epochs=1, **QUICK).predict(second).attrs["report"]
+    report = fastdiff.fit(first, out="run", epochs=1, **ONE_NETWORK).predict(second).attrs["report"]
     assert "90 known labels from the graph's nodes" in report
     assert "warning" not in report
 
@@ -126,10 +128,10 @@ def test_the_model_gets_the_matrix_of_a_graph(form):
 
 def test_a_one_way_graph_is_made_undirected_only_on_request():
     data = graph()
-    run = fastdiff.fit(ToUndirected()(data), out="found", epochs=1, **QUICK)
+    run = fastdiff.fit(ToUndirected()(data), out="found", epochs=1, **ONE_NETWORK)
     with pytest.raises(ValueError, match="lists each edge both ways, but this one does not"):
         run.predict(data)
-    asked = fastdiff.fit(data, directed=False, out="asked", epochs=1, **QUICK)
+    asked = fastdiff.fit(data, directed=False, out="asked", epochs=1, **ONE_NETWORK)
     assert asked.predict(data).equals(run.predict(ToUndirected()(data)))
 
 
@@ -138,7 +140,7 @@ def test_edge_attributes_are_inputs_except_for_links():
         ends, value = torch.stack([torch.randperm(300), torch.arange(300)]), torch.randn(300)
         return Data(torch.randn(300, 2), ends, value, (value > 0).long())
 
-    run, new = fastdiff.fit(sample(), out="run", epochs=30, **QUICK), sample()
+    run, new = fastdiff.fit(sample(), out="run", epochs=30, **ONE_NETWORK), sample()
     assert (run.predict(new)["y_pred"] == new.y.numpy()).mean() > 0.9
     with pytest.raises(ValueError, match="trained on edge_attr0, which the graph lacks"):
         run.predict(Data(new.x, new.edge_index))
@@ -189,7 +191,7 @@ def test_a_list_of_heterogeneous_graphs_with_a_label_each():
         data["site", "has", "Bond"].edge_index, data.y = ends, data["site"].x.mean()[None]
         return data
 
-    run = fastdiff.fit([sample() for _ in range(100)], out="run", epochs=20, **QUICK)
+    run = fastdiff.fit([sample() for _ in range(100)], out="run", epochs=20, **ONE_NETWORK)
     new = [sample() for _ in range(30)]
     frame = run.predict(new, quiet=True)
     assert frame["graph"].tolist() == [*range(30)]

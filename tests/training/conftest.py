@@ -15,3 +15,8 @@ def communities():
     x = torch.eye(5)[y] + torch.randn(120, 5, generator=generator)
     data = Data(x=x, edge_index=(joined | joined.T).nonzero().T, y=y)
     return Dataset.transductive(data, *torch.arange(120).tensor_split([45, 75]))
+
+
+@pytest.fixture(autouse=True)
+def _in_every_test(no_curves):
+    pass

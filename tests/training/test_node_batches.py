@@ -8,7 +8,7 @@ from fastdiff.training import Experiment, _checkpoint, load_preset, predict, tra
 from fastdiff.training._batches import Examples
 from fastdiff.training._graphs import Graphs
 from tests import graphs
-from tests.tables.samples import QUICK, assay, customers
+from tests.tables.samples import ONE_NETWORK, QUICK, assay, customers
 from tests.training.test_resume import outcome
 
 CPU = torch.device("cpu")
@@ -84,7 +84,7 @@ def test_tables_train_in_batches_and_resume_exactly(tmp_path, monkeypatch):
     put = _checkpoint.Checkpoint.put
 
     def run(name, **more):
-        fit(*customers(90), target="churn", epochs=4, out=tmp_path / name, **QUICK, **more)
+        fit(*customers(90), target="churn", epochs=4, out=tmp_path / name, **ONE_NETWORK, **more)
         return outcome(tmp_path / name)
 
     def interrupt(checkpoint, seed, snapshot):

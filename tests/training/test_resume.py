@@ -2,14 +2,13 @@ import errno
 import json
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from fastdiff.cli import main
 from fastdiff.training import _checkpoint
+from tests.distributed.processes import in_new_process
 from tests.tables.samples import assay, customers
 
 COMMANDS = {
@@ -19,21 +18,6 @@ COMMANDS = {
     "molecules": "train --molecules m.csv --target logS --epochs 4 --runs 2 --no-baselines "
     "--set batch_size=8 --set num_layers=1",
 }
-# Dies with half of its third checkpoint on the disk.
-KILLED = """
-import os, pathlib, signal, sys
-from fastdiff.cli import main
-from fastdiff.training import _checkpoint
-_checkpoint.Checkpoint.due = True
-write, writes = pathlib.Path.write_bytes, []
-def write_and_die(path, content):
-    writes.append(path)
-    write(path, content if len(writes) < 3 else content[: len(content) // 2])
-    if len(writes) == 3:
-        os.kill(os.getpid(), signal.SIGKILL)
-pathlib.Path.write_bytes = write_and_die
-main(sys.argv[1:])
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -99,12 +83,24 @@ def test_resuming_repeats_no_epoch_and_finds_the_default_folder(monkeypatch):
     assert os.listdir("runs") == ["synthetic-block-mlp"]
 
 
+def die_halfway_through_the_third_checkpoint(arguments):
+    _checkpoint.Checkpoint.due = True
+    write, writes = Path.write_bytes, []
+
+    def write_and_die(path, content):
+        writes.append(path)
+        write(path, content if len(writes) < 3 else content[: len(content) // 2])
+        if len(writes) == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Path.write_bytes = write_and_die
+    main(arguments)
+
+
 @pytest.mark.slow
 def test_after_kill_9_the_result_is_the_same():
     arguments = [*COMMANDS["graph"].split(), "--device", "cpu", "--no-baselines", "--out", "run"]
-    path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
-    command, environment = [sys.executable, "-c", KILLED], os.environ | {"PYTHONPATH": path}
-    assert subprocess.run([*command, *arguments], env=environment).returncode == -signal.SIGKILL
+    assert in_new_process(die_halfway_through_the_third_checkpoint, arguments) == -signal.SIGKILL
     assert len(os.listdir("run")) == 3  # the checkpoint, a part of the next, and the lock
     assert main([*arguments, "--resume"]) == 0
     assert train("graph", "--no-baselines", "--out", "whole") == 0

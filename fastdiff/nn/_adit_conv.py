@@ -10,14 +10,16 @@ from torch_geometric.data import Data
 
 from fastdiff import _native
 from fastdiff.graph import Graph, check_choice, check_count, check_node_list
-from fastdiff.nn._graph_layer import GraphLayer, GraphLike, edge_features, features_and_graph
+from fastdiff.nn._graph_layer import GraphLayer, GraphLike, edge_features, layer_inputs
 from fastdiff.nn._linear import Linear, check_input, check_weights
 from fastdiff.nn._plain import is_plain
 from fastdiff.ops import (
+    check_attention,
     check_edge_attr,
-    check_nodes,
     check_norm,
     check_number,
+    check_shape,
+    check_width,
     gather_edges,
     top_attention,
 )
@@ -150,23 +152,25 @@ class ADiTConv(GraphLayer):
         *,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        x, source = features_and_graph("ADiTConv", x, edge_index)
-        check_input("ADiTConv", x, self.lin_query)
-        graph = self._graph(x, source, edge_weight, batch)
-        check_nodes("ADiTConv", x, graph)
         if self.lin_edge is not None:
-            edge_attr = edge_features(source, edge_attr)
-        if any(isinstance(number, Tensor) for number in (self.theta, self.gamma)):
+            edge_attr = edge_features(x if edge_index is None else edge_index, edge_attr)
+        x, graph = layer_inputs("ADiTConv", x, edge_index, edge_weight, batch)
+        check_width("ADiTConv", "x", x.shape[1], self.channels)
+        check_edge_attr("ADiTConv", edge_attr, self._edge_dim, x, graph)
+        if isinstance(self.theta, Tensor) or isinstance(self.gamma, Tensor):
             raise TypeError("ADiTConv: theta and gamma must be numbers; they are not learned")
-        inputs, form = self._inputs(x, graph, edge_attr), self._form
+        graph, form = self._masked(graph), self._form
+        inputs = self._inputs(x, graph, edge_attr, form)
         settings = 0.0 if isinstance(self.beta, Tensor) else self.beta, self.theta, self.norm
         if self._is_remembering and self._steps_attended:
             self.summaries = summaries_of(form, inputs, graph, *settings)
-        if self.summaries is not None and not self.training:
-            inputs = inputs._replace(
-                summaries=self.summaries, k=None, key_weight=None, key_bias=None
-            )
-        out = adit_layer(*inputs[:-2], graph, *form, *settings)
+        if not self.training and (summaries := self.summaries) is not None:
+            depth = self.channels if inputs.q is None else inputs.q.shape[1] // self.heads
+            check_shape("ADiTConv", "summaries", summaries, *self._summaries_shape(depth))
+            if summaries.device != x.device:
+                raise ValueError(f"ADiTConv: summaries is on {summaries.device}, x on {x.device}")
+            inputs = inputs._replace(summaries=summaries, k=None, key_weight=None, key_bias=None)
+        out = adit_layer(*inputs[:-2], graph, *form, *settings)  # the op adds the last two inputs
         return out if inputs.out_weight is not None else self.lin_out(out) * form.scale
 
     @torch.no_grad()
@@ -180,9 +184,8 @@ class ADiTConv(GraphLayer):
         row as node -1 with weight 0. Memory is linear in the number of nodes.
         """
         where = "ADiTConv.top_attended"
+        x, graph = layer_inputs(where, x, graph, None, batch)
         check_input(where, x, self.lin_query)
-        graph = self._graph(x, graph, None, batch)
-        check_nodes(where, x, graph)
         nodes = check_node_list(where, torch.as_tensor(nodes, device=x.device), len(x))
         if not self.diffusion:
             raise ValueError(f"{where}: a layer with diffusion=False has no attention")
@@ -200,23 +203,21 @@ class ADiTConv(GraphLayer):
 
     @property
     def _steps_attended(self) -> int:
-        return self.diffusion * (
-            1 if self.solver == "inverse" or self.form == "ham" else self.order
-        )
+        is_one_step = self.solver == "inverse" or self.form == "ham"
+        return 0 if not self.diffusion else 1 if is_one_step else self.order
 
-    def _inputs(self, x: Tensor, graph: Graph, edge_attr: Tensor | None) -> Inputs:
-        """A linear map with a hook is called, and the others go into the op as their weights."""
+    def _summaries_shape(self, depth: int) -> tuple[int, int]:
+        return self.heads * self._steps_attended * (depth + 1), self.channels + 1
 
-        def weights(lin: Linear, with_bias: bool = True) -> tuple[Tensor, ...] | None:
-            if not is_plain(lin, Linear) or (lin.bias is not None) != with_bias:
-                return None
-            check_weights("ADiTConv", x, lin)
-            own = (lin.weight, lin.bias) if with_bias else (lin.weight,)
-            is_read = lin.weight.dtype != torch.float16 or x.dtype == torch.float16
-            return own if is_read else tuple(t.float() for t in own)
+    def _inputs(self, x: Tensor, graph: Graph, edge_attr: Tensor | None, form: Form) -> Inputs:
+        """A linear map with a hook is called, and the others go into the op as their weights.
 
-        given: dict[str, Tensor] = {}
-        to_query, to_key, to_out = map(weights, (self.lin_query, self.lin_key, self.lin_out))
+        The kernels trust these shapes, and a user may have changed a setting or a weight.
+        """
+        given: dict[str, Any] = {}
+        width, all_heads = self.channels, self.heads * self.channels
+        to_query = _weights("lin_query", self.lin_query, x, all_heads, width)
+        to_key = _weights("lin_key", self.lin_key, x, all_heads, width)
         if to_query and to_key:
             given["query_weight"], given["query_bias"] = to_query
             given["key_weight"], given["key_bias"] = to_key
@@ -226,29 +227,42 @@ class ADiTConv(GraphLayer):
                 "so they cannot be hooked or replaced"
             )
         elif self.diffusion:
-            given["q"], given["k"] = (lin(x).to(x.dtype) for lin in (self.lin_query, self.lin_key))
-        if to_out:
+            q, k = (self._per_head(lin, x).to(x.dtype) for lin in (self.lin_query, self.lin_key))
+            check_attention("ADiTConv", q, k, x, graph)
+            given["q"], given["k"] = q.flatten(1), k.flatten(1)
+        if to_out := _weights("lin_out", self.lin_out, x, None, form.terms * width):
             given["out_weight"], given["out_bias"] = to_out
         if isinstance(self.beta, Tensor):
             if self.beta.numel() != 1:
                 raise ValueError(f"ADiTConv: beta must be one number, got {self.beta.numel()}")
             given["beta"] = self.beta.to(x.device, _native.accumulator(x.dtype)).reshape(1)
-        check_edge_attr("ADiTConv", edge_attr, self._edge_dim, x, graph)
-        if self.lin_edge is not None and edge_attr is not None:
-            if to_source := weights(self.lin_edge, with_bias=False):
+        if edge_attr is not None and (lin_edge := self.lin_edge) is not None:
+            if to_source := _weights("lin_edge", lin_edge, x, width, edge_attr.shape[1], False):
                 given["edge_attr"], given["edge_map"] = edge_attr, to_source[0]
             else:  # N rows rather than E
-                given["source"] = self.lin_edge(gather_edges(edge_attr, graph, self.norm)).to(
-                    x.dtype
-                )
+                given["source"] = lin_edge(gather_edges(edge_attr, graph, self.norm)).to(x.dtype)
+                check_shape("ADiTConv", "lin_edge's result", given["source"], *x.shape)
         return Inputs(x, **given)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """The state says whether there are summaries, and torch checks their shape."""
         self.summaries = None
         if f"{prefix}summaries" in state:
-            rows = self.heads * self._steps_attended * (self.channels + 1)
             like = next(self.parameters())
             dtype = _native.accumulator(like.dtype)
-            self.summaries = like.new_empty((rows, self.channels + 1), dtype=dtype)
+            self.summaries = like.new_empty(self._summaries_shape(self.channels), dtype=dtype)
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _weights(
+    name: str, lin: Linear, x: Tensor, rows: int | None, cols: int, has_bias: bool = True
+) -> tuple[Tensor, Tensor | None] | None:
+    """The map's weight and bias for the op, or None if it must be called. `rows` may be free."""
+    if not is_plain(lin, Linear) or ((bias := lin.bias) is not None) != has_bias:
+        return None
+    weight = lin.weight
+    check_shape("ADiTConv", f"{name}.weight", weight, rows or weight.shape[0], cols)
+    check_weights("ADiTConv", x, weight, bias)
+    if weight.dtype == torch.float16 and x.dtype != torch.float16:  # which the CPU cannot read
+        return weight.float(), bias if bias is None else bias.float()
+    return weight, bias

@@ -9,11 +9,11 @@ from torch.nn import LayerNorm, Module, ModuleList
 from torch_geometric.data import Data
 
 from fastdiff import _native
-from fastdiff.graph import Graph, as_graph, check_choice, check_count, inverse_root
+from fastdiff.graph import Graph, check_choice, check_count, inverse_root
 from fastdiff.nn._activation import Activation
-from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
+from fastdiff.nn._graph_layer import GraphLayer, GraphLike, layer_inputs
 from fastdiff.nn._linear import Linear
-from fastdiff.ops import check_floats, check_nodes, check_rate, check_width, sum_neighbours
+from fastdiff.ops import check_rate, check_width, sum_neighbours
 
 # For each advection term, whether it takes the adjacency's transpose.
 _DIRECTIONS = {"forward": (False,), "backward": (True,), "both": (False, True)}
@@ -91,11 +91,8 @@ class AdvectionBlocks(GraphLayer):
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        z, source = features_and_graph("AdvectionBlocks", x, edge_index)
-        check_floats("AdvectionBlocks", "x", z, "N", str(self.channels))
+        z, graph = layer_inputs("AdvectionBlocks", x, edge_index, edge_weight, batch)
         check_width("AdvectionBlocks", "x", z.shape[1], self.channels)
-        graph = as_graph(source, z.shape[0], edge_weight, batch)
-        check_nodes("AdvectionBlocks", z, graph)
         advect = self._advection(z, graph)
         if self.last_norm is None:
             return reduce(_maximum, (z := block(z, advect) for block in self.blocks))
@@ -113,7 +110,7 @@ class AdvectionBlocks(GraphLayer):
         degrees = [degree.where(degree > 0, torch.inf) for degree in degrees]
         invert = torch.reciprocal if self.norm == "row" else inverse_root
         scales = [invert(degree).to(z.dtype) for degree in degrees]
-        masked = self._graph(z, graph)
+        masked = self._masked(graph)
 
         def term(z: Tensor, transposed: bool) -> Tensor:
             sent = z if self.norm == "row" else z * scales[not transposed]
@@ -123,7 +120,7 @@ class AdvectionBlocks(GraphLayer):
 
 
 def _maximum(a: Tensor, b: Tensor) -> Tensor:
-    """The backward pass of torch's own shares ties out, which takes several passes more."""
+    """Faster than `torch.maximum`, whose backward pass splits the gradient among ties."""
     return a + (b - a).relu_()
 
 

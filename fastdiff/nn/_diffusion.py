@@ -10,12 +10,10 @@ from torch_geometric.data import Data
 
 from fastdiff._tracing import is_tracing, untraced
 from fastdiff.graph import Graph, Operator, check_count
-from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
+from fastdiff.nn._graph_layer import GraphLayer, GraphLike, layer_inputs
 from fastdiff.nn._plain import is_plain
 from fastdiff.ops import (
     Scores,
-    check_floats,
-    check_nodes,
     check_norm,
     check_number,
     dmp,
@@ -100,10 +98,8 @@ class Diffusion(GraphLayer):
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        x, source = features_and_graph("Diffusion", x, edge_index)
-        check_floats("Diffusion", "x", x, "N", "F")
-        graph = self._graph(x, source, edge_weight, batch)
-        check_nodes("Diffusion", x, graph)
+        x, graph = layer_inputs("Diffusion", x, edge_index, edge_weight, batch)
+        graph = self._masked(graph)
         if (
             self.diffusivity is None
             and isinstance(self.alpha, float)

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from fastdiff.graph import check_count
-from fastdiff.nn._graph_layer import GraphLayer, GraphLike, features_and_graph
-from fastdiff.ops import check_dmp_settings, check_floats, dmp, spmm
+from fastdiff.nn._graph_layer import GraphLayer, GraphLike, layer_inputs
+from fastdiff.ops import check_dmp_settings, dmp, spmm
 
 
 class DMP(GraphLayer):
@@ -62,9 +62,8 @@ class DMP(GraphLayer):
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        x, source = features_and_graph("DMP", x, edge_index)
-        check_floats("DMP", "x", x, "N", "F")
-        graph = self._graph(x, source, edge_weight, batch)
+        x, graph = layer_inputs("DMP", x, edge_index, edge_weight, batch)
+        graph = self._masked(graph)
         return dmp(x, graph, self.alpha, self.beta, self.gamma, self.dt, self.steps, self.flux)
 
 
@@ -100,9 +99,8 @@ class LearnedDMP(GraphLayer):
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        x, source = features_and_graph("LearnedDMP", x, edge_index)
-        check_floats("LearnedDMP", "x", x, "N", "F")
-        graph = self._graph(x, source, edge_weight, batch)
+        x, graph = layer_inputs("LearnedDMP", x, edge_index, edge_weight, batch)
+        graph = self._masked(graph)
         alpha, beta, gamma = self.coefficients.T
         restart, move = self.dt * alpha, self.dt * beta
         walk = torch.stack([restart, 1 - restart - move, move * (1 - gamma), move * gamma], 1)

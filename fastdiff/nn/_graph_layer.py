@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import SparseTensor
 
 from fastdiff.graph import Graph, as_graph, is_data
+from fastdiff.ops import check_floats, check_nodes
 
 # All that may stand for `edge_index`. `Graph` says how each is read.
 GraphLike: TypeAlias = Graph | Tensor | Data | SparseTensor | sparray | spmatrix
@@ -26,12 +27,22 @@ class GraphLayer(MessagePassing):
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """PyG would generate and import a `propagate` here."""
 
-    def _graph(self, x: Tensor, source: GraphLike, *companions: Tensor | None) -> Graph:
-        """The graph of a call, its edges scaled by the mask that an explainer may have set."""
-        graph = as_graph(source, x.shape[0], *companions)
+    def _masked(self, graph: Graph) -> Graph:
+        """With the edges scaled by the mask that an explainer may have set."""
         if not self.explain or self._edge_mask is None:
             return graph
         return graph.masked(self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask)
+
+
+def layer_inputs(
+    where: str, x: Any, edge_index: Any, edge_weight: Tensor | None, batch: Tensor | None
+) -> tuple[Tensor, Graph]:
+    """The arguments of a layer's call, as checked features and their `Graph`."""
+    x, source = features_and_graph(where, x, edge_index)
+    check_floats(where, "x", x, "N", "F")
+    graph = as_graph(source, x.shape[0], edge_weight, batch)
+    check_nodes(where, x, graph)
+    return x, graph
 
 
 def features_and_graph(where: str, x: Any, graph: Any) -> tuple[Any, Any]:

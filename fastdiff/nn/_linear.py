@@ -1,5 +1,7 @@
 """A linear layer on our kernels."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,6 +13,7 @@ from fastdiff.ops import (
     SparseFeatures,
     check_floats,
     check_like_x,
+    check_shape,
     check_width,
     linear,
     multiply,
@@ -27,8 +30,6 @@ class Linear(torch.nn.Linear):
 
     def forward(self, x: Features) -> Tensor:
         check_operands("Linear", x, self)
-        if self.bias is not None:
-            check_width("Linear", "the bias", self.bias.numel(), self.weight.shape[0])
         return affine(x, self.weight, self.bias)
 
 
@@ -54,15 +55,17 @@ def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
         check_floats(where, "x", x, "N", "F")
 
 
-def check_operands(where: str, x: Features, first: torch.nn.Linear) -> None:
+def check_operands(where: str, x: Features, layer: torch.nn.Linear) -> None:
     """Whether `affine` may take x and the layer's weights as they are now."""
+    weight = layer.weight
     if not isinstance(x, SparseFeatures):
-        check_floats(where, "x", x, "N", str(first.in_features))
-    check_width(where, "x", x.shape[1], first.weight.shape[1])
-    check_weights(where, x, first)
+        check_floats(where, "x", x, "N", str(layer.in_features))
+    check_width(where, "x", x.shape[1], weight.shape[1])
+    check_weights(where, x, weight, layer.bias)
 
 
-def check_weights(where: str, x: Features, layer: torch.nn.Linear) -> None:
-    for name, tensor in (("the weight", layer.weight), ("the bias", layer.bias)):
-        if tensor is not None:
-            check_like_x(where, name, tensor, x, weight=True)  # type: ignore[arg-type]
+def check_weights(where: str, x: Any, weight: Tensor, bias: Tensor | None) -> None:
+    check_like_x(where, "the weight", weight, x, weight=True)
+    if bias is not None:
+        check_like_x(where, "the bias", bias, x, weight=True)
+        check_shape(where, "the bias", bias, weight.shape[0])

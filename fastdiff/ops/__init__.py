@@ -7,6 +7,7 @@ from fastdiff.ops._activation import Activate, Group
 from fastdiff.ops._advective_series import advective_series
 from fastdiff.ops._advective_solve import advective_solve
 from fastdiff.ops._checks import (
+    check_attention,
     check_edge_attr,
     check_floats,
     check_like_x,
@@ -15,6 +16,7 @@ from fastdiff.ops._checks import (
     check_number,
     check_rate,
     check_rows,
+    check_shape,
     check_width,
 )
 from fastdiff.ops._dmp import check_dmp_settings, dmp, warn_if_unstable

@@ -53,6 +53,11 @@ def check_width(op: str, name: str, width: int, expected: int) -> None:
         raise ValueError(f"{op}: {name} has {width} columns, expected {expected}")
 
 
+def check_shape(op: str, name: str, tensor: Tensor, *expected: int) -> None:
+    if tensor.shape != expected:
+        raise ValueError(f"{op}: {name} has shape {list(tensor.shape)}, expected {list(expected)}")
+
+
 def check_rows(op: str, name: str, tensor: Tensor, rows: int) -> None:
     if tensor.dim() != 2 or len(tensor) != rows:
         raise ValueError(f"{op}: {name} must have shape [{rows}, F], got {list(tensor.shape)}")

@@ -80,3 +80,29 @@ def test_types(call, message):
 def test_forward_mode_is_refused_rather_than_wrong(call):
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         call(Q, Q, forward_ad.make_dual(X, X), GRAPH)
+
+
+def weights(*shape):
+    return torch.nn.Parameter(torch.ones(shape))
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value", "message"),
+    [
+        ("", "order", 3, r"lin_out.weight has shape \[3, 12\], expected \[3, 24\]"),
+        ("", "heads", 4, r"lin_query.weight has shape \[6, 3\], expected \[12, 3\]"),
+        ("", "solver", "inverse", r"lin_out.weight has shape \[3, 12\], expected \[3, 6\]"),
+        ("", "summaries", torch.ones(4, 4), r"summaries has shape \[4, 4\], expected \[8, 4\]"),
+        ("", "summaries", torch.ones(8, 4, device="meta"), "summaries is on meta"),
+        ("lin_key", "weight", weights(6, 2), r"lin_key.weight has shape \[6, 2\]"),
+        ("lin_out", "bias", weights(2), r"the bias has shape \[2\], expected \[3\]"),
+        ("lin_edge", "weight", weights(1, 2), r"lin_edge.weight has shape \[1, 2\]"),
+        ("lin_key", "forward", lambda x: x.new_ones(2, 6), r"k has shape \[2, 2, 3\]"),
+        ("lin_edge", "forward", lambda x: x, r"lin_edge's result has shape \[5, 2\]"),
+    ],
+)
+def test_a_layer_changed_after_it_was_built_is_not_read_out_of_bounds(part, name, value, message):
+    conv = ADiTConv(3, heads=2, edge_dim=2).eval()
+    setattr(conv.get_submodule(part), name, value)
+    with pytest.raises(ValueError, match=message):
+        conv(X, GRAPH, edge_attr=torch.ones(10, 2))

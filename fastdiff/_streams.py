@@ -1,4 +1,4 @@
-"""What is cached on one CUDA stream is finished before another stream reads it.
+"""Making sure that a cache built on one CUDA stream is finished before another reads it.
 
 A stream waits only when another has built something since it last looked, and the host never does.
 """

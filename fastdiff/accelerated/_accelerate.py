@@ -1,4 +1,4 @@
-"""The one line that users write."""
+"""`accelerate`, which changes the class of each PyG layer that has a kernel."""
 
 import warnings
 from typing import TypeVar
@@ -6,8 +6,9 @@ from typing import TypeVar
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
-from fastdiff.accelerated._serving import has_module_hooks, layer_obstacle
-from fastdiff.accelerated.layers import TWINS
+from fastdiff.accelerated._dispatch import layer_obstacle
+from fastdiff.accelerated.layers import ACCELERATED
+from fastdiff.nn import has_hooks
 
 Model = TypeVar("Model", bound=Module)
 
@@ -41,7 +42,7 @@ def accelerate(model: Model) -> Model:
         if obstacle := _obstacle(layer):
             left.append(f"\n  {name or 'the model'} ({type(layer).__name__}): {obstacle}")
         else:
-            layer.__class__ = TWINS.get(type(layer), type(layer))
+            layer.__class__ = ACCELERATED.get(type(layer), type(layer))
     if not layers:
         warnings.warn("accelerate: the model has no PyG layer, so nothing changed", stacklevel=2)
     elif left:
@@ -51,8 +52,8 @@ def accelerate(model: Model) -> Model:
 
 
 def _obstacle(layer: MessagePassing) -> str | None:
-    if type(layer) in TWINS or type(layer) in TWINS.values():
-        return "it has a hook" if has_module_hooks(layer) else layer_obstacle(layer)
-    if isinstance(layer, tuple(TWINS)):
+    if type(layer) in ACCELERATED or type(layer) in ACCELERATED.values():
+        return "it has a hook" if has_hooks(layer) else layer_obstacle(layer)
+    if isinstance(layer, tuple(ACCELERATED)):
         return "it is a subclass, which may compute something else"
     return "fastdiff has no kernel for this layer"

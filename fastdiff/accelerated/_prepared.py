@@ -22,16 +22,16 @@ _MAX_NODES = torch.iinfo(torch.int32).max
 class Messages(NamedTuple):
     """How a layer reads an `edge_index`."""
 
-    sizes: tuple[int, int]  # the nodes that its two rows count
+    sizes: tuple[int, int]  # the numbers of nodes that its two rows index
     sender: int  # the row that the messages come from
     mean: bool
-    loops: int | None = None  # if given, all listed loops go, and this many nodes then get one
+    loops: int | None = None  # if given, listed loops are dropped and this many nodes get one
     normalize: bool = False  # as GCN does
     improved: bool = False
 
 
 class Prepared:
-    """It never refers to the user's tensor, which is therefore free to die and take this along."""
+    """It holds only a copy of the user's tensor, so that tensor can be freed, and this with it."""
 
     def __init__(self, edge_index: Tensor) -> None:
         with cacheable():
@@ -47,7 +47,7 @@ class Prepared:
         return min(self._lowest) >= 0 and all(fits)
 
     @cached
-    def between_nodes(self) -> Tensor:
+    def non_loops(self) -> Tensor:
         """The places of the edges that are no loops."""
         return (self.copy[0] != self.copy[1]).nonzero().flatten()
 
@@ -58,14 +58,14 @@ class Prepared:
             with cacheable():
                 ends = self.copy.int()
                 if loops is not None:
-                    ends = add_self_loops(ends[:, self.between_nodes], num_nodes=loops)[0].int()
+                    ends = add_self_loops(ends[:, self.non_loops], num_nodes=loops)[0].int()
             shape = sizes[1 - sender], sizes[sender]
             locality = Locality(shape[0], ends) if shape[0] == shape[1] else None
             self._patterns[key] = Pattern(ends[1 - sender], ends[sender], shape, locality)
         return self._patterns[key]
 
     def matrix(self, messages: Messages, weight: Tensor | None, dtype: torch.dtype) -> Operator:
-        """For features of type `dtype`. That of the latest constant weights is kept."""
+        """For features of type `dtype`. The matrix of the latest constant weights is cached."""
         key = messages, _native.accumulator(dtype), weight is None
         if weight is not None and weight.requires_grad and torch.is_grad_enabled():
             return self._matrix(messages, weight, key[1])

@@ -1,4 +1,4 @@
-"""Twins of PyG's layers, which differ only in `forward`.
+"""Subclasses of PyG's layers, which differ only in `forward`.
 
 A pickled model names these classes, so they must stay in this module.
 """
@@ -17,17 +17,17 @@ from torch_geometric.typing import Adj, OptPairTensor, Size
 from torch_geometric.utils import add_self_loops
 
 from fastdiff._tracing import is_tracing
-from fastdiff.accelerated._maps import (
+from fastdiff.accelerated._dispatch import Call, is_dense_tensor, kernel_call, warn_of_fallback
+from fastdiff.accelerated._linear import (
     LinearMaps,
+    apply_linear,
+    are_linear_operands,
     autocasts,
-    fit,
     in_cheaper_order,
-    is_affine,
-    mapped,
+    is_replaceable,
     plus,
-    spread_and_map,
+    propagate_and_map,
 )
-from fastdiff.accelerated._serving import Call, decline, is_ordinary, served
 from fastdiff.ops import (
     Scores,
     check_rows,
@@ -43,15 +43,15 @@ from fastdiff.ops import (
 _MLPS = (torch.nn.Sequential, torch.nn.Linear, pyg.MLP)
 
 
-class _Twin(pyg.MessagePassing):
+class _Accelerated(pyg.MessagePassing):
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """On unpickling, PyG generates `propagate` for the layer's class. A twin inherits it."""
-        twin = type(self)
-        self.__class__ = _original(twin)
+        """On unpickling, PyG generates `propagate` for the layer's class. Ours inherit it."""
+        accelerated = type(self)
+        self.__class__ = _original(accelerated)
         try:
             self._set_jittable_templates(raise_on_error)
         finally:
-            self.__class__ = twin
+            self.__class__ = accelerated
 
     def __prepare_scriptable__(self) -> Module:
         """`torch.jit.script` compiles PyG's own layer, on the same parameters."""
@@ -60,63 +60,64 @@ class _Twin(pyg.MessagePassing):
         return original
 
 
-def _original(twin: type) -> Any:
-    return next(base for base in twin.__mro__ if not issubclass(base, _Twin))
+def _original(accelerated: type) -> Any:
+    return next(base for base in accelerated.__mro__ if not issubclass(base, _Accelerated))
 
 
-class GCNConv(_Twin, pyg.GCNConv):
+class GCNConv(_Accelerated, pyg.GCNConv):
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
         call, weight = _normalized(self, self.out_channels, x, edge_index, edge_weight)
         if call is None:
             return super().forward(x, edge_index, edge_weight)
-        spread, lin, bias = partial(_spread, call, weight), self.lin, self.bias
+        propagate, lin, bias = partial(_propagate, call, weight), self.lin, self.bias
         is_one_type = (weight is None or weight.dtype == x.dtype) and not autocasts(x)
-        if is_one_type and is_affine(lin, x) and lin.bias is None and fit(x, lin.weight, bias):
-            return in_cheaper_order(spread, x, lin.weight, bias)
-        z = mapped(lin, x)
+        is_bare = is_replaceable(lin, x) and lin.bias is None
+        if is_one_type and is_bare and are_linear_operands(x, lin.weight, bias):
+            return in_cheaper_order(propagate, x, lin.weight, bias)
+        z = apply_linear(lin, x)
         # PyG's normalized weights have the type of x, and promote the messages.
-        return plus(spread(_promoted(z, x) if self.normalize and weight is None else z), bias)
+        return plus(propagate(_promoted(z, x) if self.normalize and weight is None else z), bias)
 
 
-class SGConv(_Twin, pyg.SGConv):
+class SGConv(_Accelerated, pyg.SGConv):
     _cached_x: Tensor | None
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
         call = None
         if self._cached_x is None and self.K > 0 and isinstance(x, Tensor):
-            call = served(self, _width(x), x, edge_index, edge_weight, reweighs=True)
+            call = kernel_call(self, _width(x), x, edge_index, edge_weight, computes_weights=True)
         if call is None:
             return super().forward(x, edge_index, edge_weight)
-        spread = partial(_restarting, _as_gcn(self, call), edge_weight, self.K, 0.0)
+        propagate = partial(_appnp_steps, _as_gcn(self, call), edge_weight, self.K, 0.0)
         if not self.cached:
-            return spread_and_map(spread, _promoted(x, edge_weight), self.lin)
-        self._cached_x = spread(x)
-        return mapped(self.lin, self._cached_x)
+            return propagate_and_map(propagate, _promoted(x, edge_weight), self.lin)
+        self._cached_x = propagate(x)
+        return apply_linear(self.lin, self._cached_x)
 
 
-class APPNP(_Twin, pyg.APPNP):
+class APPNP(_Accelerated, pyg.APPNP):
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
         call, weight = _normalized(self, _width(x), x, edge_index, edge_weight)
         dropout = self.dropout if self.training else 0.0
         if call is None or not self.K or (dropout and weight is None and not self.normalize):
             return super().forward(x, edge_index, edge_weight)
-        return _restarting(call, weight, self.K, self.alpha, x, dropout)
+        return _appnp_steps(call, weight, self.K, self.alpha, x, dropout)
 
 
-class SAGEConv(_Twin, pyg.SAGEConv):
+class SAGEConv(_Accelerated, pyg.SAGEConv):
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
-        if (call := served(self, _width(x), x, edge_index, size=size)) is None:
+        if (call := kernel_call(self, _width(x), x, edge_index, size=size)) is None:
             return super().forward(x, edge_index, size)
         pair = _pair(x)
         if self.project and hasattr(self, "lin"):
-            pair = mapped(self.lin, pair[0]).relu(), pair[1]
-        out = spread_and_map(partial(_spread, call, None), pair[0], self.lin_l)
+            pair = apply_linear(self.lin, pair[0]).relu(), pair[1]
+        out = propagate_and_map(partial(_propagate, call, None), pair[0], self.lin_l)
         if self.root_weight and pair[1] is not None:
-            out = plus(out, mapped(self.lin_r, pair[1]))
+            out = plus(out, apply_linear(self.lin_r, pair[1]))
         return functional.normalize(out, dim=-1) if self.normalize else out
 
 
-class GraphConv(_Twin, pyg.GraphConv):
+class GraphConv(_Accelerated, pyg.GraphConv):
     def forward(
         self,
         x: Tensor | OptPairTensor,
@@ -124,25 +125,25 @@ class GraphConv(_Twin, pyg.GraphConv):
         edge_weight: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:
-        if (call := served(self, _width(x), x, edge_index, edge_weight, size)) is None:
+        if (call := kernel_call(self, _width(x), x, edge_index, edge_weight, size)) is None:
             return super().forward(x, edge_index, edge_weight, size)
         pair = _pair(x)
         source = _promoted(pair[0], edge_weight)
-        out = spread_and_map(partial(_spread, call, edge_weight), source, self.lin_rel)
-        return out if pair[1] is None else plus(out, mapped(self.lin_root, pair[1]))
+        out = propagate_and_map(partial(_propagate, call, edge_weight), source, self.lin_rel)
+        return out if pair[1] is None else plus(out, apply_linear(self.lin_root, pair[1]))
 
 
-class GINConv(_Twin, pyg.GINConv):
+class GINConv(_Accelerated, pyg.GINConv):
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
-        if (call := served(self, _width(x), x, edge_index, size=size)) is None:
+        if (call := kernel_call(self, _width(x), x, edge_index, size=size)) is None:
             return super().forward(x, edge_index, size)
         pair = _pair(x)
-        out = plus(_spread(call, None, pair[0]), pair[1], 1 + self.eps)
+        out = plus(_propagate(call, None, pair[0]), pair[1], 1 + self.eps)
         with LinearMaps() if out.is_cpu and type(self.nn) in _MLPS else nullcontext():
             return self.nn(out)
 
 
-class GATConv(_Twin, pyg.GATConv):
+class GATConv(_Accelerated, pyg.GATConv):
     def forward(
         self,
         x: Tensor | OptPairTensor,
@@ -151,7 +152,8 @@ class GATConv(_Twin, pyg.GATConv):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        call = served(self, self.heads * self.out_channels, x, edge_index, size=size, reweighs=True)
+        width = self.heads * self.out_channels
+        call = kernel_call(self, width, x, edge_index, size=size, computes_weights=True)
         pair = _pair(x)
         if (call := call and self._with_loops(call, pair, edge_attr, size)) is None:
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
@@ -164,7 +166,7 @@ class GATConv(_Twin, pyg.GATConv):
         if not self.concat and self.heads > 1:
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
         if self.res is not None and pair[1] is not None:
-            out = plus(out, mapped(self.res, pair[1]))
+            out = plus(out, apply_linear(self.res, pair[1]))
         out = plus(out, self.bias)
         if not return_attention_weights:
             return out
@@ -175,29 +177,29 @@ class GATConv(_Twin, pyg.GATConv):
         """The call with the loops that PyG would add, or None if PyG should run it."""
         edges = call.edges.copy
         if edge_attr is not None and not (
-            is_ordinary(edge_attr)
+            is_dense_tensor(edge_attr)
             and edge_attr.dim() in (1, 2)
             and (len(edge_attr), edge_attr.device) == (edges.shape[1], edges.device)
         ):
-            decline(self, "edge_attr is not an [E, F] tensor on the device of edge_index")
+            warn_of_fallback(self, "edge_attr is not an [E, F] tensor on the device of edge_index")
             return None
         if not self.add_self_loops:
             return call
         counts = size or [len(side) for side in pair if side is not None]
         if None in counts or min(counts) > min(call.messages.sizes):
-            decline(self, "x, size and edge_index disagree on the nodes that get a loop")
+            warn_of_fallback(self, "x, size and edge_index disagree on the nodes that get a loop")
             return None
-        return call.but(loops=min(counts))
+        return call.with_messages(loops=min(counts))
 
     def _values_and_terms(self, sources: Tensor, targets: Tensor | None) -> tuple[Any, ...]:
         """The heads' values, and the sources' and the targets' terms of the scores."""
         is_shared = self.lin is not None
-        values = mapped(self.lin if is_shared else self.lin_src, sources)
+        values = apply_linear(self.lin if is_shared else self.lin_src, sources)
         if is_shared and sources is targets:
             return values, *head_scores(values, self.heads, self.att_src, self.att_dst)
         own = None
         if targets is not None:
-            z = mapped(self.lin if is_shared else self.lin_dst, targets)
+            z = apply_linear(self.lin if is_shared else self.lin_dst, targets)
             (own,) = head_scores(z, self.heads, self.att_dst)
         return values, *head_scores(values, self.heads, self.att_src), own
 
@@ -206,19 +208,19 @@ class GATConv(_Twin, pyg.GATConv):
             return None
         edges, loops = call.edges, call.messages.loops
         if loops is not None:
-            kept = edges.between_nodes
+            kept = edges.non_loops
             _, edge_attr = add_self_loops(
                 edges.copy[:, kept], edge_attr[kept], self.fill_value, loops
             )
         edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
-        if not is_affine(self.lin_edge, edge_attr):
+        if not is_replaceable(self.lin_edge, edge_attr):
             return head_scores(self.lin_edge(edge_attr), self.heads, self.att_edge)[0]
         # The two maps as one, which spares an [E, H C] tensor.
         per_head = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
         return tall_linear(edge_attr, (self.att_edge[0, :, :, None] * per_head).sum(1))
 
 
-TWINS = {_original(twin): twin for twin in _Twin.__subclasses__()}
+ACCELERATED = {_original(ours): ours for ours in _Accelerated.__subclasses__()}
 
 
 def _pair(x: Any) -> Any:
@@ -236,7 +238,8 @@ def _promoted(x: Tensor, other: Tensor | None) -> Tensor:
 
 def _as_gcn(layer: Any, call: Call) -> Call:
     loops = call.messages.sizes[0] if layer.add_self_loops else None
-    return call.but(loops=loops, normalize=True, improved=getattr(layer, "improved", False))
+    improved = getattr(layer, "improved", False)
+    return call.with_messages(loops=loops, normalize=True, improved=improved)
 
 
 def _normalized(
@@ -245,7 +248,7 @@ def _normalized(
     """For GCNConv and APPNP. With `cached` they keep their first graph, in PyG's own attribute."""
     if is_tracing() or not isinstance(x, Tensor):
         return None, None
-    serve = partial(served, layer, width, x, reweighs=layer.normalize)
+    serve = partial(kernel_call, layer, width, x, computes_weights=layer.normalize)
     if layer.normalize and layer._cached_edge_index is not None:
         edge_index, weight = layer._cached_edge_index
         return serve(edge_index, weight), weight
@@ -259,13 +262,13 @@ def _normalized(
     return _normalized(layer, width, x, edge_index, weight)
 
 
-def _spread(call: Call, weight: Tensor | None, x: Tensor) -> Tensor:
+def _propagate(call: Call, weight: Tensor | None, x: Tensor) -> Tensor:
     check_rows("accelerate", "the mapped x", x, call.messages.sizes[0])  # a hook may have made it
     x = _promoted(x, weight)
     return multiply(call.edges.matrix(call.messages, weight, x.dtype), x)
 
 
-def _restarting(
+def _appnp_steps(
     call: Call, weight: Tensor | None, steps: int, alpha: Any, x: Tensor, dropout: float = 0.0
 ) -> Tensor:
     """Steps of z <- (1 - alpha) A z + alpha x, from z = x."""

@@ -15,7 +15,7 @@ class cacheable:
     """Tensors made in this context carry no gradient, and stay usable after inference mode ends.
     Other CUDA streams wait for them.
 
-    It is a class around torch's cheapest switch, since a batch enters it a dozen times.
+    `torch.no_grad` and `contextmanager` would be too slow: one batch enters this a dozen times.
     """
 
     def __enter__(self) -> None:

@@ -93,7 +93,7 @@ class Selection(Graph):
             copy_runs(*(Copy(every[i], edge_index[i], self.edges, self.nodes) for i in (0, 1)))
             weight = None if weight is None else take(weight, self.edges)
             nodes = every.new_empty((self.nodes.total, 0))
-        self._hold(Tensors(edge_index, nodes, weight, self.segments.graph_of_node))
+        self._store(Tensors(edge_index, nodes, weight, self.segments.graph_of_node))
 
     def adjacency(self, norm: str | None, self_loops: bool, dtype: torch.dtype) -> Operator:
         key = norm, bool(self_loops), _native.accumulator(dtype)
@@ -144,11 +144,8 @@ class _SelectedPattern(Pattern):
 
     def __init__(self, selection: Selection, whole: Pattern, columns: Runs) -> None:
         # No reference to the selection: a cycle would keep every batch until a garbage collection.
-        self._collection, self._graphs, self._whole = (
-            selection._collection,
-            selection._graphs,
-            whole,
-        )
+        self._collection, self._graphs = selection._collection, selection._graphs
+        self._whole = whole
         self._row_runs, self._column_runs, self._edges = selection.nodes, columns, selection.edges
         self.stored = self._edges
         self.loops: Runs | None = None
@@ -198,7 +195,7 @@ class _SelectedPattern(Pattern):
         return as_edges.where(take(whole, self.stored) < first_loop, as_loops)
 
     def _hubs(self, whole: Hubs, nodes: Runs) -> Hubs | None:
-        """Only a node's row can be a hub. Rows of one length now go together graph by graph."""
+        """The batch's part of the whole's hubs. Its rows are sorted by length within each graph."""
         collection = self._collection
 
         def by_graph() -> tuple[Groups, tuple[Tensor, ...], tuple[Tensor, ...]]:

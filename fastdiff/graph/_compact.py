@@ -18,7 +18,7 @@ from fastdiff.graph._locality import Locality, NodeOrder
 from fastdiff.graph._operator import Operator, Sparse, inverse_root
 from fastdiff.graph._pattern import Layout, Pattern, entries_of_rows, same_entries, sort_entries
 
-_MIN_EDGES = 1 << 17  # below this, the further calls cost more than the memory is worth
+_MIN_EDGES = 1 << 17  # below this, the extra calls cost more than the memory is worth
 _CHUNK = 1 << 18  # entries in one pass, so that temporaries stay in cache
 
 
@@ -69,7 +69,7 @@ def _with_loops(layout: Layout, lacking: Tensor) -> Layout:
 
 
 class CompactPattern(Pattern):
-    """Keeps one layout per direction, the best so far, and one for both if they are the same."""
+    """Keeps one layout per direction, in the node order if known, or one for both if equal."""
 
     def __init__(
         self, rows: Tensor, columns: Tensor, shape: tuple[int, int], locality: Locality

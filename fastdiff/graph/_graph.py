@@ -84,7 +84,7 @@ class Graph:
             nodes = edge_index.new_empty((num_nodes, 0))
             self._tensors = Tensors(edge_index, nodes, edge_weight, batch)
         else:
-            self._adopt(edge_index, num_nodes, edge_weight, batch)
+            self._check_and_store(edge_index, num_nodes, edge_weight, batch)
 
     @staticmethod
     def without_copy(
@@ -98,14 +98,14 @@ class Graph:
         validation.check_choice("Graph", "flow", flow, validation.FLOWS)
         graph = object.__new__(Graph)
         graph._flow = flow
-        graph._adopt(edge_index, num_nodes, edge_weight, batch, copy=False)
+        graph._check_and_store(edge_index, num_nodes, edge_weight, batch, copy=False)
         return graph
 
     @untraced
-    def _adopt(self, *arguments: Any, copy: bool = True) -> Weights:
-        return self._hold(checked_tensors(*arguments, copy=copy))
+    def _check_and_store(self, *arguments: Any, copy: bool = True) -> Weights:
+        return self._store(checked_tensors(*arguments, copy=copy))
 
-    def _hold(self, tensors: Tensors) -> Weights:
+    def _store(self, tensors: Tensors) -> Weights:
         edge_index, _, weight, _ = self._tensors = tensors
         self._weights = Weights(weight, None, weight is not None and weight.requires_grad)
         _BY_ADDRESS[edge_index.data_ptr()] = self
@@ -115,9 +115,10 @@ class Graph:
     def _weights(self) -> Weights:
         """Only a graph made while tracing gets here, when eager code first uses it."""
         edge_index, nodes, edge_weight, batch = self._tensors
-        return self._adopt(edge_index, nodes.shape[0], edge_weight, batch)
+        return self._check_and_store(edge_index, nodes.shape[0], edge_weight, batch)
 
     def _checked_tensors(self) -> Tensors:
+        """A graph that was made while tracing is validated here, by its first `_weights`."""
         _ = self._weights
         follow_builds(self.device)
         return self._tensors
@@ -142,7 +143,7 @@ class Graph:
         return self._weights.operators
 
     @staticmethod
-    def _of(tensors: Tensors, flow: str) -> "Graph":
+    def _from_tensors(tensors: Tensors, flow: str) -> "Graph":
         """The graph that these tensors came from if it is alive, else a new one."""
         edge_index, nodes, weight, batch = tensors
         known = _BY_ADDRESS.get(edge_index.data_ptr())
@@ -150,21 +151,21 @@ class Graph:
             return Graph(edge_index, len(nodes), weight, batch, flow)
         if weight is None or not weight.requires_grad:
             return known
-        return known._with(Weights(weight, None, live=True))
+        return known._with_weights(Weights(weight, None, live=True))
 
-    def _with(self, weights: Weights) -> "Graph":
+    def _with_weights(self, weights: Weights) -> "Graph":
         """These edges, and their layouts so far, with other weights."""
-        tensors, twin = self._checked_tensors(), object.__new__(Graph)
-        vars(twin).update(vars(self), _tensors=tensors._replace(edge_weight=weights.given))
-        vars(twin).pop("grouped", None)
-        twin._weights = weights
-        return twin
+        tensors, copy = self._checked_tensors(), object.__new__(Graph)
+        vars(copy).update(vars(self), _tensors=tensors._replace(edge_weight=weights.given))
+        vars(copy).pop("grouped", None)
+        copy._weights = weights
+        return copy
 
     @untraced
     def masked(self, mask: Tensor) -> "Graph":
         """With each edge's normalized weight scaled by `mask`, [E] from 0 to 1."""
         validation.check_vector("the edge mask", mask, self.num_edges, "edge", self._edge_index)
-        masked = self._with(Weights(self._weights.given, mask, live=True))
+        masked = self._with_weights(Weights(self._weights.given, mask, live=True))
         masked.is_masked = True
         return masked
 
@@ -289,7 +290,7 @@ class Graph:
         return storage.read(Path(path).expanduser(), cls.without_copy, lambda graph: graph._plain)
 
     def expect_training(self) -> None:
-        """A large graph is then ordered in the first forward pass, while there is room for it."""
+        """A large graph then finds its node order at once, before training's peak of memory."""
         if self.num_edges >= _LARGE_EDGES and self._plain.locality:
             self._plain.locality.expect_steady_use()
 
@@ -337,6 +338,7 @@ class Graph:
 
     @cached
     def _plain(self) -> Pattern:
+        """The pattern without added loops."""
         edge_index, _, edge_weight, _ = self._checked_tensors()
         kind = CompactPattern if suits_compact(self.num_edges, edge_weight, edge_index) else Pattern
         return kind(*self._ends, (self.num_nodes,) * 2, Locality(self.num_nodes, edge_index))
@@ -380,7 +382,7 @@ class Graph:
         batch, nodes = batch.sort(stable=True)
         places = nodes.argsort()
         graph = Graph(places[edge_index], None, None, batch, self._flow)
-        return Grouped(graph._with(replace(self._weights, operators={})), nodes, places)
+        return Grouped(graph._with_weights(replace(self._weights, operators={})), nodes, places)
 
 
 def write_graph(path: Path, graph: Graph, beside: dict[str, Tensor], notes: Any = None) -> None:

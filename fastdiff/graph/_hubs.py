@@ -1,4 +1,4 @@
-"""The plan by which the CUDA kernels share out a sparse matrix that has very long rows."""
+"""Load balancing on CUDA: a hub, which is a very long row, is summed in pieces."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _MEANS_PER_HUB = 4
 
 
 class Hubs(NamedTuple):
-    """Lists of tasks, as int32 [count, 4]: the two words of a start, a length and a row."""
+    """Lists of tasks, as int32 [count, 4]: a 64-bit start, a length and a row."""
 
     pieces: Tensor  # runs of entries
     rows: Tensor  # the same, but a hub has its run of pieces, with the length negated

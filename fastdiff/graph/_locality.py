@@ -4,7 +4,6 @@ It changes which row is computed when, never the order of a row's terms, so ever
 same bits with and without it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,13 +17,6 @@ from fastdiff.graph._caching import cacheable
 # percent of the time already spent.
 _COLUMNS_BEFORE_ORDERING = 8192
 _MIN_NODES = 1024
-
-
-def order_nodes(layouts: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    """From the offsets and columns of a matrix and of its transpose, all on the CPU."""
-    nodes = torch.empty(len(layouts[0][0]) - 1, dtype=torch.int32, device="cpu")
-    _native.extension.locality_order(layouts, nodes)
-    return nodes
 
 
 class NodeOrder(NamedTuple):
@@ -46,7 +38,7 @@ class Locality:
         return self._possible and self.order is None
 
     def expect_steady_use(self) -> None:
-        """Has the order found before the next product, rather than at a peak of memory later."""
+        """Makes the next product find the order, which later might come at a peak of memory."""
         self._columns = max(self._columns, _COLUMNS_BEFORE_ORDERING)
 
     def is_due(self, columns: int) -> bool:
@@ -59,7 +51,9 @@ class Locality:
         """Sets the order from the offsets and columns of a matrix and of its transpose."""
         if self.is_pending:  # another thread may have been quicker
             with cacheable():
-                self.adopt(order_nodes(layouts))
+                nodes = torch.empty(len(layouts[0][0]) - 1, dtype=torch.int32, device="cpu")
+                _native.extension.locality_order(layouts, nodes)
+                self.adopt(nodes)
 
     def adopt(self, nodes: Tensor) -> None:
         """Sets the order to a permutation."""

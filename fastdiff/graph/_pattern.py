@@ -21,6 +21,8 @@ class Layout(NamedTuple):
 
 
 class Sorted(NamedTuple):
+    """A pattern's entries as a layout stores them."""
+
     layout: Layout
     positions: Tensor  # for each stored entry, its place in the pattern's list
     local: Layout | None = None  # the same entries, with each node named by its place in the order
@@ -81,7 +83,7 @@ class Pattern:
         return self.locality.order if self.locality else None
 
     def entries(self, transposed: bool = False) -> Sorted:
-        """The fastest layout that has been built so far."""
+        """By row or by column, and in the node order once there is one."""
         if self.order is None:
             return self._by_column if transposed else self._by_row
         return self._ordered[transposed]

@@ -1,4 +1,7 @@
-"""Arrays that are stored graph by graph, and the parts of them that some graphs own."""
+"""Copying some graphs' parts of an array that is stored graph by graph, to make a batch.
+
+A run is the consecutive items (nodes, edges or targets) of one graph.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +15,7 @@ _FLOAT = torch.float32  # the kernel copies bytes, but every launch names a type
 
 
 def upload(integers: np.ndarray, device: torch.device) -> Tensor:
-    """A vector as int64 on the device. From pinned memory, a GPU's copy makes nobody wait."""
+    """A vector as int64 on the device. It goes through pinned memory, so the host never waits."""
     host = torch.frombuffer(np.array(integers, np.int64), dtype=torch.int64)
     return (
         host.pin_memory().to(device, non_blocking=True)
@@ -22,7 +25,7 @@ def upload(integers: np.ndarray, device: torch.device) -> Tensor:
 
 
 class Runs(NamedTuple):
-    """The items of some graphs, which go end to end in a batch."""
+    """Where the runs of some graphs are, and where they go in a batch."""
 
     table: Tensor  # each run's start among all items, then its start in the batch, then `total`
     count: int  # type: ignore[assignment]
@@ -35,7 +38,7 @@ class Runs(NamedTuple):
 
 
 class Groups:
-    """How many items (nodes, edges or targets) each graph has. The host knows these sizes."""
+    """How many items each graph has. The sizes are on the host, so a batch never waits for them."""
 
     def __init__(self, sizes: np.ndarray, device: torch.device) -> None:
         self.sizes, self._starts, self._device = sizes, sizes.cumsum() - sizes, device
@@ -50,7 +53,11 @@ class Groups:
 
 
 class Copy(NamedTuple):
-    """Of contiguous tensors. With `indexes`, items are positions in those runs, and follow them."""
+    """Copies the runs `along` from a contiguous source to a contiguous target.
+
+    With `indexes`, the values are indices into those runs, such as an edge's nodes, and are
+    renumbered for the batch.
+    """
 
     source: Tensor
     target: Tensor

@@ -1,6 +1,6 @@
 """The Advective Diffusion Transformer."""
 
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -104,12 +104,9 @@ class ADiT(torch.nn.Module):
         if blocks and edge_dim is not None:
             self.lin_edge = Linear(edge_dim, hidden_channels, bias=False)
         self.edge_dim = edge_dim
-        options: dict[str, Any] = {"edge_dim": edge_dim, "form": form, "diffusion": diffusion}
-        options |= {"beta": beta, "theta": theta, "norm": norm}
+        layer = hidden_channels, heads, solver, order, beta, theta, norm
         self.convs = torch.nn.ModuleList(
-            ADiTConv(
-                hidden_channels, heads=heads, solver=solver, order=order, gamma=gamma, **options
-            )
+            ADiTConv(*layer, edge_dim=edge_dim, form=form, diffusion=diffusion, gamma=gamma)
             for _ in range(num_layers)
         )
         self.activations = torch.nn.ModuleList(
@@ -146,7 +143,7 @@ class ADiT(torch.nn.Module):
             z = z + self.lin_edge(gather_edges(edge_attr, graph, "row"))
         if self.blocks is not None:
             z = self.blocks(z, graph)
-        if len(activations) > len(self.convs):
+        if len(activations) > len(self.convs):  # the standard form has one after the encoder
             z = activations.pop(0)(z)
         for conv, activation in zip(self.convs, activations, strict=True):
             z = activation(conv(z, graph, edge_attr=edge_attr), z if self.residual else None)

@@ -19,7 +19,7 @@ from fastdiff.models._registry import MODELS, ModelEntry
 from fastdiff.ops import Features, check_rate, gather_edges
 
 _DIRECT_WIDTH = 32
-_FIRST_SAY = 0.1
+_INITIAL_CORRECTION = 0.1
 _DECODER_SETTINGS: dict[str, dict[str, Any]] = {
     "node": {},
     "edge": {"decoder": "affine"},
@@ -51,9 +51,9 @@ def assemble(
     corrects: bool = False,
     **arguments: Any,
 ) -> Module:
-    """The model `name` with its `arguments`; bare for a node task without edge features.
+    """The model `name` with its `arguments`, in an `Assembly` if it needs a decoder or edges.
 
-    `entry` is that of a model which is not registered. With `extra_channels`, it is a `Predictor`.
+    An unregistered model brings its `entry`. With `extra_channels`, the result is a `Predictor`.
     """
     check_choice(name, "level", level, tuple(_DECODER_SETTINGS))
     entry = entry or MODELS[name]
@@ -134,10 +134,11 @@ class Assembly(Module):
 
 
 class Predictor(Module):
-    """A network, to whose output `combine` adds an MLP of inputs that go past it.
+    """A network with `extras`, further inputs of each target that the network does not see.
 
-    With `corrects`, those extras are a prediction already, and the network starts with little say.
-    With a `joint` head, that takes both the output and the extras.
+    `combine` adds an MLP of the extras to the network's output. With `corrects`, the extras are a
+    prediction, and the output is a correction whose weight starts small. A `joint` head instead
+    takes both the output and the extras.
     """
 
     def __init__(
@@ -151,7 +152,7 @@ class Predictor(Module):
         super().__init__()
         self.network, self.joint = network, joint
         self.reads_booleans = getattr(network, "reads_booleans", False)
-        self.shares = Parameter(torch.tensor([_FIRST_SAY, 1.0])) if corrects else None
+        self.shares = Parameter(torch.tensor([_INITIAL_CORRECTION, 1.0])) if corrects else None
         self.direct: Module = torch.nn.Identity()
         if extra_channels and not corrects and joint is None:
             last = Linear(_DIRECT_WIDTH, out_channels)

@@ -43,7 +43,7 @@ def custom_entry(model: Module | Callable[..., Module]) -> ModelEntry:
 class Custom(Module):
     """Calls `module(x, edge_index)`, with `edge_weight` and `batch` if it takes them."""
 
-    outgrows_its_weights = True
+    has_irregular_cost = True  # its time cannot be told from the sizes of its weights
 
     def __init__(
         self, module: Module, in_channels: int, out_channels: int, edge_dim: int | None

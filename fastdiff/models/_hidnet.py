@@ -18,7 +18,7 @@ from fastdiff.nn import (
     check_input,
     check_operands,
     features_and_graph,
-    is_plain,
+    is_unmodified,
 )
 from fastdiff.ops import Features, check_rate, drop_features, stored_type
 
@@ -56,7 +56,7 @@ class HiDNet(torch.nn.Module):
         torch.Size([5, 3])
     """
 
-    draws_views = True
+    draws_views = True  # tells the trainer that `forward` takes `views`
 
     def __init__(
         self,
@@ -116,9 +116,9 @@ class HiDNet(torch.nn.Module):
         *,
         views: int = 1,
     ) -> Tensor:
-        """With several `views`, so many outputs side by side, each under its own masks.
+        """With several `views`, that many outputs side by side, each with its own dropout masks.
 
-        They share the encoder, with its `input_dropout`, and one diffusion of all their columns.
+        They share the encoder, with its `input_dropout`, and are diffused together.
         """
         x, source = features_and_graph("HiDNet", x, edge_index)
         check_input("HiDNet", x, self.lin1)
@@ -132,9 +132,11 @@ class HiDNet(torch.nn.Module):
             )
             hidden = (hidden[:, None] * kept).flatten(0, 1)  # a node's views are consecutive rows
         hidden, lin2 = self.activation(hidden), self.lin2
-        classes = lin2.out_features if is_plain(lin2, Linear) and is_plain(self.dmp, DMP) else 0
+        classes = (
+            lin2.out_features if is_unmodified(lin2, Linear) and is_unmodified(self.dmp, DMP) else 0
+        )
         padding = -classes % _columns_per_vector(hidden) if classes > 2 else 0
-        # In inference this also frees the wider layer.
+        # Reusing the name frees the hidden layer before the diffusion, in inference.
         hidden = _with_zero_columns(lin2, hidden, padding) if padding else lin2(hidden)
         out = self._diffused(hidden, graph, views)
         out = out[:, :classes].contiguous() if padding else out

@@ -9,8 +9,8 @@ from fastdiff.nn._advection import AdvectionBlocks
 from fastdiff.nn._diffusion import Diffusion, GATDiffusivity
 from fastdiff.nn._dmp import DMP, LearnedDMP
 from fastdiff.nn._graph_layer import GraphLike, edge_features, features_and_graph
+from fastdiff.nn._hooks import has_hooks, is_unmodified
 from fastdiff.nn._linear import Linear, affine, check_input, check_operands
-from fastdiff.nn._plain import is_plain
 from fastdiff.nn._remembering import forget_attention, remember_attention, remembering
 
 __all__ = [

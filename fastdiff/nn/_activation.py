@@ -8,7 +8,7 @@ from fastdiff import _native
 from fastdiff._pool import SMALLEST_BYTES
 from fastdiff._tracing import is_tracing
 from fastdiff.kernels.activation import Statistics
-from fastdiff.nn._plain import is_plain
+from fastdiff.nn._hooks import is_unmodified
 from fastdiff.ops import Activate, Group, check_floats, check_like_x, check_rate, check_width
 
 
@@ -59,8 +59,8 @@ class Activation(torch.nn.Module):
 
 
 def _fuses(norm: torch.nn.BatchNorm1d) -> bool:
-    """The kernels write to its buffers, so these must be as torch made them."""
-    if not (is_plain(norm, torch.nn.BatchNorm1d) and norm.track_running_stats):
+    """Whether the kernels can stand in for it. They write to its buffers, and check nothing."""
+    if not (is_unmodified(norm, torch.nn.BatchNorm1d) and norm.track_running_stats):
         return False
     weight, batches = norm.weight, norm.num_batches_tracked
     if weight is None or batches is None or batches.dtype != torch.int64:

@@ -11,8 +11,8 @@ from torch_geometric.data import Data
 from fastdiff import _native
 from fastdiff.graph import Graph, check_choice, check_count, check_node_list
 from fastdiff.nn._graph_layer import GraphLayer, GraphLike, edge_features, layer_inputs
+from fastdiff.nn._hooks import is_unmodified
 from fastdiff.nn._linear import Linear, check_input, check_weights
-from fastdiff.nn._plain import is_plain
 from fastdiff.ops import (
     check_attention,
     check_edge_attr,
@@ -258,7 +258,7 @@ def _weights(
     name: str, lin: Linear, x: Tensor, rows: int | None, cols: int, has_bias: bool = True
 ) -> tuple[Tensor, Tensor | None] | None:
     """The map's weight and bias for the op, or None if it must be called. `rows` may be free."""
-    if not is_plain(lin, Linear) or ((bias := lin.bias) is not None) != has_bias:
+    if not is_unmodified(lin, Linear) or ((bias := lin.bias) is not None) != has_bias:
         return None
     weight = lin.weight
     check_shape("ADiTConv", f"{name}.weight", weight, rows or weight.shape[0], cols)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from fastdiff._tracing import is_tracing, untraced
 from fastdiff.graph import Graph, Operator, check_count
 from fastdiff.nn._graph_layer import GraphLayer, GraphLike, layer_inputs
-from fastdiff.nn._plain import is_plain
+from fastdiff.nn._hooks import is_unmodified
 from fastdiff.ops import (
     Scores,
     check_norm,
@@ -108,19 +108,18 @@ class Diffusion(GraphLayer):
             if self.norm == "sym":
                 return dmp(x, graph, self.alpha, self.beta, 0.0, self.dt, self.steps)
             if self.norm == "row" and self.steps and not is_tracing():
-                # Its eigenvalues lie in the unit disc too, where one hop grows most at -1 or 1.
                 warn_if_unstable("Diffusion", self.alpha, self.beta, 0.0, self.dt)
         z = x if self.steps else x.clone()
         for step in range(self.steps):
-            spread = self._spread(z, graph)
+            diffused = self._diffuse(z, graph)
             alpha, beta = (
-                self.dt * _value(name, getattr(self, name), step, x, z, spread)
+                self.dt * _value(name, getattr(self, name), step, x, z, diffused)
                 for name in ("alpha", "beta")
             )
-            z = z + alpha * (x - z) + beta * (spread - z)
+            z = z + alpha * (x - z) + beta * (diffused - z)
         return z
 
-    def _spread(self, z: Tensor, graph: Graph) -> Tensor:
+    def _diffuse(self, z: Tensor, graph: Graph) -> Tensor:
         if self.diffusivity is None:
             return spmm(z, graph, self.norm, self_loops=True)
         return self._attend(z, graph)
@@ -134,8 +133,8 @@ class Diffusion(GraphLayer):
     def _scores(self, z: Tensor, edges: Operator) -> Scores:
         diffusivity = self.diffusivity
         assert diffusivity is not None
-        if isinstance(diffusivity, GATDiffusivity) and is_plain(diffusivity, GATDiffusivity):
-            own, other = diffusivity._halves(z)
+        if isinstance(diffusivity, GATDiffusivity) and is_unmodified(diffusivity, GATDiffusivity):
+            own, other = diffusivity._node_scores(z)
             return Scores(own[:, None], other[:, None], slope=_GAT_SLOPE)
         rows, columns = edges.pattern.rows.long(), edges.pattern.columns.long()
         scores = diffusivity(z, rows, columns)
@@ -172,10 +171,10 @@ class GATDiffusivity(torch.nn.Module):
         torch.nn.init.xavier_uniform_(self.weight)
 
     def forward(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        own, other = self._halves(x)
+        own, other = self._node_scores(x)
         return functional.leaky_relu(own.index_select(0, u) + other.index_select(0, v), _GAT_SLOPE)
 
-    def _halves(self, x: Tensor) -> Tensor:
+    def _node_scores(self, x: Tensor) -> Tensor:
         if x.shape[1] != self.weight.shape[1]:
             raise ValueError(
                 f"GATDiffusivity: x has {x.shape[1]} columns, expected {self.weight.shape[1]}"

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastdiff._tracing import is_tracing, untraced
-from fastdiff.nn._plain import is_plain
+from fastdiff.nn._hooks import is_unmodified
 from fastdiff.ops import (
     Features,
     SparseFeatures,
@@ -38,8 +38,9 @@ def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     dtype = stored_type(x.dtype, x.device)
     if isinstance(x, Tensor):
         is_small = not is_tracing() and x.shape[0] * weight.numel() < _LEAST_WORK
-        is_torchs = is_small and dtype == weight.dtype
-        return (functional.linear if is_torchs else linear)(x, weight, bias)
+        if is_small and dtype == weight.dtype:
+            return functional.linear(x, weight, bias)
+        return linear(x, weight, bias)
     out = _sparse_product(x.operator, weight.T.to(dtype))
     return out if bias is None else out + bias.to(dtype)
 
@@ -47,9 +48,10 @@ def affine(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def check_input(where: str, x: Features, first: torch.nn.Linear) -> None:
     """Whether x suits a module that starts by calling the layer `first`.
 
-    A hook may yet make its weight, and a wrapper has none, so then that call checks the rest.
+    A hook may only create the weight during that call, and a wrapper may have none. Then only x
+    itself is checked here.
     """
-    if isinstance(first, Linear) and is_plain(first, type(first)):
+    if isinstance(first, Linear) and is_unmodified(first, type(first)):
         check_operands(where, x, first)
     elif not isinstance(x, SparseFeatures):
         check_floats(where, "x", x, "N", "F")

@@ -1,4 +1,4 @@
-"""Attention that keeps to the graph that it was trained on."""
+"""Storing the attention summaries of the training graph, for use on other inputs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

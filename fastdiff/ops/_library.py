@@ -79,7 +79,8 @@ def _define(
         return {p.name: own[i] if i < len(own) else p.default for i, p in enumerate(parameters)}
 
     def run(*values: Any) -> Tensor:
-        graph = Graph._of(Tensors(*values[: _GRAPH_ARGUMENTS - 1]), values[_GRAPH_ARGUMENTS - 1])
+        *tensors, flow = values[:_GRAPH_ARGUMENTS]
+        graph = Graph._from_tensors(Tensors(*tensors), flow)
         follow_builds(graph.device)
         return function(graph=graph, **by_name(values)).contiguous()
 

@@ -50,14 +50,14 @@ def encoder_weight(model: Module) -> Parameter:
 class Threads:
     """Estimates a model's work from its weights and the size of a graph.
 
-    That fails for a module that `outgrows_its_weights`, so a model with one keeps all threads.
+    That fails for a module that `has_irregular_cost`, so a model with one keeps all threads.
     """
 
     def __init__(self, model: Module, group: ProcessGroup) -> None:
         encoder = encoder_weight(model)
         self._width, self._encoder = encoder.shape[0], encoder.numel()
         self._weights = sum(weight.numel() for weight in model.parameters())
-        unknown = any(getattr(part, "outgrows_its_weights", False) for part in model.modules())
+        unknown = any(getattr(part, "has_irregular_cost", False) for part in model.modules())
         self._adjusts = encoder.is_cpu and group.size == 1 and not unknown
 
     @contextmanager

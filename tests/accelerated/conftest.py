@@ -1,6 +1,6 @@
 import pytest
 
-from fastdiff.accelerated._serving import LEAST_WORK
+from fastdiff.accelerated._dispatch import LEAST_WORK
 
 
 @pytest.fixture(autouse=True)

@@ -19,8 +19,8 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import to_torch_csr_tensor
 
 from fastdiff import accelerate
-from fastdiff.accelerated import _prepared, _serving
-from fastdiff.accelerated.layers import TWINS
+from fastdiff.accelerated import _dispatch, _prepared
+from fastdiff.accelerated.layers import ACCELERATED
 from tests.accelerated.compare import (
     EDGES,
     NODES,
@@ -61,15 +61,15 @@ def test_the_model_is_the_same_object_with_the_same_face(make):
     before = repr(model), list(model.state_dict()), list(map(id, model.parameters()))
     assert accelerate(accelerate(model)) is model
     assert (repr(model), list(model.state_dict()), list(map(id, model.parameters()))) == before
-    assert all(type(conv) in TWINS.values() for conv in model.convs)
+    assert all(type(conv) in ACCELERATED.values() for conv in model.convs)
 
 
-@pytest.mark.parametrize("original", TWINS)
+@pytest.mark.parametrize("original", ACCELERATED)
 def test_the_signatures_are_pygs(original):
     def outline(layer):
         return [(p.name, p.default) for p in inspect.signature(layer.forward).parameters.values()]
 
-    assert outline(TWINS[original]) == outline(original)
+    assert outline(ACCELERATED[original]) == outline(original)
 
 
 def test_what_stays_pygs_is_listed_and_untouched():
@@ -92,7 +92,7 @@ def test_what_stays_pygs_is_listed_and_untouched():
         "  cheb (ChebConv): fastdiff has no kernel for this layer",
         "  max (SAGEConv): fastdiff has no kernel for aggr='max'",
     ]
-    assert [name for name in layers if type(layers[name]) in TWINS.values()] == ["served"]
+    assert [name for name in layers if type(layers[name]) in ACCELERATED.values()] == ["served"]
 
 
 def test_a_model_without_layers_and_a_thing_that_is_no_model():
@@ -179,7 +179,7 @@ def test_a_hook_that_drops_rows_never_reaches_a_kernel():
 
 
 def test_a_small_call_prepares_nothing(monkeypatch, preparations):
-    monkeypatch.setitem(_serving.LEAST_WORK, "cpu", 100 * EDGES)
+    monkeypatch.setitem(_dispatch.LEAST_WORK, "cpu", 100 * EDGES)
     assert_same(*models(), rows(NODES, 6), edges(), served=False)
     assert not preparations
 

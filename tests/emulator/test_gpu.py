@@ -119,7 +119,7 @@ def test_a_cache_is_finished_before_another_stream_reads_it(backend):
 def test_reduce_overhead_prepares_a_graph_once(backend, solver):
     case, model = CASES["hub"], ADiT(8, 16, 3, solver=solver).to(backend)
     graph, compiled = case.graph(backend), torch.compile(model, mode="reduce-overhead")
-    with mock.patch.object(Graph, "_hold", side_effect=AssertionError("a new graph")):
+    with mock.patch.object(Graph, "_store", side_effect=AssertionError("a new graph")):
         for _ in range(4):
             x = torch.randn(case.num_nodes, 8, device=backend)
             found = compiled(x, graph)

@@ -12,22 +12,3 @@ from fastdiff.models.baselines._graphgps import GraphGPS
 from fastdiff.models.baselines._graphtrans import GraphTrans
 from fastdiff.models.baselines._linear_models import DGC, SGC
 from fastdiff.models.baselines._mlp import MLP
-
-__all__ = [
-    "ADC",
-    "AMP",
-    "APPNP",
-    "DAGNN",
-    "DGC",
-    "GAT",
-    "GCN",
-    "GDC",
-    "GRAND",
-    "MLP",
-    "SGC",
-    "DIFFormer",
-    "EulerDiffusion",
-    "GRANDPlusPlus",
-    "GraphGPS",
-    "GraphTrans",
-]

@@ -5,7 +5,7 @@ from torch.nn import Module, ModuleList
 
 from fastdiff.graph import Graph
 from fastdiff.models.baselines._base import Baseline
-from fastdiff.models.baselines._gcn import Convolution, smoothing
+from fastdiff.models.baselines._gcn import Convolution, gcn_adjacency
 from fastdiff.nn import Activation, Linear
 from fastdiff.ops import Features, linear_attention
 
@@ -91,4 +91,4 @@ class _Layer(Module):
 
     def forward(self, z: Tensor, graph: Graph, edge_attr: Tensor | None) -> Tensor:
         far = self.lin_value(self.attention(z, graph)) / self.attention.heads
-        return (far + self.conv(z, smoothing(graph, z.dtype), edge_attr)) / 2
+        return (far + self.conv(z, gcn_adjacency(graph, z.dtype), edge_attr)) / 2

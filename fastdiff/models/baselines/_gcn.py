@@ -64,7 +64,7 @@ class GCN(Baseline):
         self.classifier = Linear(hidden_channels, out_channels) if classifier else None
 
     def _adjacency(self, graph: Graph, dtype: torch.dtype) -> Operator:
-        return smoothing(graph, dtype)
+        return gcn_adjacency(graph, dtype)
 
     def _predict(self, x: Features, graph: Graph, edge_attr: Tensor | None) -> Tensor:
         adjacency = self._adjacency(graph, x.dtype)
@@ -74,7 +74,7 @@ class GCN(Baseline):
         return z if self.classifier is None else self.classifier(self.activations[-1](z))
 
 
-def smoothing(graph: Graph, dtype: torch.dtype) -> Operator:
+def gcn_adjacency(graph: Graph, dtype: torch.dtype) -> Operator:
     """Â = D^-1/2 (A + I) D^-1/2"""
     return graph.adjacency("sym", True, dtype)
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fastdiff import _native
 from fastdiff.graph import Graph, Operator, cacheable
-from fastdiff.models.baselines._gcn import GCN, smoothing
+from fastdiff.models.baselines._gcn import GCN, gcn_adjacency
 from fastdiff.models.baselines._heat import poisson, poisson_length
 from fastdiff.ops import polynomial
 
@@ -41,7 +41,7 @@ class GDC(GCN):
         torch.Size([5, 3])
     """
 
-    outgrows_its_weights = True  # its graph is denser than the given one
+    has_irregular_cost = True  # its graph is denser than the given one
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class GDC(GCN):
 
 
 def _sparse_heat_kernel(graph: Graph, time: float, neighbours: int, dtype: torch.dtype) -> Operator:
-    adjacency, nodes = smoothing(graph, dtype), graph.num_nodes
+    adjacency, nodes = gcn_adjacency(graph, dtype), graph.num_nodes
     if not nodes:
         return adjacency
     # The kernel's rows are the columns of the same series in the transpose.

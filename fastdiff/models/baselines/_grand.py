@@ -55,7 +55,7 @@ class GRAND(Baseline):
         torch.Size([5, 3])
     """
 
-    outgrows_its_weights = True  # its solver takes many steps
+    has_irregular_cost = True  # its solver takes many steps
 
     def __init__(
         self,

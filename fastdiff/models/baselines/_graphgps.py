@@ -8,7 +8,7 @@ from torch.nn import BatchNorm1d, Dropout, Module, ModuleList, functional
 
 from fastdiff.graph import Graph
 from fastdiff.models.baselines._base import Baseline
-from fastdiff.models.baselines._gcn import Convolution, smoothing
+from fastdiff.models.baselines._gcn import Convolution, gcn_adjacency
 from fastdiff.models.baselines._mlp import MLP
 from fastdiff.nn import Linear, affine
 from fastdiff.ops import Features, LowRankProduct, in_batch_order
@@ -81,7 +81,7 @@ class _Layer(Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, z: Tensor, graph: Graph, edge_attr: Tensor | None) -> Tensor:
-        near = self.conv(z, smoothing(graph, z.dtype), edge_attr)
+        near = self.conv(z, gcn_adjacency(graph, z.dtype), edge_attr)
         far = in_batch_order(self.attention, graph, z)
         both = self.norms[0](z + self.dropout(near)) + self.norms[1](z + self.dropout(far))
         return self.norms[2](both + self.dropout(self.mlp(both)))

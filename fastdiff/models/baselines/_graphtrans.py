@@ -39,7 +39,7 @@ class GraphTrans(Baseline):
         torch.Size([5, 3])
     """
 
-    outgrows_its_weights = True  # attention is quadratic
+    has_irregular_cost = True  # attention is quadratic
 
     def __init__(
         self,

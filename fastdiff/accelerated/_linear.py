@@ -9,22 +9,22 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch_geometric import nn as pyg
 
-from fastdiff.accelerated._serving import is_ordinary
-from fastdiff.nn import is_plain
+from fastdiff.accelerated._dispatch import is_dense_tensor
+from fastdiff.nn import is_unmodified
 from fastdiff.ops import tall_linear
 
-Spread = Callable[[Tensor], Tensor]  # a product with a sparse matrix
+Propagate = Callable[[Tensor], Tensor]  # a product with a sparse matrix
 
 
 def autocasts(x: Tensor) -> bool:
     return torch.is_autocast_enabled(x.device.type)
 
 
-def fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+def are_linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Whether `tall_linear`, which checks nothing, may take these."""
     return (
-        is_ordinary(x)
-        and is_ordinary(weight)
+        is_dense_tensor(x)
+        and is_dense_tensor(weight)
         and x.dim() == 2
         and (x.shape[1:], x.device) == (weight.shape[1:], weight.device)
         and (x.dtype == weight.dtype or (autocasts(x) and x.is_floating_point()))
@@ -33,41 +33,43 @@ def fit(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     )
 
 
-def is_affine(lin: Any, x: Tensor) -> bool:
+def is_replaceable(lin: Any, x: Tensor) -> bool:
     """Whether `tall_linear` may stand in for `lin`. A lazy one has a hook, and so is called."""
-    is_linear = is_plain(lin, pyg.Linear) or is_plain(lin, torch.nn.Linear)
-    return is_linear and fit(x, lin.weight, lin.bias)
+    is_linear = is_unmodified(lin, pyg.Linear) or is_unmodified(lin, torch.nn.Linear)
+    return is_linear and are_linear_operands(x, lin.weight, lin.bias)
 
 
-def mapped(lin: Any, x: Tensor) -> Tensor:
-    return tall_linear(x, lin.weight, lin.bias) if is_affine(lin, x) else lin(x)
+def apply_linear(lin: Any, x: Tensor) -> Tensor:
+    return tall_linear(x, lin.weight, lin.bias) if is_replaceable(lin, x) else lin(x)
 
 
 class LinearMaps(TorchFunctionMode):
-    """Puts the linear maps of any code on our kernels."""
+    """Within it, `functional.linear` runs on our kernels, as in GIN's MLP."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
-        if function is functional.linear and not named and fit(*arguments):
+        if function is functional.linear and not named and are_linear_operands(*arguments):
             return tall_linear(*arguments)
         return function(*arguments, **named or {})
 
 
-def spread_and_map(spread: Spread, x: Tensor, lin: Any) -> Tensor:
-    """lin(spread(x)), in memory of its own: a hook may have kept that of `lin`."""
-    if is_affine(lin, x):
-        return in_cheaper_order(spread, x, lin.weight, lin.bias)
-    return lin(spread(x)).clone()
+def propagate_and_map(propagate: Propagate, x: Tensor, lin: Any) -> Tensor:
+    """lin(propagate(x)), safe to change in place even if a hook has kept lin's result."""
+    if is_replaceable(lin, x):
+        return in_cheaper_order(propagate, x, lin.weight, lin.bias)
+    return lin(propagate(x)).clone()
 
 
-def in_cheaper_order(spread: Spread, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """spread(x) weight^T + bias, with the sparse products of both passes on the fewest columns."""
+def in_cheaper_order(
+    propagate: Propagate, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    """propagate(x) weight^T + bias, ordered so that both passes propagate the fewest columns."""
     learns = torch.is_grad_enabled()
     columns_before = weight.shape[1] * (1 + (learns and x.requires_grad))
     if columns_before <= weight.shape[0] * (1 + learns) or autocasts(x):
-        return tall_linear(spread(x), weight, bias)
-    return plus(spread(tall_linear(x, weight)), bias)
+        return tall_linear(propagate(x), weight, bias)
+    return plus(propagate(tall_linear(x, weight)), bias)
 
 
 def plus(out: Tensor, term: Tensor | None, factor: Tensor | None = None) -> Tensor:

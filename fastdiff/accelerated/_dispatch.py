@@ -6,28 +6,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.nn import Module, Parameter
+from torch.nn import Parameter
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GATConv, MeanAggregation, MessagePassing, SumAggregation
 
 from fastdiff import _native
 from fastdiff._tracing import is_tracing
 from fastdiff.accelerated._prepared import Messages, Prepared, prepared
+from fastdiff.nn import has_hooks
 
-# In edges times channels. Below this, PyG ends sooner than a new `edge_index` is prepared. The path
-# must not depend on earlier calls, because activation checkpointing repeats a call.
+# In edges times channels. Below this, PyG's whole call is faster than preparing a new `edge_index`.
+# One that is prepared already is treated alike, as activation checkpointing must repeat the path.
 LEAST_WORK = {"cpu": 1 << 20, "cuda": 1 << 26}
-# Where PyG works out a weight for each edge in every call, a CPU breaks even this much sooner.
-_REWEIGHING = 8
+# If PyG computes edge weights in every call, as in GCN and GAT, a CPU breaks even this much sooner.
+_WEIGHTING_FACTOR = 8
 
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("_pre", "")]
 _METHODS = {"forward", "message", "aggregate", "update", "edge_update", "edge_updater"}
-
-
-def has_module_hooks(module: Module) -> bool:
-    hooks = module._forward_pre_hooks, module._forward_hooks
-    return any(hooks) or any((module._backward_pre_hooks, module._backward_hooks))
 
 
 def layer_obstacle(layer: MessagePassing) -> str | None:
@@ -36,7 +32,7 @@ def layer_obstacle(layer: MessagePassing) -> str | None:
     served = (SumAggregation,) if isinstance(layer, GATConv) else (SumAggregation, MeanAggregation)
     if type(aggregation) not in served:
         return f"fastdiff has no kernel for aggr={layer.aggr!r}"
-    if any(map(own.get, _HOOKS)) or has_module_hooks(aggregation):
+    if any(map(own.get, _HOOKS)) or has_hooks(aggregation):
         return "it has a hook"
     # PyG itself binds one of the class's functions to `propagate`, once a layer has been explained.
     rebinds = "propagate" in own and getattr(own["propagate"], "__self__", None) is not layer
@@ -47,21 +43,23 @@ def layer_obstacle(layer: MessagePassing) -> str | None:
     return None
 
 
-def decline(layer: MessagePassing, reason: str) -> None:
-    """Python shows each such text once."""
+def warn_of_fallback(layer: MessagePassing, reason: str) -> None:
+    """Python shows each distinct warning only once."""
     warnings.warn(
         f"accelerate: this call of {type(layer).__name__} stays PyG's: {reason}", stacklevel=1
     )
 
 
-def is_ordinary(tensor: Any) -> bool:
+def is_dense_tensor(tensor: Any) -> bool:
     return type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided
 
 
-def _is_worthwhile(edge_index: Any, width: int, reweighs: bool) -> bool:
+def _is_worthwhile(edge_index: Any, width: int, computes_weights: bool) -> bool:
     if not isinstance(edge_index, Tensor) or edge_index.dim() != 2:
-        return True  # and is then declined with a reason
-    work = edge_index.shape[1] * width * (_REWEIGHING if reweighs and edge_index.is_cpu else 1)
+        return True  # so that `_input_obstacle` names the reason
+    work = edge_index.shape[1] * width
+    if computes_weights and edge_index.is_cpu:
+        work *= _WEIGHTING_FACTOR
     return work >= LEAST_WORK.get(edge_index.device.type, 0) or edge_index.layout != torch.strided
 
 
@@ -80,13 +78,13 @@ def _mode_obstacle(device: torch.device) -> str | None:
 def _input_obstacle(
     layer: MessagePassing, pair: list[Any], edge_index: Any, edge_weight: Any
 ) -> str | None:
-    if not is_ordinary(edge_index) or edge_index.dtype not in (torch.int64, torch.int32):
+    if not is_dense_tensor(edge_index) or edge_index.dtype not in (torch.int64, torch.int32):
         return "edge_index is not a dense tensor of int64 or int32"
     if edge_index.dim() != 2 or len(edge_index) != 2:
         return "edge_index does not have the shape [2, E]"
 
     def suits(tensor: Any) -> bool:
-        is_float = is_ordinary(tensor) and tensor.dtype in _native.DTYPE_CODES
+        is_float = is_dense_tensor(tensor) and tensor.dtype in _native.DTYPE_CODES
         return is_float and tensor.device == edge_index.device
 
     if layer.node_dim not in (0, -2) or not all(
@@ -106,26 +104,27 @@ class Call(NamedTuple):
     edges: Prepared
     messages: Messages
 
-    def but(self, **changes: Any) -> "Call":
+    def with_messages(self, **changes: Any) -> "Call":
         return Call(self.edges, self.messages._replace(**changes))
 
 
-def served(
+def kernel_call(
     layer: MessagePassing,
     width: int,
     x: Any,
     edge_index: Any,
     edge_weight: Any = None,
     size: Any = None,
-    reweighs: bool = False,
+    computes_weights: bool = False,
 ) -> Call | None:
     """None if PyG should run this call, whose messages have `width` channels."""
-    if is_tracing() or torch.jit.is_tracing() or not _is_worthwhile(edge_index, width, reweighs):
+    is_traced = is_tracing() or torch.jit.is_tracing()
+    if is_traced or not _is_worthwhile(edge_index, width, computes_weights):
         return None
     call = _call_or_obstacle(layer, x, edge_index, edge_weight, size)
     if isinstance(call, Call):
         return call
-    decline(layer, call)
+    warn_of_fallback(layer, call)
     return None
 
 

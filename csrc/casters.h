@@ -14,6 +14,7 @@
 namespace fastdiff::binding {
 
 namespace py = pybind11;
+using Object = py::handle;
 
 // Back end, DType, threads, stream and device.
 using Target = std::tuple<std::string, int, int, uintptr_t, int>;

@@ -15,8 +15,16 @@
 namespace fastdiff::binding {
 namespace {
 
+template <class Args>
+void launch(const Target& target, const Args& args) {
+  py::gil_scoped_release release;
+  dispatch(std::get<0>(target), args, settings(target));
+}
+
+using FluxSettings = std::tuple<double, double, double, int64_t>;
+
 FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object divisors,
-                   const std::tuple<double, double, double, int64_t>& settings) {
+                   const FluxSettings& settings) {
   const auto [alpha, beta, gamma, steps] = settings;
   return {csr(matrices[0]),
           csr(matrices[1]),
@@ -32,7 +40,6 @@ FluxArgs flux_args(const py::tuple& matrices, const py::tuple& buffers, Object d
 }
 
 void bind_sparse(py::module_& module) {
-  using FluxSettings = std::tuple<double, double, double, int64_t>;
   module.def("recurrence", [](const Target& on, Object sparse, const std::vector<Object>& buffers,
                               Object program) {
     if (buffers.size() > kMaxBuffers) throw py::value_error("too many buffers");

@@ -5,7 +5,8 @@
 #include <map>
 #include <string_view>
 
-#include "launch.h"
+#include "casters.h"
+#include "dispatch.h"
 
 namespace fastdiff::binding {
 
@@ -19,7 +20,7 @@ struct EncodedStep {
   int32_t stage, verb, domain, flags, index, operands[10];
 };
 
-// Each one's graphs, the rows that an arena has for their nodes, and beta and theta.
+// A call's Graphs, the rows that an arena has for their nodes, and beta and theta.
 using Batch = std::tuple<Object, int64_t, double, double>;
 
 template <class Item>

@@ -26,9 +26,8 @@ struct EmbedBackwardArgs {
 // Sweeps on a matrix whose nodes are named by their places in the node order, or by themselves
 // where `nodes` and `places` are null. Buffer 0 is their input, and buffer 1 their output.
 //
-// The columns go through all sweeps a panel at a time. Each row of `space` serves the
-// panels of one thread, so that none waits for rows in another core's cache; a sole row gets all
-// threads.
+// The columns go through all sweeps a panel at a time. Each row of `space` is the scratch of one
+// thread, which takes whole panels. If it has only one row, all threads share each panel.
 struct Plan {
   Csr matrix;
   const int32_t *nodes, *places;
@@ -40,7 +39,7 @@ struct Plan {
   Matrix space;  // [lanes, buffers N widest], less buffer 0 where that is the result (see below)
 };
 
-// out = the plan's output for x. It may be x, and otherwise a sole panel has its buffer 0 there.
+// out = the plan's output for x. It may be x. If it is not, a single panel uses it as buffer 0.
 struct ProgramArgs {
   Plan plan;
   Matrix x, out;

@@ -7,6 +7,7 @@
 namespace fastdiff::cpu::FASTDIFF_ISA {
 namespace {
 
+// Not std::swap, whose one copy the linker would share between the instruction sets.
 void exchange(double& a, double& b) {
   const double kept = a;
   a = b;

@@ -42,20 +42,20 @@ Rows<A> read(const Dense& matrix, int slot) {
   return {copy.data, matrix.row_stride ? copy.stride : 0};
 }
 
-// A product, yet without its right operand and its result.
+// A product with its left operand. The caller sets the right one and the result.
 template <class A>
 TileProduct<A> product_of(const Dense& left, int64_t cols, int slot) {
-  const bool turned = left.col_stride != 1 && left.row_stride == 1;
-  const Rows<A> a = read<A>(turned ? transposed(left) : left, slot);
-  return {left.rows, cols, left.cols, a.data, a.stride, turned, {}, nullptr, 0};
+  const bool by_column = left.col_stride != 1 && left.row_stride == 1;
+  const Rows<A> a = read<A>(by_column ? transposed(left) : left, slot);
+  return {left.rows, cols, left.cols, a.data, a.stride, by_column, {}, nullptr, 0};
 }
 
 template <class A>
 Panels<A> pack(const Dense& right, A* space, int slot) {
-  const bool turned = right.col_stride != 1 && right.row_stride == 1;
-  const Rows<A> b = read<A>(turned ? transposed(right) : right, slot);
-  return pack_panels(b.data, turned ? 1 : b.stride, turned ? b.stride : 1, right.rows, right.cols,
-                     space);
+  const bool by_column = right.col_stride != 1 && right.row_stride == 1;
+  const Rows<A> b = read<A>(by_column ? transposed(right) : right, slot);
+  return pack_panels(b.data, by_column ? 1 : b.stride, by_column ? b.stride : 1, right.rows,
+                     right.cols, space);
 }
 
 // Rows further apart would crowd into few cache sets.

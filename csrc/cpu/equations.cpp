@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kRowsPerTask = 96;
 
-// Reflects the columns until the matrix is zero above its diagonal.
+// The L of an LQ decomposition, by Householder reflections.
 void triangle(const Dense& out, const Dense& base) {
   const Rows<double> matrix = spare_rows<double>(0, base.rows, base.cols);
   convert(matrix.dense(base.rows, base.cols), base);
@@ -57,7 +57,7 @@ void add_term(const Stage& stage, const Step& step, const Graph& graph, const De
   convert(out, term.dense(out.rows, out.cols), weight, accumulate);
 }
 
-void solve(const Stage& stage, const Step* terms, int64_t rank, int64_t part) {
+void evaluate(const Stage& stage, const Step* terms, int64_t rank, int64_t part) {
   const View& result = stage.views[terms->out];
   const bool by_graph = result.per == Per::kGraph;
   const Graph own = by_graph ? large_graph(stage.graphs, rank) : all_rows(stage.graphs);
@@ -94,7 +94,7 @@ void run(const EquationsArgs& stage, const Launch& launch) {
   parallel_for(launch, stage.count * ranks * parts, work, [&](int64_t task) {
     const Step* step = stage.steps + task % stage.count;
     if (step > stage.steps && step[-1].out == step->out) return;
-    solve(stage, step, task / stage.count / parts, task / stage.count % parts);
+    evaluate(stage, step, task / stage.count / parts, task / stage.count % parts);
   });
 }
 

@@ -16,7 +16,7 @@ template <class A>
 class Pass {
  public:
   explicit Pass(const Stage& stage)
-      : stage_(stage), graphs_(stage.graphs), plans_(scratch<Plan>(kPlanSlot, stage.count)) {
+      : stage_(stage), graphs_(stage.graphs), plans_(scratch<StepPlan>(kPlanSlot, stage.count)) {
     for (int i = 0; i < stage.count; ++i) {
       const Step& step = stage.steps[i];
       const int64_t depth = width_of(step.base), width = width_of(step.right);
@@ -63,9 +63,9 @@ class Pass {
   }
 
  private:
-  struct Plan {
+  struct StepPlan {
     int64_t offset;  // of a summary's partials, or of a product's packed operand
-    Upcoming upcoming;
+    NextRows next;
   };
 
   static bool multiplies(const Step& step) {
@@ -81,17 +81,16 @@ class Pass {
     return stage_.views[step.out].per == Per::kGraph ? graphs_.large : 1;
   }
 
-  // Shares out the wide matrices among the products, which fetch their next rows while they
-  // compute.
+  // Divides the tall matrices among the products, which prefetch their next rows as they compute.
   void plan_prefetches() {
-    constexpr int kMost = 48, kEach = sizeof(Upcoming::matrices) / sizeof(Matrix);
+    constexpr int kMost = 48, kEach = sizeof(NextRows::matrices) / sizeof(Matrix);
     Matrix found[kMost];
-    int count = 0, fetchers = 0, taken = 0;
+    int count = 0, products = 0, taken = 0;
     const auto fetches = [&](const Step& step) {
       return multiplies(step) && step.domain != kSmall;
     };
     for (const Step* step = stage_.steps; step < stage_.steps + stage_.count; ++step) {
-      fetchers += fetches(*step);
+      products += fetches(*step);
       for (const int index : {step->base, step->right, step->partner, step->start, step->out}) {
         const View& view = stage_.views[index];
         bool skips = view.per != Per::kNode || view.cols < kLanes<A> || view.col_stride != 1;
@@ -103,12 +102,12 @@ class Pass {
     }
     for (int i = 0; i < stage_.count; ++i) {
       if (!fetches(stage_.steps[i])) continue;
-      const int64_t own = smaller(kEach, ceil_div(count - taken, fetchers--));
-      for (int k = 0; k < own; ++k) plans_[i].upcoming.matrices[k] = found[taken++];
+      const int64_t own = smaller(kEach, ceil_div(count - taken, products--));
+      for (int k = 0; k < own; ++k) plans_[i].next.matrices[k] = found[taken++];
     }
   }
 
-  // A small graph is never cut.
+  // The first place from `row` on where a tile may end, which is never within a small graph.
   int64_t cut_at(int64_t row) const {
     if (row >= graphs_.nodes) return graphs_.nodes;
     const Graph graph = graph_at(graphs_, graph_of_row(graphs_, row));
@@ -123,8 +122,8 @@ class Pass {
       const int64_t first_graph = graph_of_row(graphs_, begin);
       for (int i = 0; i < stage_.count; ++i) {
         const Step& step = stage_.steps[i];
-        Upcoming upcoming = plans_[i].upcoming;
-        upcoming.begin = end, upcoming.end = end + kPassRows;
+        NextRows next = plans_[i].next;
+        next.begin = end, next.end = end + kPassRows;
         const auto visit = [&](const Graph& graph) {
           const int64_t from = larger(begin, graph.first),
                         to = smaller(end, graph.first + graph.size);
@@ -132,9 +131,9 @@ class Pass {
           if (step.verb == Verb::kSummary) {
             const Partial<A> partial(stage_, step, partials_ + plans_[i].offset,
                                      chunk + graph.rank);
-            summarize(piece, partial, from == top || from == graph.first, upcoming);
+            summarize(piece, partial, from == top || from == graph.first, next);
           } else if (to > from) {
-            step.verb == Verb::kProduct ? product(piece, packed[i], upcoming) : row_step(piece);
+            step.verb == Verb::kProduct ? product(piece, packed[i], next) : row_step(piece);
           }
         };
         if (step.domain == kAnyRow) visit(all_rows(graphs_));
@@ -150,7 +149,7 @@ class Pass {
 
   const Stage& stage_;
   const Graphs& graphs_;
-  Plan* const plans_;
+  StepPlan* const plans_;
   int64_t chunk_rows_ = kLeastChunkRows, chunks_, work_ = 0, packed_size_ = 0, summed_rows_ = 0;
   int64_t partials_size_;
   A* partials_;

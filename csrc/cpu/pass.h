@@ -18,7 +18,7 @@ struct Piece {
   Dense whole(int view) const { return matrix_in(stage.views[view], graph); }
   A weight() const { return A(weight_in(step.weight, step.flags, stage.graphs, graph)); }
 
-  // An operand that the `flag` may shift, into a slot of scratch. Most shifts are zero.
+  // An operand less the step's shift if `flag` is set. It is copied only if the shift is not zero.
   Dense shifted(int view, Flag flag, int slot) const {
     const Dense own = of(view);
     const A* shift = reinterpret_cast<const A*>(whole(step.shift).data);
@@ -30,7 +30,7 @@ struct Piece {
     return less.dense(rows, own.cols);
   }
 
-  // A list's numbers side by side, in a slot of scratch unless they already are.
+  // An operand of one column as a contiguous array, which is a copy in scratch if need be.
   const A* list(int view, int slot, A absent = 1) const {
     const Dense own = of(view);
     if (view && own.dtype == kTypeOf<A> && own.row_stride == 1)
@@ -56,7 +56,7 @@ int64_t packed_size(const View& right) {
 }
 
 template <class A>
-void product(const Piece<A>& piece, Packed<A>& packed, const Upcoming& upcoming);
+void product(const Piece<A>& piece, Packed<A>& packed, const NextRows& next);
 
 // Any other step that works row by row.
 template <class A>
@@ -79,8 +79,7 @@ struct Partial {
 };
 
 template <class A>
-void summarize(const Piece<A>& piece, const Partial<A>& partial, bool first,
-               const Upcoming& upcoming);
+void summarize(const Piece<A>& piece, const Partial<A>& partial, bool first, const NextRows& next);
 
 // Adds up the partials of one summary's rows, from `top` to `bottom`.
 template <class A>

@@ -29,8 +29,8 @@ void run_panel(const ProgramArgs& args, int64_t panel, T* space, const Launch& l
     return Matrix{row_of<T>(matrix, 0) + first, matrix.rows, width, matrix.stride};
   };
   RecurrenceArgs sweeps{plan.matrix, {args.out}, plan.sweeps, plan.count};
-  const bool lends = plan.panels == 1 && args.out.data != args.x.data;
-  for (int i = lends; i < plan.buffers; ++i, space += args.x.rows * width) {
+  const bool uses_out = plan.panels == 1 && args.out.data != args.x.data;
+  for (int i = uses_out; i < plan.buffers; ++i, space += args.x.rows * width) {
     sweeps.buffers[i] = {space, args.x.rows, width, width};
   }
   move_rows<T>({columns_of(args.x), sweeps.buffers[0], plan.nodes}, launch);

@@ -41,7 +41,7 @@ struct Result {
   const Rows<A> rows;
 };
 
-// Writes a list, given value(i).
+// Writes value(i) to row i of a matrix of one column.
 template <class A, class Value>
 void write_list(const Piece<A>& piece, int view, Value value) {
   const Dense out = piece.of(view);
@@ -125,7 +125,7 @@ void row_dots(const Piece<A>& piece) {
   write_list(piece, step.out, [=](int64_t i) { return start[i] + weight * sums[i]; });
 }
 
-// The first `cols` columns of a right operand as panels, and beside them what `measure` reads.
+// The first `cols` columns of a right operand as panels, and beside them what `write_dots` reads.
 template <class A>
 struct Right {
   Panels<A> panels;
@@ -148,10 +148,10 @@ Right<A> right_of(const Piece<A>& piece, Packed<A>& packed, int64_t cols) {
   return {panels, row, whole.cols > cols ? column : nullptr};
 }
 
-// Writes the dots of a product whose `tile` has p.
+// Writes a product's `dots`, once the tile has computed p (see Verb::kProduct).
 template <class A>
-void measure(const Piece<A>& piece, const TileProduct<A>& tile, const Right<A>& right,
-             const A* scale) {
+void write_dots(const Piece<A>& piece, const TileProduct<A>& tile, const Right<A>& right,
+                const A* scale) {
   const Step& step = piece.step;
   const Rows<A> p{tile.c, tile.c_stride}, base{const_cast<A*>(tile.a), tile.a_stride};
   const Rows<A> partner =
@@ -170,7 +170,7 @@ void measure(const Piece<A>& piece, const TileProduct<A>& tile, const Right<A>& 
 }  // namespace
 
 template <class A>
-void product(const Piece<A>& piece, Packed<A>& packed, const Upcoming& upcoming) {
+void product(const Piece<A>& piece, Packed<A>& packed, const NextRows& next) {
   const Step& step = piece.step;
   const int sized = step.out ? step.out : step.partner ? step.partner : step.right;
   const int64_t rows = piece.rows, cols = piece.whole(sized).cols;
@@ -186,22 +186,22 @@ void product(const Piece<A>& piece, Packed<A>& packed, const Upcoming& upcoming)
   }
   tile.b = right.panels, tile.triangular = step.flags & kTriangular;
 
-  if (!step.dots) {  // then the tile can do it all
+  if (!step.dots) {  // then the tile also scales and accumulates
     const Result<A> result(piece, true);
     if (step.start && (step.start != step.out || !result.is_direct)) {
       convert(result.rows.dense(rows, cols), piece.of(step.start));
     }
-    tile.terms = {step.scale || weight != 1 ? scales : nullptr, terms, extras, 2};
+    tile.terms = {step.scale || weight != 1 ? scales : nullptr, terms, extras};
     tile.c = result.rows.data, tile.c_stride = result.rows.stride, tile.accumulate = step.start;
-    multiply(tile, upcoming);
+    multiply(tile, next);
     return result.finish();
   }
 
   const Rows<A> p = spare_rows<A>(kSpare, rows, cols);
-  tile.terms = {nullptr, terms, smaller(extras, 1), 2};
+  tile.terms = {nullptr, terms, smaller(extras, 1)};
   tile.c = p.data, tile.c_stride = p.stride;
-  multiply(tile, upcoming);
-  measure(piece, tile, right, scale);
+  multiply(tile, next);
+  write_dots(piece, tile, right, scale);
   if (!step.out) return;
   const Result<A> result(piece);
   const Rows<A> start = rows_or<A>(piece, step.start, kStart, cols, 0);
@@ -229,8 +229,8 @@ void row_step(const Piece<A>& piece) {
   });
 }
 
-template void product(const Piece<float>&, Packed<float>&, const Upcoming&);
-template void product(const Piece<double>&, Packed<double>&, const Upcoming&);
+template void product(const Piece<float>&, Packed<float>&, const NextRows&);
+template void product(const Piece<double>&, Packed<double>&, const NextRows&);
 template void row_step(const Piece<float>&);
 template void row_step(const Piece<double>&);
 

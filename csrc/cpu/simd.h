@@ -158,7 +158,7 @@ inline void add_scaled(T* target, Acc<T> scale, const U* source, int64_t size) {
   assign(target, size, [scale](auto t, auto s) { return t + scale * s; }, target, source);
 }
 
-// exp(x) for x <= 0, to a rounding, and 0 where that is not a normal number. A NaN is passed on.
+// exp(x) for x <= 0, to about one ulp, and 0 where that is not a normal number. A NaN is passed on.
 template <int Lanes>
 inline Vec<float, Lanes> exp_of_negative(Vec<float, Lanes> x) {
   using V = Vec<float, Lanes>;

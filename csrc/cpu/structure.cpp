@@ -39,7 +39,7 @@ void sort_entries(const int32_t* rows, const int32_t* columns, int64_t count, in
 void drop_zeros(Listed matrix, int64_t* offsets, int32_t* columns, float* values) {
   int64_t kept = offsets[0] = 0;
   for (int64_t row = 0; row < matrix.rows; ++row) {
-    // Without a branch, which dropout would make a guess.
+    // Without a branch, which dropout would make unpredictable.
     for (int64_t e = matrix.offsets[row], end = matrix.offsets[row + 1]; e < end; ++e) {
       const float value = matrix.values[matrix.positions[e]];
       columns[kept] = matrix.columns[e];

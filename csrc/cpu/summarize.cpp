@@ -6,7 +6,7 @@ namespace {
 
 enum Slot { kBase, kRight, kSpare, kFactor, kScale, kLead, kExtra, kSums };
 
-// Whole register tiles. A sum over more rows at a time would round worse.
+// A multiple of the register tile. Summing more rows at a time would lose more to rounding.
 constexpr int64_t kSummedRows = 60;
 
 // The factor's rows as a transposed left operand. The column of ones, if any, gains their sum.
@@ -41,8 +41,7 @@ Rows<A> factor_of(const Piece<A>& piece, const Partial<A>& partial) {
   return factor;
 }
 
-// Every row that is added after a far larger one is rounded as coarsely as that. So a sum ends
-// there.
+// Rows that are added after a far larger one lose their low bits, so a partial sum ends with it.
 template <class A>
 int64_t rows_through_peak(const A* scale, int64_t rows) {
   constexpr A kPeak = 64;
@@ -80,8 +79,7 @@ void summarize_columns(const Rows<A>& factor, const Rows<A>& right, int64_t rows
 }  // namespace
 
 template <class A>
-void summarize(const Piece<A>& whole, const Partial<A>& partial, bool first,
-               const Upcoming& upcoming) {
+void summarize(const Piece<A>& whole, const Partial<A>& partial, bool first, const NextRows& next) {
   const Step& step = whole.step;
   const bool overwrites =
       first && whole.rows > 0 && partial.width > kMostThinColumns && !is_symmetric(step);
@@ -102,10 +100,10 @@ void summarize(const Piece<A>& whole, const Partial<A>& partial, bool first,
     }
     TileProduct<A> tile{partial.height, width, rows, factor.data, factor.stride, true, {}, {}, {}};
     tile.b = panels_of<A>(right, kRight, kSpare);
-    tile.c = partial.rows.data, tile.c_stride = partial.stride,
+    tile.c = partial.rows.data, tile.c_stride = partial.stride;
     tile.accumulate = begin || !overwrites;
-    tile.symmetric = {is_symmetric(step) ? width : 0, 0};
-    multiply(tile, begin ? Upcoming{} : upcoming);
+    tile.symmetric_rows = is_symmetric(step) ? width : 0;
+    multiply(tile, begin ? NextRows{} : next);
   }
 }
 
@@ -143,7 +141,7 @@ void total(const Stage& stage, const Step& step, A* partials, int64_t chunk_rows
 }
 
 #define FASTDIFF_INSTANTIATE(A)                                                       \
-  template void summarize(const Piece<A>&, const Partial<A>&, bool, const Upcoming&); \
+  template void summarize(const Piece<A>&, const Partial<A>&, bool, const NextRows&); \
   template void total(const Stage&, const Step&, A*, int64_t, int64_t, int64_t, int64_t);
 FASTDIFF_INSTANTIATE(float)
 FASTDIFF_INSTANTIATE(double)

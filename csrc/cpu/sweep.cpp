@@ -16,20 +16,26 @@ struct Lookahead {
 };
 
 Lookahead lookahead(int64_t rows, int64_t row_bytes) {
-  // Cores with so large a second level can have several times more of its misses in flight. Those
-  // with so large a first level can keep twice as many fetched rows until their use.
-  static const bool roomy = cache_bytes(2) >= 2 << 20, deep = !roomy && cache_bytes(1) >= 48 << 10;
+  // Cores with a large L2 cache can have several times more L2 misses in flight. Those with a large
+  // L1 cache can keep twice as many prefetched rows until their use.
+  static const bool large_l2 = cache_bytes(2) >= 2 << 20,
+                    large_l1 = !large_l2 && cache_bytes(1) >= 48 << 10;
   const int64_t bytes = rows * row_bytes;
-  if (row_bytes < 16 || bytes < (roomy ? 2 << 20 : 256 << 10)) return {Lookahead::kNone, 0, false};
-  const int64_t bytes_ahead = roomy ? 24576 : deep ? 18432 : kVectorBytes == 64 ? 9216 : 6144;
+  if (row_bytes < 16 || bytes < (large_l2 ? 2 << 20 : 256 << 10))
+    return {Lookahead::kNone, 0, false};
+  const int64_t bytes_ahead = large_l2             ? 24576
+                              : large_l1           ? 18432
+                              : kVectorBytes == 64 ? 9216
+                                                   : 6144;
   const int64_t rows_ahead = bytes_ahead / round_up(row_bytes, kVectorBytes);
-  const int64_t entries = larger(roomy ? 32 : 24, smaller(deep ? 256 : 128, rows_ahead));
-  if (bytes < 4 << 20) return {Lookahead::kToInnermost, deep ? smaller(64, entries) : 16, false};
+  const int64_t entries = larger(large_l2 ? 32 : 24, smaller(large_l1 ? 256 : 128, rows_ahead));
+  if (bytes < 4 << 20)
+    return {Lookahead::kToInnermost, large_l1 ? smaller(64, entries) : 16, false};
   // Short rows that share their lines, from a source that the last level can hold, arrive soon.
-  if (!roomy && !deep && row_bytes < 96 && row_bytes != kCacheLine && bytes < 16 << 20) {
+  if (!large_l2 && !large_l1 && row_bytes < 96 && row_bytes != kCacheLine && bytes < 16 << 20) {
     return {Lookahead::kToInnermost, 24, true};
   }
-  const bool second = roomy || (!deep && row_bytes <= kCacheLine);
+  const bool second = large_l2 || (!large_l1 && row_bytes <= kCacheLine);
   return {second ? Lookahead::kToSecondLevel : Lookahead::kToInnermost, entries, true};
 }
 
@@ -118,8 +124,8 @@ __attribute__((noinline)) void sweep_panel(const Csr& matrix, const Product& pro
     const int64_t row_end = offsets[stored + 1];
     V sums[Count] = {};
     const auto gather_row = [&](auto cache) __attribute__((always_inline)) {
-      // So short a step would wait for the one before. Rows this narrow are never cut into panels,
-      // so the other order of the sum does not depend on how they would be.
+      // Two sums hide the latency of the additions. That changes their order, but rows this narrow
+      // are never cut into panels, so the result still does not depend on the number of threads.
       if (Count * Lanes <= 8 && narrow) {
         V others[Count] = {};
         while (e + 4 <= row_end) {

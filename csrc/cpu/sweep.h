@@ -33,18 +33,11 @@ void parallel_sweep(const Csr& matrix, int64_t width, const Launch& launch, bool
   const int64_t least_cost = launch.threads > 1 ? 2048 : 16384;
   const int64_t count = smaller(launch.threads * kTasksPerThread, ceil_div(cost, least_cost));
   const auto first_row = [&](int64_t task) {
-    int64_t low = 0;
-    for (int64_t high = matrix.rows; low < high;) {
-      const int64_t middle = (low + high) / 2;
-      if (matrix.offsets[middle] + middle < cost * task / count) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    const int64_t before = cost * task / count;
+    return first_where(matrix.rows,
+                       [&](int64_t row) { return matrix.offsets[row] + row >= before; });
   };
-  // The next sweep gathers the rows that other cores wrote, so threads pay later than elsewhere.
+  // The next sweep gathers the rows that other cores wrote, so threads need more work to pay.
   parallel(launch, count, cost * (width + 8) / 16, [&](Tasks& tasks) {
     for (int64_t task; tasks.take(task, reversed);) {
       const int64_t end = first_row(task + 1);

@@ -6,23 +6,23 @@ namespace {
 // The part of b that is in use at a time, sized for the second-level cache.
 constexpr int64_t kBlockDepth = 288, kBlockCols = 192;
 // The rows of a panel that are transposed at a time, sized for the first-level cache.
-constexpr int64_t kTurnedRows = 64;
+constexpr int64_t kTransposedRows = 64;
 
 // Steps of the depth between prefetches. A longer burst would stall the arithmetic behind it.
 constexpr int kStepsPerFetch = 64 / kTileVectors;
 
-// Spreads the prefetching of the upcoming rows evenly over `steps` calls of step().
+// Spreads the prefetching of the next rows evenly over `steps` calls of step().
 class Prefetcher {
  public:
-  Prefetcher(const Upcoming& upcoming, int64_t steps) : steps_(steps) {
-    int64_t end = upcoming.end;
-    for (const Matrix& matrix : upcoming.matrices) {
-      if (!matrix.data || upcoming.begin >= matrix.rows) continue;
-      streams_[count_++] = {static_cast<const char*>(matrix.data) + upcoming.begin * matrix.stride,
+  Prefetcher(const NextRows& next, int64_t steps) : steps_(steps) {
+    int64_t end = next.end;
+    for (const Matrix& matrix : next.matrices) {
+      if (!matrix.data || next.begin >= matrix.rows) continue;
+      streams_[count_++] = {static_cast<const char*>(matrix.data) + next.begin * matrix.stride,
                             matrix.stride, matrix.cols};
       end = smaller(end, matrix.rows);
     }
-    rows_ = count_ ? end - upcoming.begin : 0;
+    rows_ = count_ ? end - next.begin : 0;
   }
 
   __attribute__((always_inline)) void step() {
@@ -90,7 +90,7 @@ inline __attribute__((always_inline)) void register_tile(const TileProduct<A>& p
   if (terms.scale) each([&](Vec<A>& sum, int row, int) { sum *= terms.scale[i + row]; });
   if constexpr (!Transposed) {
     for (int64_t e = 0; p + depth == product.depth && e < terms.extras; ++e) {
-      add_products(terms.extra + i * terms.extra_stride + e, terms.extra_stride, 1, 1);
+      add_products(terms.extra + i * kMostExtras + e, kMostExtras, 1, 1);
     }
   }
   const int64_t stride = product.c_stride;
@@ -112,13 +112,13 @@ __attribute__((noinline, flatten)) void strip(const TileProduct<A>& __restrict p
 }
 
 template <class A, bool Transposed>
-void multiply_blocks(const TileProduct<A>& product, const Upcoming& upcoming) {
+void multiply_blocks(const TileProduct<A>& product, const NextRows& next) {
   constexpr int L = kLanes<A>;
   constexpr int64_t kWidth = kPanelWidth<A>;
   const int64_t depth_blocks = product.depth ? ceil_div(product.depth, kBlockDepth) : 1;
   const int64_t tiles = ceil_div(product.rows, kTileRows) * ceil_div(product.cols, kWidth);
   const int64_t steps = tiles * ceil_div(product.depth, kStepsPerFetch);
-  Prefetcher prefetcher(upcoming, product.triangular ? (steps + 1) / 2 : steps);
+  Prefetcher prefetcher(next, product.triangular ? (steps + 1) / 2 : steps);
   for (int64_t first_col = 0; first_col < product.cols; first_col += kBlockCols) {
     const int64_t end_col = smaller(product.cols, first_col + kBlockCols);
     for (int64_t block = 0; block < depth_blocks; ++block) {
@@ -126,8 +126,7 @@ void multiply_blocks(const TileProduct<A>& product, const Upcoming& upcoming) {
       const int64_t depth = product.depth * (block + 1) / depth_blocks - p;
       for (int64_t i = 0; i < product.rows; i += kTileRows) {
         const int64_t rows = smaller(kTileRows, product.rows - i);
-        const int64_t first_needed =
-            i + rows <= product.symmetric.rows ? (i + product.symmetric.diagonal) / L * L : 0;
+        const int64_t first_needed = i + rows <= product.symmetric_rows ? i / L * L : 0;
         for (int64_t j = larger(first_col, first_needed), right; j < end_col; j = right) {
           const int64_t panel_end = smaller(end_col, (j / kWidth + 1) * kWidth);
           right = panel_end - j == kWidth ? end_col / kWidth * kWidth : panel_end;
@@ -160,11 +159,11 @@ inline void transpose_block(const A* source, int64_t stride, A* target, int64_t 
 }  // namespace
 
 template <class A>
-void multiply(const TileProduct<A>& product, const Upcoming& upcoming) {
+void multiply(const TileProduct<A>& product, const NextRows& next) {
   if (product.transposed) {
-    multiply_blocks<A, true>(product, upcoming);
+    multiply_blocks<A, true>(product, next);
   } else {
-    multiply_blocks<A, false>(product, upcoming);
+    multiply_blocks<A, false>(product, next);
   }
 }
 
@@ -193,18 +192,18 @@ Panels<A> pack_panels(const A* source, int64_t row_stride, int64_t col_stride, i
       }
       continue;
     }
-    const int64_t turned_width = L >= 4 && row_stride == 1 ? width / 4 * 4 : 0;
-    const int64_t turned_depth = depth / 4 * 4;
-    for (int64_t top = 0; top < turned_depth; top += kTurnedRows) {
-      for (int64_t i = 0; i < turned_width; i += 4) {
-        for (int64_t p = top; p < smaller(turned_depth, top + kTurnedRows); p += 4) {
+    const int64_t block_width = L >= 4 && row_stride == 1 ? width / 4 * 4 : 0;
+    const int64_t block_depth = depth / 4 * 4;
+    for (int64_t top = 0; top < block_depth; top += kTransposedRows) {
+      for (int64_t i = 0; i < block_width; i += 4) {
+        for (int64_t p = top; p < smaller(block_depth, top + kTransposedRows); p += 4) {
           if constexpr (L >= 4)
             transpose_block(part + i * col_stride + p, col_stride, panel + p * kWidth + i, kWidth);
         }
       }
     }
     for (int64_t i = 0; i < width; ++i) {
-      for (int64_t p = i < turned_width ? turned_depth : 0; p < depth; ++p) {
+      for (int64_t p = i < block_width ? block_depth : 0; p < depth; ++p) {
         panel[p * kWidth + i] = part[i * col_stride + p * row_stride];
       }
     }
@@ -213,7 +212,7 @@ Panels<A> pack_panels(const A* source, int64_t row_stride, int64_t col_stride, i
 }
 
 #define FASTDIFF_INSTANTIATE(A)                                      \
-  template void multiply<A>(const TileProduct<A>&, const Upcoming&); \
+  template void multiply<A>(const TileProduct<A>&, const NextRows&); \
   template Panels<A> pack_panels(const A*, int64_t, int64_t, int64_t, int64_t, A*);
 FASTDIFF_INSTANTIATE(float)
 FASTDIFF_INSTANTIATE(double)

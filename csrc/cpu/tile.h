@@ -21,17 +21,19 @@ constexpr int64_t padded(int64_t cols) {
 
 // The rows that the next tile will read or write. They are fetched a few at a time during this
 // tile's arithmetic, which would otherwise alternate with waiting for memory.
-struct Upcoming {
+struct NextRows {
   Matrix matrices[3];  // in bytes
   int64_t begin, end;
 };
+
+constexpr int kMostExtras = 2;
 
 // What turns the rows of a into [scale a, extra], without copying them.
 template <class A>
 struct RowTerms {
   const A* scale;  // may be null
-  const A* extra;
-  int64_t extras, extra_stride;
+  const A* extra;  // [rows, kMostExtras]
+  int64_t extras;  // how many of its columns count
 };
 
 // A right operand: element (p, j) is in panel j / kPanelWidth, at row p of that panel.
@@ -53,16 +55,13 @@ struct TileProduct {
   A* c;
   int64_t c_stride;
   bool accumulate = false;
-  // The caller mirrors the first `rows` rows, so row i may skip the columns before i + diagonal.
-  struct {
-    int64_t rows, diagonal;
-  } symmetric = {};
+  int64_t symmetric_rows = 0;  // the caller mirrors these, so row i may skip the columns before i
   RowTerms<A> terms = {};
   bool triangular = false;  // whether b is zero above its diagonal
 };
 
 template <class A>
-void multiply(const TileProduct<A>& product, const Upcoming& upcoming = {});
+void multiply(const TileProduct<A>& product, const NextRows& next = {});
 
 // Copies a depth x cols matrix into column panels of depth x kPanelWidth. Zeros fill a row's last
 // vector.

@@ -17,7 +17,7 @@ _LINE_BYTES = 64
 # Wide rows go through all sweeps in panels of this many cache lines, so more rows stay in cache.
 _PANEL_LINES = 4
 # Passing rows from core to core can triple a sweep's time, so each of a few threads takes a narrow
-# panel of its scratch. With more threads that does not pay, as each one reads the whole matrix.
+# panel of its own. With more threads that does not pay, as each one reads the whole matrix.
 _THREAD_PANEL_LINES, _MAX_PANEL_THREADS = 2, 4
 
 

@@ -232,9 +232,8 @@ def _schedule(
             if buffer.name:
                 places[buffer] = Place(buffer.name, 0)
             elif buffer not in places:
-                places[buffer] = (
-                    idle[shape].pop() if idle[shape] else _allocate(buffer, arenas, kept)
-                )
+                free = idle[shape]
+                places[buffer] = free.pop() if free else _allocate(buffer, arenas, kept)
         for buffer, shape in shapes.items():
             if ends.get(buffer) == time and not buffer.name:
                 idle[shape].append(places[buffer])

@@ -142,9 +142,8 @@ class _Call(StepOp):
 
 
 def _shape(x: Tensor, out_weight: Tensor | None, **given: Any) -> tuple[int, int]:
-    form = Form(
-        *(given[name] for name in ("form", "solver", "heads", "order", "gamma", "diffusion"))
-    )
+    fields = "form", "solver", "heads", "order", "gamma", "diffusion"
+    form = Form(*(given[name] for name in fields))
     return x.shape[0], form.terms * x.shape[1] if out_weight is None else out_weight.shape[0]
 
 

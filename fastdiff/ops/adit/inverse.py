@@ -1,6 +1,6 @@
 """ADiT-Inverse: z = L^-1 b, where L = M - a C and M = (1 + theta) I - beta V.
 
-A series of sweeps applies M^-1. The backward pass solves for the adjoint L^-T grad. That is the
+A program of sweeps applies M^-1. The backward pass solves for the adjoint L^-T grad. That is the
 gradient of b, and the gradient of a C + beta V is adjoint z^T.
 """
 

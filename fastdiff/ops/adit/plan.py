@@ -55,10 +55,9 @@ def plan(form: Form, inputs: Inputs, system: System) -> Path:
     if form.solver == "inverse" and not segments.is_split:
         # One large graph makes the sweeps run over the whole batch, so allow larger blocks if
         # that leaves none.
-        is_mostly_small = (
-            sweeps is None or segments.block_entries <= block_limit * segments.num_nodes
-        )
-        if is_mostly_small and segments.largest <= min(4 * max(depth, 32), MOST_BLOCK_NODES):
+        is_mostly_small = segments.block_entries <= block_limit * segments.num_nodes
+        fits = segments.largest <= min(4 * max(depth, 32), MOST_BLOCK_NODES)
+        if fits and (sweeps is None or is_mostly_small):
             block_limit = segments.largest
     graphs = Graphs.of(segments, x.shape[0], block_limit)
     if remembered or not form.attends:  # then only the edges tell the graphs apart

@@ -86,10 +86,8 @@ def _solve_densely(
     system, solutions, inverse_norms, finite = of.system, [], [], []
     sizes, gamma = system.segments.sizes, system.gamma
     share = (1 - beta if system.is_convex else 1) * bool(low_rank)
-    blocks = _dense_blocks(system, values)
-    for size, a, *parts in zip(
-        sizes, blocks, *(t.split(sizes) for t in (b, *low_rank)), strict=True
-    ):
+    blocks, by_graph = _dense_blocks(system, values), (t.split(sizes) for t in (b, *low_rank))
+    for size, a, *parts in zip(sizes, blocks, *by_graph, strict=True):
         own_b, *own = (part.transpose(0, 1) for part in parts)
         a = (1 - gamma) * a + gamma * a @ a if gamma else a
         sparse = system.diagonal * torch.eye(size, dtype=b.dtype, device=b.device) - beta * a

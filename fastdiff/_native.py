@@ -128,6 +128,11 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype is torch.float64 else torch.float32
 
 
+def widen_float16(tensor: Tensor) -> Tensor:
+    """Float16 as float32, for a sum that could overflow before it is normalized."""
+    return tensor.float() if tensor.dtype == torch.float16 else tensor
+
+
 def eps(dtype: torch.dtype) -> float:
     """One ulp of this storage type's accumulator."""
     return torch.finfo(accumulator(dtype)).eps

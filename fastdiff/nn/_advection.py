@@ -109,12 +109,15 @@ class AdvectionBlocks(GraphLayer):
         degrees = [sum_neighbours(ones, graph, transposed) for transposed in (False, True)]
         degrees = [degree.where(degree > 0, torch.inf) for degree in degrees]
         invert = torch.reciprocal if self.norm == "row" else inverse_root
-        scales = [invert(degree).to(z.dtype) for degree in degrees]
+        scales = [invert(degree) for degree in degrees]
+        if z.dtype == torch.bfloat16:  # for float16 they stay float32, which widens the product
+            scales = [scale.to(z.dtype) for scale in scales]
         masked = self._masked(graph)
 
         def term(z: Tensor, transposed: bool) -> Tensor:
-            sent = z if self.norm == "row" else z * scales[not transposed]
-            return sum_neighbours(sent, masked, transposed) * scales[transposed]
+            sent = _native.widen_float16(z) if self.norm == "row" else z * scales[not transposed]
+            out = sum_neighbours(sent, masked, transposed) * scales[transposed]
+            return out.half() if z.dtype == torch.float16 else out
 
         return lambda z: [term(z, transposed) for transposed in _DIRECTIONS[self.directions]]
 
@@ -146,7 +149,8 @@ class _UnitBlock(Module):
     def forward(self, z: Tensor, advect: _Advect) -> Tensor:
         terms = advect(z)
         y = self.activation(self.lin(torch.cat(terms, 1) if len(terms) > 1 else terms[0]))
-        squares = (y * y).sum(1, keepdim=True, dtype=_native.accumulator(y.dtype))
+        wide = _native.widen_float16(y)
+        squares = (wide * wide).sum(1, keepdim=True, dtype=_native.accumulator(y.dtype))
         return y * squares.clamp(min=_SHORTEST_ROW**2).rsqrt().to(y.dtype)
 
 

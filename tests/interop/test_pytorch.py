@@ -10,7 +10,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from fastdiff import Graph, _native, ops
-from fastdiff.models import ADiT, HiDNet
+from fastdiff.models import ADiT, GraphGPS, HiDNet
+from fastdiff.nn import AdvectionBlocks
 from tests import graphs
 from tests.graphs import CASES
 from tests.ops.calls import on_ops
@@ -39,6 +40,23 @@ def test_long_sums_in_half_precision(call, half, nodes):
     rows = [(1 + t.detach() / 8).to(half) for t in inputs(case, "cpu", depth=2, width=2)]
     found, expected = call(*rows, case.graph()), call(*(t.float() for t in rows), case.graph())
     assert (found - expected).abs().max() <= 2 * torch.finfo(half).eps * expected.abs().max()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: AdvectionBlocks(8, 1, norm="row"),
+        lambda: AdvectionBlocks(8, 1, norm="sym"),
+        lambda: AdvectionBlocks(8, 1, "maximum", norm="sym"),
+        lambda: GraphGPS(8, 16, 3, num_layers=1, heads=1),
+    ],
+    ids=["row-blocks", "sym-blocks", "unit-rows", "graphgps"],
+)
+def test_a_sum_that_is_normalized_afterwards_does_not_overflow_float16(make):
+    model, graph = make().eval(), graphs.star(70_000).graph()
+    x = torch.arange(8.0).square().expand(graph.num_nodes, 8) / 16
+    expected, found = model(x, graph), model.half()(x.half(), graph)
+    assert (found - expected).abs().max() <= 8 * torch.finfo(torch.half).eps * expected.abs().max()
 
 
 @on_ops(without=["advective_solve", "dmp-g3"])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Dropout, Module, ModuleList, functional
 
+from fastdiff import _native
 from fastdiff.graph import Graph
 from fastdiff.models.baselines._base import Baseline
 from fastdiff.models.baselines._gcn import Convolution, gcn_adjacency
@@ -108,8 +109,7 @@ class _Performer(Module):
         maps = self.lin_query, self.lin_key, self.lin_value
         for q, k, value in zip(*(lin(z).chunk(self.heads, 1) for lin in maps), strict=True):
             q, k = (affine(t, self.projection).relu() + _FEATURE_FLOOR for t in (q, k))
-            sums = LowRankProduct(segments, q.shape[1])(
-                q, k, functional.pad(value, (0, 1), value=1)
-            )
-            heads.append(sums[:, :-1] / sums[:, -1:])
+            operands = map(_native.widen_float16, (q, k, functional.pad(value, (0, 1), value=1)))
+            sums = LowRankProduct(segments, q.shape[1])(*operands)
+            heads.append((sums[:, :-1] / sums[:, -1:]).to(value.dtype))
         return self.lin_out(torch.cat(heads, 1))

@@ -2,10 +2,10 @@
 
 import pytest
 
+from fastdiff._device import resolve_device
 from fastdiff.bench.graphs import Source
 from fastdiff.bench.runner import require_equal, warm_up
 from fastdiff.bench.timing import MAX_RUNS, MIN_RUNS, OURS, time_once
-from fastdiff.cli._flags import resolve_device
 
 
 @pytest.fixture(scope="session")

@@ -96,3 +96,20 @@ def scratch_folder(tmp_path, monkeypatch):
 def no_curves(monkeypatch):
     """Drawing them takes longer than a tiny training. Fixtures of a wider scope still draw."""
     monkeypatch.setattr("fastdiff.training._finish.draw_curves", lambda curves: b"")
+
+
+@pytest.fixture
+def no_data(scratch_folder, tmp_path, monkeypatch):
+    """A scratch folder, in which the folder of data sets is empty and nothing is downloaded."""
+    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(
+        "fastdiff.datasets._files.download", lambda url, *_, **__: pytest.fail(f"would get {url}")
+    )
+
+
+@pytest.fixture
+def set_threads():
+    """`torch.set_num_threads`, until the end of the test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -10,8 +10,7 @@ import pytest
 
 from fastdiff import _extras
 from fastdiff.cli import main
-
-ROOT = Path(__file__).parents[1]
+from tests import ROOT
 
 
 def build_without_compiler(folder, native):

@@ -2,11 +2,11 @@
 
 import ast
 from graphlib import TopologicalSorter
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests import ROOT
+
 # Each package may import those after it. Private modules at the top serve them all.
 ORDER = ["cli", "bench", "check", "papers", "training", "tables", "distributed", "models"]
 ORDER += ["accelerated", "nn", "ops", "kernels", "transforms", "datasets", "chem", "graph"]

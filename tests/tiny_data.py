@@ -1,13 +1,15 @@
-"""Small files in the layouts of BACE, SIDER, DPPIN, HAM and the filtered web graphs."""
+"""Small files in the layouts of BACE, SIDER, DPPIN, HAM, the web graphs and a saved graph."""
 
 import gzip
 import io
 import json
 
 import numpy as np
+import torch
 
 from fastdiff import chem
 from fastdiff.datasets import _dppin, _files, _ham
+from tests import graphs
 
 MOLECULES, PROTEINS, ANNOTATIONS = 24, 16, 20
 SHARED_PROTEINS = 10  # are in every network
@@ -99,3 +101,12 @@ def _web_graphs(random):
     )
     names = ("chameleon_filtered", "squirrel_filtered")
     return {f"heterophilous/{name}.npz": content.getvalue() for name in names}
+
+
+def save_own_graph(**changes):
+    """Writes own.safetensors, a labelled graph of 60 nodes. A tensor of None is left out."""
+    nodes = torch.arange(60)
+    tensors = {"x": torch.randn(60, 4), "y": nodes % 3, "train": nodes < 20, "valid": nodes[20:40]}
+    tensors |= {"test": nodes[40:].int()} | changes
+    graph = graphs.directed(60, 200).graph()
+    graph.save("own.safetensors", **{name: t for name, t in tensors.items() if t is not None})

@@ -56,7 +56,7 @@ def preparations(monkeypatch):
 
 
 @on_models
-def test_the_model_is_the_same_object_with_the_same_face(make):
+def test_the_model_is_the_same_object_with_the_same_repr_and_parameters(make):
     model = make(6, 8, 2, 3)
     before = repr(model), list(model.state_dict()), list(map(id, model.parameters()))
     assert accelerate(accelerate(model)) is model

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.docs.pages import ROOT
+from tests import ROOT
 
 
 @pytest.mark.slow

@@ -7,28 +7,18 @@ import torch
 from fastdiff import Graph
 from fastdiff.cli import main
 from fastdiff.datasets._prepared import load_prepared
-from tests import graphs
-from tests.tiny_data import write_tiny_data
+from tests.tiny_data import save_own_graph, write_tiny_data
 
 NODES = torch.arange(60)
 
 
 @pytest.fixture(autouse=True)
-def data(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+def data(no_data, tmp_path, monkeypatch):
     write_tiny_data(tmp_path / "data", monkeypatch)
 
 
 def train(source, *more):
     return main(["train", source, "--epochs", "2", "--device", "cpu", *more])
-
-
-def save(**changes):
-    tensors = {"x": torch.randn(60, 4), "y": NODES % 3, "train": NODES < 20, "valid": NODES[20:40]}
-    tensors |= {"test": NODES[40:].int()} | changes
-    graph = graphs.directed(60, 200).graph()
-    graph.save("own.safetensors", **{name: t for name, t in tensors.items() if t is not None})
 
 
 def test_a_prepared_file_trains_as_its_data_set_does(capsys):
@@ -53,7 +43,7 @@ def test_a_prepared_file_trains_as_its_data_set_does(capsys):
     ],
 )
 def test_a_users_own_graph_trains(y, task):
-    save(y=y)
+    save_own_graph(y=y)
     assert train("own.safetensors", "--batch-nodes", "30", "--out", "run") == 0
     run = json.loads(Path("run/run.json").read_text())
     assert (run["task"], run["schedule"]["batch_nodes"]) == (f"node-{task}", 30)
@@ -78,7 +68,7 @@ def test_a_users_own_graph_trains(y, task):
     ],
 )
 def test_wrong_tensors_are_named(changes, message, capsys):
-    save(**changes)
+    save_own_graph(**changes)
     assert train("own.safetensors") == 1
     assert message in capsys.readouterr().err
 
@@ -91,21 +81,21 @@ def test_many_graphs_and_missing_files_are_refused(capsys):
 
 
 def test_a_mask_of_integers_is_no_list_of_nodes(capsys):
-    save(train=(NODES < 20).to(torch.uint8))
+    save_own_graph(train=(NODES < 20).to(torch.uint8))
     assert train("own.safetensors") == 1
     assert "train lists a node twice; if it is a mask" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["weights.safetensors", "checkpoint.safetensors"])
 def test_a_run_does_not_replace_its_graph(name, capsys):
-    save()
+    save_own_graph()
     Path("own.safetensors").rename(name)
     assert main(["train", name, "--out", ".", "--overwrite"]) == 1
     assert f"would replace the input {name}" in capsys.readouterr().err
 
 
 def test_partition_names_an_empty_split(capsys):
-    save(valid=NODES[:0])
+    save_own_graph(valid=NODES[:0])
     assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 1
     assert "the valid split has no labels" in capsys.readouterr().err
 
@@ -118,6 +108,6 @@ def test_gaps_in_batch_are_no_graphs_to_deal_out():
 
 
 def test_a_split_of_one_class_is_refused(capsys):
-    save(y=NODES % 3 * (NODES < 40))
+    save_own_graph(y=NODES % 3 * (NODES < 40))
     assert train("own.safetensors") == 1
     assert "test holds one class only" in capsys.readouterr().err

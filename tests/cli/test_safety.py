@@ -14,11 +14,7 @@ from fastdiff._locks import locked_file, locked_folder
 from fastdiff.cli import main
 from tests.tables.samples import customers
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+pytestmark = pytest.mark.usefixtures("no_data")
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ import pytest
 from fastdiff.cli import main
 from fastdiff.datasets import DATASETS, _files
 from fastdiff.models import MODELS
+from fastdiff.papers import REPRODUCTIONS
 from fastdiff.training import _reporter
+from tests import ROOT
 
-DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+DEMO = ROOT / "examples" / "demo.py"
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +121,7 @@ def test_hidnet_learns_cora(data_dir):
 
 def test_list_names_everything(capsys):
     assert main(["list"]) == 0
-    assert set(capsys.readouterr().out.split()) >= {*DATASETS, *MODELS}
+    assert set(capsys.readouterr().out.split()) >= {*DATASETS, *MODELS, *REPRODUCTIONS}
 
 
 def test_the_demo_prints_a_row_per_test_graph(capsys):

@@ -15,8 +15,6 @@ from scipy.sparse import csr_matrix
 from fastdiff import datasets
 from fastdiff.datasets import _files
 
-pytest.importorskip("pooch")
-
 PUBMED = "Planetoid/PubMed/raw"
 ARXIV = {
     "edge": "1,0\n2,0\n2,1\n3,2\n5,3\n4,5\n",

@@ -24,6 +24,7 @@ def assert_equals_pyg(dataset, expected, masks):
 
 
 @pytest.mark.parametrize("name", ["Cora", "CiteSeer"])
+@pytest.mark.slow(keep=1)
 def test_planetoid_equals_pyg(name, real, data_dir, tmp_path, host):
     shutil.copytree(real(f"Planetoid/{name}/raw"), tmp_path / name / "raw")
     expected = Planetoid(tmp_path, name)[0]
@@ -34,6 +35,7 @@ def test_planetoid_equals_pyg(name, real, data_dir, tmp_path, host):
 
 
 @pytest.mark.parametrize(("name", "split"), [("chameleon", 0), ("actor", 7)])
+@pytest.mark.slow(keep=1)
 def test_web_graph_equals_pyg(name, split, real, data_dir, tmp_path):
     if name == "actor":
         shutil.copytree(real("Actor/raw"), tmp_path / "raw")

@@ -168,7 +168,7 @@ def step(world, data, setting, dtype):
 
 
 def on_unlike_processors(world, cases):
-    """The first process would factor a series otherwise, as another rounding can make it."""
+    """The first process would factor a series differently, as one that rounds differently can."""
     if world.rank == 0:
         _factoring._MAX_TAIL = 1e-4
     return {case: step(world, *case) for case in cases}
@@ -181,7 +181,7 @@ def on_emulated_gpu(world, cases):
 
 @torch.no_grad()
 def layers_sums(world):
-    """Column sums of layers' outputs, where the processes must agree on more than summaries."""
+    """Column sums of the outputs of layers in which all processes must take the same branch."""
     ((batch, _),) = task_of(world, "directed", torch.float32).batches()
     x, graph = batch.x.repeat(1, 3), batch.graph
     torch.manual_seed(0)
@@ -199,7 +199,7 @@ def layers_sums(world):
     return world.total(torch.stack(outputs).sum(1))
 
 
-def survey(world):
+def run_all_cases(world):
     """Every case's step, and what else the tests ask about."""
     found = {case: step(world, *case) for case in CASES[world.size]}
     for name in ("island", "untrained"):

@@ -14,9 +14,10 @@ import torch
 
 from fastdiff.cli import main
 from fastdiff.training import _checkpoint, _trainer
-from tests.cli.test_prepare import save
+from tests import ROOT
 from tests.distributed.processes import command, launch
-from tests.tables.samples import assay, customers
+from tests.tables.samples import assay, write_customers
+from tests.tiny_data import save_own_graph
 
 TABLES = "--nodes n.csv --edges e.csv --target churn"
 NAMED = "synthetic-block --model adit-series --set hidden_channels=16"
@@ -33,10 +34,9 @@ DATA = {
 
 
 @pytest.fixture(autouse=True)
-def tables_in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for frame, name in zip([*customers(80), assay()[::2]], "nem", strict=True):
-        frame.to_csv(f"{name}.csv", index=False)
+def tables(scratch_folder):
+    write_customers(80)
+    assay()[::2].to_csv("m.csv", index=False)
 
 
 def line(data, more):
@@ -76,7 +76,7 @@ def outcome(folder):
     }
     numbers["weights"] = safetensors.torch.load_file(Path(folder, "weights.safetensors"))
     files = set(os.listdir(folder))
-    if "dataset" in run:  # of which no process holds enough to calibrate it
+    if "dataset" in run:  # a named data set is split, so no process can calibrate on all of it
         files -= {"calibration.json", "domain.safetensors"}
     return numbers, (sorted(files), list(run), list(metrics), run["identity"])
 
@@ -200,7 +200,7 @@ def test_torchrun_trains_from_shards():
     assert partition() == 0
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     arguments = line(DATA["named"], "--shards shards --out run").split()
-    path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
+    path = os.pathsep.join([str(ROOT), *sys.path])
     result = subprocess.run(
         [*launcher, "--local-addr=127.0.0.1", "-m", "fastdiff", *arguments],
         env=os.environ | {"PYTHONPATH": path},
@@ -272,16 +272,16 @@ def with_shards_in(rank):
 
 @pytest.mark.parametrize("rank", "01")
 def test_shards_on_one_host_alone_are_refused_at_once(rank):
-    save()
+    save_own_graph()
     assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 0
     assert f"process {rank} has --shards" in error_of(launch(2, with_shards_in, rank))
 
 
 def test_shards_know_a_prepared_file_by_its_contents(capsys):
-    save()
+    save_own_graph()
     assert main(["partition", "own.safetensors", "--parts=2", "--out=shards"]) == 0
     os.rename("own.safetensors", "moved.safetensors")
     train(1, "moved.safetensors", "--shards shards")
-    save()
+    save_own_graph()
     assert main(line("own.safetensors", "--shards shards").split()) == 1
     assert "partitioned with checksum=" in capsys.readouterr().err

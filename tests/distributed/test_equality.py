@@ -1,4 +1,4 @@
-"""Two and three processes against one."""
+"""Two and three processes compute what one does."""
 
 from functools import cache
 
@@ -13,8 +13,8 @@ from tests.distributed.cases import (
     layers_sums,
     on_emulated_gpu,
     on_unlike_processors,
+    run_all_cases,
     step,
-    survey,
 )
 from tests.distributed.processes import in_process_group, launch, values
 from tests.emulator.builder import build
@@ -28,7 +28,7 @@ alone = cache(lambda case: step(ALONE, *case))
 @pytest.fixture(scope="module")
 def launched():
     """Each number of processes is started once."""
-    outcomes = cache(lambda size: launch(size, in_process_group, survey))
+    outcomes = cache(lambda size: launch(size, in_process_group, run_all_cases))
     return lambda size: values(outcomes(size))
 
 
@@ -72,7 +72,7 @@ def test_processes_on_unlike_processors_run_the_same_sweeps():
         assert_equal_to_one_process(processes, case)
 
 
-def test_the_layers_rarer_ways_give_what_one_process_gets(processes):
+def test_the_layers_rarer_forms_give_what_one_process_gets(processes):
     for process in processes:
         torch.testing.assert_close(process["layers"], layers_sums(ALONE))
 

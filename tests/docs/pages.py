@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests import ROOT
+
 PAGES = {
     str(page.relative_to(ROOT)): page.read_text("utf-8")
     for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

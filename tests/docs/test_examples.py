@@ -11,19 +11,16 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests import ROOT
 from tests.distributed.processes import in_new_process, launch, values
 from tests.docs import miniature
-from tests.docs.pages import PAGES, ROOT, blocks, commands
+from tests.docs.pages import PAGES, blocks, commands
 
 EXTENDING = "CONTRIBUTING.md"  # its examples change the registries
 WRITES_TABLES = ["python", "examples/customers.py"]
-REAL_TABLES = ("twitch/", "MoleculeNet/")  # tests/tables/test_journeys.py runs these commands
+REAL_TABLES = ("twitch/", "MoleculeNet/")  # tests/tables/test_real_tables.py runs these commands
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
+pytestmark = pytest.mark.usefixtures("no_data", "no_curves")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT
+from tests import ROOT
+from tests.docs.pages import PAGES
 
 
 def links(page):

@@ -13,7 +13,7 @@ from benchmarks.update_docs import PAGES, update_pages, update_plot
 from fastdiff.bench import results
 from fastdiff.bench.cases import CASES
 from fastdiff.bench.results import Machine, Row, Timing
-from tests.docs.pages import ROOT
+from tests import ROOT
 
 RESULTS = Path("benchmarks/results")
 

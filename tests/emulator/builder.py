@@ -11,9 +11,11 @@ import pybind11
 import pytest
 from filelock import FileLock
 
+from tests import ROOT
+
 SOURCE = Path(__file__).parent
 CMAKE = [sys.executable, "-m", "cmake"]
-FOLDER = Path(os.environ.get("FASTDIFF_EMULATOR_BUILD", SOURCE.parents[1] / "build" / "emulator"))
+FOLDER = Path(os.environ.get("FASTDIFF_EMULATOR_BUILD", ROOT / "build" / "emulator"))
 
 
 def _cmake(*arguments):

@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fastdiff.graph import _tensors
 from fastdiff.training import Experiment, Task, _trainer, load_preset
 from tests.emulator.backend import controls, on_backends
-from tests.emulator.test_host import Synchronized, no_synchronization
+from tests.emulator.waits import Synchronized, no_synchronization
 from tests.tiny_data import write_tiny_data
-from tests.training.test_tasks import make_dataset
+from tests.training.samples import make_dataset
 
 
 class Ops(TorchDispatchMode):

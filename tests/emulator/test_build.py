@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.emulator.builder import CMAKE, SOURCE
+from tests import ROOT
+from tests.emulator.builder import CMAKE
 
-ROOT = SOURCE.parents[1]
 COMMON = "75-real;80-real;86-real;90-real;90-virtual"
 NVCC_12 = "50 60 61 70 75 80 86 89 90"
 NVCC_13 = "75 80 86 89 90 100 103 120"

@@ -14,8 +14,7 @@ from fastdiff.training._capture import Captured
 from tests.emulator.backend import on_backends
 from tests.emulator.steps import on_steps
 from tests.graphs import CASES, on_graphs
-from tests.ops.calls import on_ops
-from tests.ops.test_every_op import inputs, run
+from tests.ops.calls import inputs, on_ops, run
 
 
 @on_backends("cuda")

@@ -1,6 +1,5 @@
 """What the Python side must get right for a GPU, checked on the emulator's CPU tensors."""
 
-from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -14,40 +13,12 @@ from fastdiff.training import load_preset, train_seed
 from tests import graphs
 from tests.emulator.backend import STREAM_AND_DEVICE, controls, on_backends
 from tests.emulator.steps import on_steps
+from tests.emulator.waits import Synchronized, no_synchronization
 from tests.graphs import CASES, on_graphs
-from tests.ops.calls import on_ops
-from tests.ops.test_every_op import inputs, run
-from tests.tables.samples import customers, understand
+from tests.ops.calls import inputs, on_ops, run
+from tests.tables.samples import customers, read_tables
 
-aten = torch.ops.aten
 on_emulator = on_backends("emulator")
-
-
-class Synchronized(AssertionError):
-    pass
-
-
-class _Refusing(TorchDispatchMode):
-    """Refuses what makes a GPU and the host wait for each other."""
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if func.overloadpacket in (aten.index, aten.index_put, aten.index_put_):
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        elif func.overloadpacket is aten.repeat_interleave:
-            waits = "output_size" not in kwargs
-        else:
-            reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-            waits = reads & set(func.tags) or func is aten.lift_fresh.default  # torch.tensor(...)
-        if waits:
-            raise Synchronized(func)
-        return func(*args, **kwargs)
-
-
-@contextmanager
-def no_synchronization():
-    with _Refusing(), mock.patch.object(torch.Tensor, "tolist", side_effect=Synchronized):
-        yield
 
 
 @pytest.mark.parametrize(
@@ -112,7 +83,7 @@ def test_no_tensor_is_made_on_the_default_device(backend, call, case):
     torch.testing.assert_close(found, expected)
 
 
-@on_backends("emulator")
+@on_emulator
 def test_the_current_device_is_put_back(backend):
     before = controls().emulator_launches()
     ops.spmm(torch.ones(300, 2), CASES["hub"].graph())
@@ -120,7 +91,7 @@ def test_the_current_device_is_put_back(backend):
     assert controls().emulator_current_device() == 0
 
 
-@on_backends("emulator")
+@on_emulator
 def test_a_failed_launch_raises(backend):
     with (
         mock.patch.object(_native, "_stream_and_device", lambda tensor: (0, 1)),
@@ -202,7 +173,7 @@ class _WithoutFloat64(TorchDispatchMode):
 @pytest.mark.parametrize("target", ["churn", "usage"])
 @pytest.mark.parametrize("model", ["adit-series", "adit-inverse", "hidnet", "gcn"])
 def test_tables_train_on_a_device_without_float64(target, model, monkeypatch):
-    dataset, _ = understand(*customers(60), target=target)
+    dataset, _ = read_tables(*customers(60), target=target)
     monkeypatch.setattr(_native, "_WITHOUT_FLOAT64", ("cpu",))
     settings = load_preset(dataset, model, {"hidden_channels": 8, "epochs": 2})
     with _native.use_backend("reference"), _WithoutFloat64():

@@ -1,4 +1,4 @@
-"""The shapes at which the CUDA kernels change their ways, in the emulator and on a GPU."""
+"""The shapes at which the CUDA kernels take another branch, in the emulator and on a GPU."""
 
 import mmap
 from unittest import mock
@@ -15,8 +15,7 @@ from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 from tests.emulator.backend import GPU_BACKENDS, emulated, on_backends
 from tests.graphs import CASES, Case, on_graphs
-from tests.ops.calls import on_ops
-from tests.ops.test_every_op import inputs, run
+from tests.ops.calls import inputs, on_ops, run
 
 on_kernels = on_backends("emulator", "cuda")
 ALL_TYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]

@@ -1,4 +1,4 @@
-"""The trainer's ways on a GPU: one wait an epoch, late checks, and captured steps."""
+"""The trainer on a GPU: it waits once an epoch, checks solves at that wait, and captures steps."""
 
 import warnings
 from contextlib import ExitStack
@@ -12,30 +12,30 @@ from fastdiff.ops.adit import checks, watch_paths
 from fastdiff.ops.reference.system import Stalled, TooSharp
 from fastdiff.training import Experiment, Task, Trainer, _capture, _trainer, load_preset
 from tests.emulator.backend import GPU_BACKENDS, on_backends
-from tests.emulator.test_host import Synchronized, no_synchronization
-from tests.tables.samples import customers, understand
-from tests.training.test_tasks import make_dataset
+from tests.emulator.waits import Synchronized, no_synchronization
+from tests.tables.samples import customers, read_tables
+from tests.training.samples import make_dataset
 
 RUNS = {
     "series": ("twitch", "adit-series", "node-binary", {}),
     "inverse": ("twitch", "adit-inverse", "node-classification", {"batch_norm": True}),
     "hidnet": ("cora", "hidnet", "node-classification", {"steps": 2}),
     "bf16": ("twitch", "adit-series", "node-regression", {"precision": "bf16", "averaging": 0.5}),
-    "molecules": ("bace", "adit-series", "graph-multilabel", {"batch_size": 30}),
-    "molecules-inverse": ("bace", "adit-inverse", "graph-multilabel", {"batch_size": 30}),
+    "molecules": ("bace", "adit-series", "graph-multilabel", {"batch_size": 14}),
+    "molecules-inverse": ("bace", "adit-inverse", "graph-multilabel", {"batch_size": 14}),
 }
 
 
 def trainer_of(name, device):
     torch.manual_seed(0)
     if name == "table":
-        dataset, _ = understand(*customers(60), target="churn")
+        dataset, _ = read_tables(*customers(60), target="churn")
         settings = load_preset(dataset, "adit-inverse", {"hidden_channels": 16})
         experiment = Experiment(settings, dataset, device)
         return Trainer(experiment.build_model, experiment.task, settings.schedule, 0)
     preset, model, kind, changes = RUNS[name]
     settings = load_preset(preset, model, {"hidden_channels": 16} | changes)
-    task = Task(make_dataset(kind), device)
+    task = Task(make_dataset(kind, counts=(28, 8, 8)), device)
     return Trainer(
         lambda: settings.build_model(**task.dimensions).to(device), task, settings.schedule, 0
     )
@@ -89,7 +89,7 @@ def no_waits():
 @pytest.mark.parametrize("failure", [TooSharp, checks.QueriesCancel, Stalled])
 @pytest.mark.slow(keep=1)
 def test_a_failed_check_undoes_the_epoch(backend, name, failure):
-    """In the second epoch the first solve fails, and the layer must take its way out."""
+    """In the second epoch the first solve fails, and the layer must fall back to another solver."""
     real, seen = checks._verify, []
 
     def first_fails(system, sums, *rest):
@@ -111,8 +111,8 @@ def test_a_failed_check_undoes_the_epoch(backend, name, failure):
     assert_same(*outcomes)
 
 
-def faithful(work, device):
-    """As a CUDA graph does, it writes each result to the same tensors."""
+def like_a_cuda_graph(work, device):
+    """Stands in for a capture. Each replay writes its results to the same tensors."""
     result = work()
 
     def replay():
@@ -125,7 +125,7 @@ def faithful(work, device):
 
 
 def with_frozen_dropout(work, device):
-    def replay(once=faithful(work, device)):  # noqa: B008
+    def replay(once=like_a_cuda_graph(work, device)):  # noqa: B008
         with torch.random.fork_rng([]):
             return once()
 
@@ -157,7 +157,7 @@ def replayed(trainer):
 @pytest.mark.slow(keep=2)
 def test_replayed_epochs_equal_eager_ones(backend, name, capture_with):
     if backend.type != "cuda":
-        capture_with(faithful)
+        capture_with(like_a_cuda_graph)
     expected, trainer = eagerly(name, backend, 3), trainer_of(name, backend)
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         found = outcome(trainer, 3)
@@ -180,7 +180,7 @@ def test_a_bad_capture_leaves_no_trace(backend, record, capture_with):
 @pytest.mark.slow
 def test_a_captured_run_resumes_exactly(backend, capture_with):
     if backend.type != "cuda":
-        capture_with(faithful)
+        capture_with(like_a_cuda_graph)
     first = trainer_of("series", backend)
     outcome(first, 2)
     snapshot, expected = first.snapshot(), outcome(first, 2)

@@ -14,8 +14,7 @@ from fastdiff.models import ADiT, GraphGPS, HiDNet
 from fastdiff.nn import AdvectionBlocks
 from tests import graphs
 from tests.graphs import CASES
-from tests.ops.calls import on_ops
-from tests.ops.test_every_op import inputs, run
+from tests.ops.calls import inputs, on_ops, run
 
 on_models = pytest.mark.parametrize(
     "make",
@@ -90,12 +89,6 @@ def test_weights_of_zero_have_finite_gradients(call):
     weight = (case.weights() * (torch.rand(case.num_edges) < 0.5)).float().requires_grad_()
     out = call(*inputs(case, "cpu"), case.graph(weight=weight))
     assert torch.autograd.grad(out.square().sum(), weight)[0].isfinite().all()
-
-
-def test_equal_features_on_a_cycle_have_a_finite_g3_gradient():
-    x = torch.ones(4, 3, requires_grad=True)
-    ops.dmp(x, graphs.ring(4).graph(), 0.1, 0.9, 0.3, steps=20, flux="g3").sum().backward()
-    torch.testing.assert_close(x.grad, torch.ones(4, 3))
 
 
 @on_ops()

@@ -115,6 +115,7 @@ def test_compiled_ops_reach_learned_edge_weights(call):
 
 
 @on_models
+@pytest.mark.slow(keep=3)
 def test_an_exported_model_runs_on_other_sizes(make, prepared):
     def arguments(case):
         return randn(case.num_nodes, 5), case.graph() if prepared else case.edge_index

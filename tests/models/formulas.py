@@ -10,7 +10,7 @@ from tests import dense
 TRAINING_NODES = torch.tensor([1, 4, 5, 20])
 
 
-class World:
+class DenseGraph:
     """A graph as dense matrices."""
 
     def __init__(self, case, weight, edge_attr=None):
@@ -55,27 +55,27 @@ def heads_of(z, count):
     return z.view(len(z), count, -1).transpose(0, 1)
 
 
-def sgc(model, x, w):
-    return w.a @ w.a @ w.a @ x @ model.lin.weight.T + model.bias
+def sgc(model, x, g):
+    return g.a @ g.a @ g.a @ x @ model.lin.weight.T + model.bias
 
 
-def dgc(model, x, w):
-    step = (1 - 3 / 40) * w.eye + 3 / 40 * w.a
+def dgc(model, x, g):
+    step = (1 - 3 / 40) * g.eye + 3 / 40 * g.a
     return step.matrix_power(40) @ x @ model.lin.weight.T + model.bias
 
 
-def appnp(model, x, w):
+def appnp(model, x, g):
     z = start = mlp(model.mlp, x)
     for _ in range(10):
-        z = 0.8 * w.a @ z + 0.2 * start
+        z = 0.8 * g.a @ z + 0.2 * start
     return z
 
 
-def amp(model, x, w, shrinkage=0.6):
+def amp(model, x, g, shrinkage=0.6):
     z = start = mlp(model.mlp, x)
     size = 1 / (2 * (1 - shrinkage))
     for _ in range(10):
-        y = z + 2 * size * (1 - shrinkage) * (w.a @ z - z)
+        y = z + 2 * size * (1 - shrinkage) * (g.a @ z - z)
         length = (y - start).norm(dim=1, keepdim=True).clamp(min=1e-30)
         share = (1 - size * shrinkage / length).relu()
         z = start + share * (y - start)
@@ -83,87 +83,87 @@ def amp(model, x, w, shrinkage=0.6):
     return z
 
 
-def dagnn(model, x, w):
-    hops = [w.a.matrix_power(k) @ mlp(model.mlp, x) for k in range(11)]
+def dagnn(model, x, g):
+    hops = [g.a.matrix_power(k) @ mlp(model.mlp, x) for k in range(11)]
     return sum(affine(model.gate, z).sigmoid() * z for z in hops)
 
 
-def adc(model, x, w):
+def adc(model, x, g):
     def layer(of, z):
         t = of.time
-        terms = (w.a.matrix_power(k) @ z * t**k / math.factorial(k) for k in range(10))
+        terms = (g.a.matrix_power(k) @ z * t**k / math.factorial(k) for k in range(10))
         return affine(of.lin, sum(terms) * (-t).exp())
 
     return layer(model.second, layer(model.first, x).relu())
 
 
-def gcn(model, x, w, a=None):
-    z = w.convolve(model.convs[1], w.convolve(model.convs[0], x, a).relu(), a)
+def gcn(model, x, g, a=None):
+    z = g.convolve(model.convs[1], g.convolve(model.convs[0], x, a).relu(), a)
     return z if model.classifier is None else affine(model.classifier, z.relu())
 
 
-def gdc(model, x, w):
-    heat = torch.matrix_exp(2 * (w.a - w.eye))
+def gdc(model, x, g):
+    heat = torch.matrix_exp(2 * (g.a - g.eye))
     kept = heat * (heat >= heat.topk(4).values[:, -1:])
-    return gcn(model, x, w, functional.normalize(kept, p=1))
+    return gcn(model, x, g, functional.normalize(kept, p=1))
 
 
-def gat(model, x, w):
+def gat(model, x, g):
     def layer(of, z):
         outputs = []
         parts = (t.chunk(of.heads, -1) for t in (affine(of.lin, z), of.own, of.other))
         for value, own, other in zip(*parts, strict=True):
             scores = functional.leaky_relu((value @ own)[:, None] + value @ other, 0.2)
-            outputs.append(w.softmax(scores) @ value)
+            outputs.append(g.softmax(scores) @ value)
         return torch.cat(outputs, 1) + of.bias
 
     return layer(model.output, functional.elu(layer(model.layers[0], x)))
 
 
-def grand_velocity(model, w, start):
+def grand_velocity(model, g, start):
     """dZ/dt = generator(Z) Z + source"""
 
     def generator(z):
         q, k = (heads_of(affine(lin, z), 4) for lin in (model.lin_query, model.lin_key))
-        return rate * (sum(w.softmax(s) for s in q @ k.mT / math.sqrt(2)) / 4 - w.eye)
+        return rate * (sum(g.softmax(s) for s in q @ k.mT / math.sqrt(2)) / 4 - g.eye)
 
     if hasattr(model, "fidelity"):
         rate, source = model.rate_logit.sigmoid(), model.fidelity * start
     else:
-        known = w.eye[TRAINING_NODES].sum(0)[:, None]
-        means = functional.normalize(w.together * known.T, p=1) @ start
+        known = g.eye[TRAINING_NODES].sum(0)[:, None]
+        means = functional.normalize(g.together * known.T, p=1) @ start
         rate, source = 1, 0.7 * known * (start - means)
     return generator, source
 
 
-def grand(model, x, w):
+def grand(model, x, g):
     """A constant source makes the equation linear in [Z, source]."""
     start = affine(model.encoder, x)
-    generator, source = grand_velocity(model, w, start)
-    joint = functional.pad(torch.cat([generator(start), w.eye], 1), (0, 0, 0, len(x)))
+    generator, source = grand_velocity(model, g, start)
+    joint = functional.pad(torch.cat([generator(start), g.eye], 1), (0, 0, 0, len(x)))
     z = torch.matrix_exp(model.time * joint)[: len(x)] @ torch.cat([start, source])
     return affine(model.decoder, z.relu())
 
 
-def grand_in_euler_steps(model, x, w):
+def grand_in_euler_steps(model, x, g):
     z = start = affine(model.encoder, x)
-    generator, source = grand_velocity(model, w, start)
+    generator, source = grand_velocity(model, g, start)
     for _ in range(4):
         z = z + 0.5 * (generator(z if model.nonlinear else start) @ z + source)
     return affine(model.decoder, z.relu())
 
 
-def difformer(model, x, w):
+def difformer(model, x, g):
     z = affine(model.encoder, x).relu()
     for layer in model.layers:
         values = (z @ part.T for part in layer.lin_value.weight.chunk(2, 1))
-        far = sum(c @ v for c, v in zip(w.attend(layer.attention, z), values, strict=True))
-        both = ((far + layer.lin_value.bias) / 2 + w.convolve(layer.conv, z)) / 2
+        far = sum(c @ v for c, v in zip(g.attend(layer.attention, z), values, strict=True))
+        both = ((far + layer.lin_value.bias) / 2 + g.convolve(layer.conv, z)) / 2
         z = (both / 2 + z / 2).relu()
     return affine(model.decoder, z)
 
 
-def graphgps(model, x, w):
+def graphgps(model, x, g):
     def normalize(norm, z):
         return functional.batch_norm(z, None, None, norm.weight, norm.bias, training=True)
 
@@ -172,15 +172,15 @@ def graphgps(model, x, w):
         of, norms = layer.attention, layer.norms
         q, k, v = (heads_of(affine(lin, z), 2) for lin in (of.lin_query, of.lin_key, of.lin_value))
         q, k = ((t @ of.projection.T).relu() + 1e-3 for t in (q, k))
-        weights = functional.normalize(q @ k.mT * w.together, p=1, dim=2)
+        weights = functional.normalize(q @ k.mT * g.together, p=1, dim=2)
         far = affine(of.lin_out, torch.cat(list(weights @ v), 1))
-        both = normalize(norms[0], z + w.convolve(layer.conv, z)) + normalize(norms[1], z + far)
+        both = normalize(norms[0], z + g.convolve(layer.conv, z)) + normalize(norms[1], z + far)
         z = normalize(norms[2], both + mlp(layer.mlp, both))
     return affine(model.decoder, z)
 
 
-def graphtrans(model, x, w):
-    z = model.norm_in(gcn(model.gcn, x, w))
+def graphtrans(model, x, g):
+    z = model.norm_in(gcn(model.gcn, x, g))
     for layer in model.layers:
         theirs = torch.nn.TransformerEncoderLayer(8, 4, 32, dropout=0.0).double()
         prefixes = {
@@ -190,29 +190,29 @@ def graphtrans(model, x, w):
             **{f"norm{i + 1}.": norm for i, norm in enumerate(layer.norms)},
         }
         weights = {a + b: p for a, part in prefixes.items() for b, p in part.named_parameters()}
-        z = torch.func.functional_call(theirs, weights, (z, ~w.together), strict=True)
+        z = torch.func.functional_call(theirs, weights, (z, ~g.together), strict=True)
     return affine(model.decoder, model.norm_out(z))
 
 
 def euler(coupling, after=lambda model, step, z: z):
-    def formula(model, x, w):
+    def formula(model, x, g):
         z = affine(model.encoder, x).relu()
         for step in range(4):
-            z = after(model.diffusion, step, 0.7 * z + 0.3 * coupling(model.diffusion, z, w) @ z)
+            z = after(model.diffusion, step, 0.7 * z + 0.3 * coupling(model.diffusion, z, g) @ z)
         return affine(model.decoder, z)
 
     return formula
 
 
-def edge_attention(of, z, w):
+def edge_attention(of, z, g):
     own, other = of.diffusivity.weight @ z.T
-    return w.softmax(functional.leaky_relu(own[:, None] + other, 0.2))
+    return g.softmax(functional.leaky_relu(own[:, None] + other, 0.2))
 
 
-def hidnet_learned(model, x, w):
+def hidnet_learned(model, x, g):
     z = start = affine(model.lin2, affine(model.lin1, x).relu())
     for alpha, beta, gamma in model.dmp.offsets + x.new_tensor([0.1, 0.9, 0.3]):
-        diffused = dense.dmp(w.case, w.weight, z, 0, beta, gamma, 0.5, 1, model.dmp.flux)
+        diffused = dense.dmp(g.case, g.weight, z, 0, beta, gamma, 0.5, 1, model.dmp.flux)
         z = diffused + 0.5 * alpha * (start - z)
     return z
 
@@ -239,15 +239,15 @@ FORMULAS = [
     ("graphgps", {"heads": 2, "edge_dim": 2}, graphgps),
     ("graphtrans", {}, graphtrans),
     ("graphtrans", {"edge_dim": 2}, graphtrans),
-    ("diff-linear", {"tau": 0.3}, euler(lambda of, z, w: w.a)),
-    ("diff-linear", {"tau": 0.3, "norm": "row"}, euler(lambda of, z, w: w.adjacency("row"))),
+    ("diff-linear", {"tau": 0.3}, euler(lambda of, z, g: g.a)),
+    ("diff-linear", {"tau": 0.3, "norm": "row"}, euler(lambda of, z, g: g.adjacency("row"))),
     (
         "diff-multilayer",
         {"tau": 0.3},
-        euler(lambda of, z, w: w.a, lambda of, step, z: affine(of.lins[step], z).relu()),
+        euler(lambda of, z, g: g.a, lambda of, step, z: affine(of.lins[step], z).relu()),
     ),
     ("diff-time", {"tau": 0.3}, euler(edge_attention)),
-    ("diff-nonlocal", {"tau": 0.3}, euler(lambda of, z, w: w.attend(of.attention, z)[0])),
+    ("diff-nonlocal", {"tau": 0.3}, euler(lambda of, z, g: g.attend(of.attention, z)[0])),
     ("hidnet-learned", {"dt": 0.5, "steps": 3, "dropout": 0.0}, hidnet_learned),
     ("hidnet-learned", {"dt": 0.5, "steps": 3, "dropout": 0.0, "flux": "g3"}, hidnet_learned),
 ]

@@ -12,7 +12,7 @@ from fastdiff.models import MODELS
 from fastdiff.ops._features import SparseFeatures, compress
 from tests import graphs
 from tests.accuracy import randn
-from tests.models.formulas import FORMULAS, TRAINING_NODES, World
+from tests.models.formulas import FORMULAS, TRAINING_NODES, DenseGraph
 
 BATCH = graphs.shuffled(
     graphs.batched(graphs.directed(17, 50), graphs.edgeless(1), graphs.undirected(12, 20))
@@ -41,8 +41,8 @@ def check(name, settings, formula, case, device="cpu", **tolerance):
         leaves = [x, *model.parameters()]
         return [t.cpu() for t in (out, *torch.autograd.grad(out, leaves, upstream.to(out)))]
 
-    world = World(case, weight, extras.get("edge_attr"))
-    expected = with_gradients(formula(model, x.requires_grad_(), world))
+    dense_graph = DenseGraph(case, weight, extras.get("edge_attr"))
+    expected = with_gradients(formula(model, x.requires_grad_(), dense_graph))
     extras = {key: value.to(device) for key, value in extras.items()}
     out = model.to(device)(x.to(device), case.graph(device, weight.to(device)), **extras)
     tolerance = tolerance or {"rtol": 1e-9, "atol": 1e-10}
@@ -55,7 +55,7 @@ def test_values_and_gradients_equal_the_formula(name, settings, formula, case):
     check(name, settings, formula, case)
 
 
-OWN_KERNEL_CALLS = [f for f in FORMULAS if f[0] in ("gat", "gdc", "grand++", "graphgps")][:4]
+OWN_KERNEL_CALLS = [f for f in FORMULAS if f[0] in ("gat", "gdc", "grand++", "graphgps")]
 
 
 @pytest.mark.parametrize("entry", OWN_KERNEL_CALLS, ids=[f[0] for f in OWN_KERNEL_CALLS])
@@ -117,7 +117,7 @@ def test_the_source_of_grand_plus_plus_ignores_other_graphs():
     torch.testing.assert_close(model(x, together.graph(), training_nodes=nodes)[:20], expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "mlp"])
 def test_every_dropout_acts_in_training_only(name):
     x, graph = randn(BATCH.num_nodes, 5), BATCH.graph()
     keywords = inspect.signature(MODELS[name].build).parameters

@@ -1,44 +1,13 @@
 import pytest
 import torch
-from torch.func import functional_call
 from torch.nn.modules.module import register_module_forward_hook
 from torch.nn.utils import prune
 
 from fastdiff.nn import ADiTConv
 from tests import dense, graphs
-from tests.accuracy import assert_matches, randn
+from tests.accuracy import randn
 from tests.graphs import CASES, on_graphs
-
-
-def check(conv, case, device, dtype, x=None, learned=False):
-    """Each affine map is one input [W, b]: on its own, the keys' bias gradient all but cancels."""
-    layers = dict(conv.named_children())
-    maps = [torch.column_stack(list(layer.parameters())).detach() for layer in layers.values()]
-    weight = case.weights().to(dtype)
-    edge_attr = (
-        randn(case.num_edges, conv.lin_edge.in_features).to(dtype) if conv.lin_edge else None
-    )
-
-    def parameters(tensors):
-        named = {}
-        for (name, layer), both in zip(layers.items(), tensors, strict=False):
-            named[f"{name}.weight"] = both[:, : layer.in_features]
-            if layer.bias is not None:
-                named[f"{name}.bias"] = both[:, -1]
-        return named
-
-    def ours(x, *tensors):
-        graph = case.graph(device, tensors[-1] if learned else weight.to(device))
-        extra = {} if edge_attr is None else {"edge_attr": edge_attr.to(device)}
-        return functional_call(conv, parameters(tensors), (x, graph), extra)
-
-    def formula(x, *tensors):
-        own_weight = tensors[-1] if learned else weight.to(x)
-        features = None if edge_attr is None else edge_attr.to(x)
-        return dense.adit_conv(case, own_weight, x, conv, parameters(tensors), features)
-
-    x = randn(case.num_nodes, conv.channels) if x is None else x
-    assert_matches(ours, formula, [x, *maps, *([weight] if learned else [])], device, dtype)
+from tests.nn.compare import check
 
 
 @on_graphs()

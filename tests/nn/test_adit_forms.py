@@ -16,7 +16,7 @@ from tests import dense, graphs
 from tests.accuracy import randn
 from tests.emulator.backend import GPU_BACKENDS, on_backends
 from tests.graphs import CASES, on_graphs, ring
-from tests.nn.test_adit_conv import check
+from tests.nn.compare import check
 
 on_forms = pytest.mark.parametrize(
     ("form", "solver"),

@@ -15,7 +15,7 @@ from tests import dense, graphs
 from tests.accuracy import randn
 from tests.emulator.backend import CARDS, GPU_BACKENDS, on_backends, posing_as
 from tests.graphs import CASES
-from tests.nn.test_adit_conv import check
+from tests.nn.compare import check
 
 CPU_BACKENDS = _native.cpu_backends()[:-1]
 on_kernels = on_backends(*CPU_BACKENDS, *GPU_BACKENDS)

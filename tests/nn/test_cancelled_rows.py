@@ -1,4 +1,4 @@
-"""Queries and keys that are small beside their terms."""
+"""Queries and keys W x + b that are far smaller than W x and b, and so lose digits."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 from fastdiff.nn import ADiTConv
 from tests import dense, graphs
 from tests.accuracy import randn
-from tests.nn.test_adit_conv import check
+from tests.nn.compare import check
 
 pytestmark = pytest.mark.filterwarnings("ignore:ADiT-Inverse runs in float64")
 

@@ -5,7 +5,7 @@ import torch
 
 from fastdiff.nn import ADiTConv
 from tests.graphs import CASES, on_graphs
-from tests.nn.test_adit_conv import check
+from tests.nn.compare import check
 
 
 @on_graphs("directed", "unsorted-small-batch", "large-batch")

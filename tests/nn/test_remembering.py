@@ -1,4 +1,4 @@
-"""Attention that keeps to the nodes of the graph that it has stored."""
+"""After `remember_attention`, new nodes attend to those of the stored graph."""
 
 import pytest
 import torch

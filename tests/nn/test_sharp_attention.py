@@ -1,4 +1,4 @@
-"""Training turns the queries against the mean key. Attention's denominators then nearly cancel."""
+"""When queries point away from the mean key, attention's denominators nearly vanish."""
 
 import warnings
 

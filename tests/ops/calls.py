@@ -1,8 +1,10 @@
 """One call of every public op, as a function of (q, k, x, graph)."""
 
 import pytest
+import torch
 
 from fastdiff import ops
+from tests.accuracy import randn
 
 CALLS = {
     "spmm": lambda q, k, x, graph: ops.spmm(x, graph),
@@ -18,3 +20,15 @@ CALLS = {
 def on_ops(*, without=()):
     names = [name for name in CALLS if name not in without]
     return pytest.mark.parametrize("call", [CALLS[name] for name in names], ids=names)
+
+
+def inputs(case, device, dtype=torch.float32, depth=4, width=6):
+    """Random q, k and x for a graph."""
+    shapes = [(2, depth), (2, depth), (width,)]
+    return [randn(case.num_nodes, *shape).to(device, dtype).requires_grad_() for shape in shapes]
+
+
+def run(call, leaves, graph):
+    """The output, and the gradients of its squares' sum."""
+    out = call(*leaves, graph)
+    return [out, *torch.autograd.grad(out.square().sum(), leaves, materialize_grads=True)]

@@ -139,14 +139,11 @@ def test_tiny_graphs_do_not_send_a_large_one_to_the_dense_solver():
 
 
 @pytest.mark.parametrize("name", _native.cpu_backends()[-2:])
-def test_large_batched_inverses_after_setting_the_threads(name):
-    """Both the reference's n x n systems and Woodbury's of d + 1 rows."""
-    case, threads = graphs.batched(graphs.ring(700), graphs.ring(160)), torch.get_num_threads()
+def test_large_batched_inverses_after_setting_the_threads(name, set_threads):
+    """torch's batched LU then fails on large matrices: the reference's, and Woodbury's."""
+    case = graphs.batched(graphs.ring(700), graphs.ring(160))
     q, k, x = randn(860, 2, 170), randn(860, 2, 170), randn(860, 2)
-    torch.set_num_threads(2)
-    try:
-        with _native.use_backend(name):
-            z = ops.advective_solve(q, k, x, case.graph(), beta=0.5, theta=1)
-    finally:
-        torch.set_num_threads(threads)
+    set_threads(2)
+    with _native.use_backend(name):
+        z = ops.advective_solve(q, k, x, case.graph(), beta=0.5, theta=1)
     torch.testing.assert_close(z, dense.solve(case, case.ones(x), q, k, x, 0.5, 1))

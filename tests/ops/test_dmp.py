@@ -78,7 +78,7 @@ def test_equal_features_have_no_flux_and_finite_gradients(backend, learned):
     out = ops.dmp(x, case.graph(backend, weight), 0.1, 0.9, 0.3, steps=1, flux="g3")
     torch.testing.assert_close(out, x)
     ops.dmp(x, case.graph(backend, weight), 0.1, 0.9, 0.3, steps=20, flux="g3").sum().backward()
-    assert x.grad.isfinite().all()
+    torch.testing.assert_close(x.grad, torch.ones_like(x))
 
 
 def test_unstable_settings_run_with_one_warning():

@@ -131,19 +131,17 @@ def attention_and_gradients(pattern, inputs):
     return out, *torch.autograd.grad(out.square().sum(), leaves)
 
 
-def test_the_bits_depend_on_neither_the_run_nor_the_threads_nor_the_node_order(backend):
+def test_the_bits_depend_on_neither_the_run_nor_the_threads_nor_the_node_order(
+    backend, set_threads
+):
     edges = random_edges(1100, 1100, 3000, hubs=300)
     inputs = [torch.randn(1100, width, device=backend) for width in (8, 2, 2)]
     pattern = pattern_of(edges, backend, Locality(1100, inputs[0]))
-    threads = torch.get_num_threads()
-    try:
-        torch.set_num_threads(1)
-        first = attention_and_gradients(pattern, inputs)
-        torch.set_num_threads(3)
-        pattern.reorder()
-        second = attention_and_gradients(pattern, inputs)
-    finally:
-        torch.set_num_threads(threads)
+    set_threads(1)
+    first = attention_and_gradients(pattern, inputs)
+    set_threads(3)
+    pattern.reorder()
+    second = attention_and_gradients(pattern, inputs)
     assert _native.is_cuda(inputs[0]) or pattern.order is not None
     assert all(map(torch.equal, first, second))
 

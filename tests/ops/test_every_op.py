@@ -10,17 +10,7 @@ from fastdiff import ops
 from tests import dense, graphs
 from tests.accuracy import assert_matches, randn
 from tests.graphs import CASES, on_graphs
-from tests.ops.calls import CALLS, on_ops
-
-
-def inputs(case, device, dtype=torch.float32, depth=4, width=6):
-    shapes = [(2, depth), (2, depth), (width,)]
-    return [randn(case.num_nodes, *shape).to(device, dtype).requires_grad_() for shape in shapes]
-
-
-def run(call, leaves, graph):
-    out = call(*leaves, graph)
-    return [out, *torch.autograd.grad(out.square().sum(), leaves, materialize_grads=True)]
+from tests.ops.calls import CALLS, inputs, on_ops, run
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -133,15 +123,12 @@ def test_autocast_leaves_float32_inputs_alone(backend, call):
 
 
 @on_ops()
-def test_the_same_bits_on_any_number_of_threads(call):
-    case, threads = graphs.undirected(3000, 30000), torch.get_num_threads()
+def test_the_same_bits_on_any_number_of_threads(call, set_threads):
+    case = graphs.undirected(3000, 30000)
     leaves, results = inputs(case, "cpu", depth=16, width=24), []
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            results.append(run(call, leaves, case.graph()))
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 3):
+        set_threads(count)
+        results.append(run(call, leaves, case.graph()))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

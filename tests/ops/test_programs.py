@@ -58,17 +58,17 @@ def test_a_program_computes_its_series_in_one_sweep_a_term(name, scale):
 
 
 def test_factors_spare_a_third_of_the_reads_of_x_and_cost_no_accuracy(monkeypatch):
-    def reads_and_roundings():
-        reads, roundings = 0, 0.0
+    def reads_and_errors():
+        reads, errors = 0, 0.0
         eigenvalues = EIGENVALUES.astype(np.float32).astype(float)
         for series in map(dmp_series, range(40)):
             program, truth = clenshaw(series), Chebyshev(series)(eigenvalues)
             reads += sum(sweep.u == INPUT for sweep in program)
-            roundings += np.linalg.norm(run(program, eigenvalues, np.float32) - truth)
-        return reads, roundings
+            errors += np.linalg.norm(run(program, eigenvalues, np.float32) - truth)
+        return reads, errors
 
-    reads, roundings = reads_and_roundings()
+    reads, errors = reads_and_errors()
     monkeypatch.setattr(_programs, "split_off_tail", lambda series: None)
-    plain_reads, plain_roundings = reads_and_roundings()
+    plain_reads, plain_errors = reads_and_errors()
     assert reads < 2 / 3 * plain_reads
-    assert roundings < 1.1 * plain_roundings
+    assert errors < 1.1 * plain_errors

@@ -48,7 +48,7 @@ def tiny(tmp_path, monkeypatch):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The model and seed of every training, after which `errors` may raise."""
+    """Records the model and seed of every training. A pair that is in `errors` raises, once."""
     train = Experiment.train
 
     def spy(experiment, seed, listener=lambda event: None, checkpoint=None):
@@ -66,7 +66,10 @@ def trained(monkeypatch):
 
 @pytest.fixture
 def epochs(monkeypatch):
-    """The number of every epoch past the estimate's two. That of `errors` raises instead, once."""
+    """Records the epochs that run, except the first two, which the time estimate runs too.
+
+    An epoch whose number is in `errors` raises instead, once.
+    """
     run_epoch = _trainer._run_epoch
 
     def spy(number, *arguments):
@@ -137,23 +140,8 @@ def test_every_cell_has_valid_settings_and_every_published_score_is_shown():
 
 def test_a_cell_is_what_train_measures(no_picture):
     assert reproduce(f"{BLOCK} --models gcn --runs 2 --epochs 3") == 0
-    assert (
-        main(
-            [
-                "train",
-                "synthetic-block",
-                "--model",
-                "gcn",
-                "--runs",
-                "2",
-                "--epochs",
-                "3",
-                "--out",
-                "run",
-            ]
-        )
-        == 0
-    )
+    command = "train synthetic-block --model gcn --runs 2 --epochs 3 --out run"
+    assert main(command.split()) == 0
     expected = json.loads(Path("run/metrics.json").read_text())["test_11"]["rmse"]
     line = read_csv()[-1]
     assert (line["column"], line["runs"], line["epochs"]) == ("11", "2", "3")
@@ -299,12 +287,8 @@ def test_the_picture_of_a_curve_leaves_points_with_few_runs_hollow(tiny, figures
 
 def test_the_estimate_counts_the_cost_of_depth(tiny, monkeypatch, capsys):
     monkeypatch.setattr(Campaign, "_epoch_seconds", lambda _, cell: cell.changes["steps"])
-    assert (
-        reproduce(
-            "hidnet-depth --datasets cora --models hidnet --quick --epochs 1 --points 10 --estimate"
-        )
-        == 0
-    )
+    cells = "hidnet-depth --datasets cora --models hidnet --points 10"
+    assert reproduce(f"{cells} --quick --epochs 1 --estimate") == 0
     assert f"10 more: {sum(range(2, 21, 2))} s" in capsys.readouterr().out
 
 
@@ -380,8 +364,3 @@ def test_an_estimate_writes_nothing(capsys):
 def test_a_bad_name_lists_the_choices(arguments, message, capsys):
     assert reproduce(arguments) == 1
     assert message in capsys.readouterr().err
-
-
-def test_list_shows_every_name(capsys):
-    assert main(["list"]) == 0
-    assert set(REPRODUCTIONS) <= set(capsys.readouterr().out.split())

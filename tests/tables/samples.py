@@ -14,6 +14,7 @@ from fastdiff.training import Reporter
 QUICK = {"baselines": False, "quiet": True, "device": "cpu"}
 # The default, a blend of several models, takes five times as long.
 ONE_NETWORK = QUICK | {"model": "adit-series"}
+SILENT = Report(lambda label, text: None)
 
 
 def communities(size, within, between, seed=0, count=2):
@@ -45,6 +46,12 @@ def customers(size=200, seed=0):
     return nodes, edges
 
 
+def write_customers(size=200, seed=0):
+    nodes, edges = customers(size, seed)
+    nodes.to_csv("n.csv", index=False)
+    edges.to_csv("e.csv", index=False)
+
+
 def assay():
     """90 molecules on 10 scaffolds. logS falls with the chain's length; alcohols are active."""
     rings = [f"C1{'C' * size}1" for size in range(2, 8)]
@@ -58,7 +65,7 @@ def assay():
     return pd.DataFrame(rows, columns=["structure", "logS", "active"])
 
 
-def understand(nodes, edges, **options):
+def read_tables(nodes, edges, **options):
     """What training would start from, and the summary that it would print."""
     report = Reporter(quiet=True)
     dataset = TableReader(nodes, edges, None, options).read(0, Report(report.say))

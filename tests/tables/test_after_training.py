@@ -15,8 +15,8 @@ import fastdiff
 from fastdiff.cli import main
 from fastdiff.tables import TrainingMolecules, _explanation, _top_links
 from tests.docs import miniature
-from tests.tables.samples import QUICK, assay, communities, customers, ids
-from tests.training.test_tasks import make_dataset
+from tests.tables.samples import QUICK, assay, communities, customers, ids, write_customers
+from tests.training.samples import make_dataset
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -62,9 +62,8 @@ def test_evaluate_scores_what_predict_writes(churn_run):
         churn_run.evaluate(nodes.assign(churn=""), edges)
 
 
-def test_the_commands_and_the_test_part_has_the_printed_score(churn_run, capsys):
-    for frame, name in zip(customers(), ("n.csv", "e.csv"), strict=True):
-        frame.to_csv(name, index=False)
+def test_the_commands_run_and_the_test_part_has_the_score_of_training(churn_run, capsys):
+    write_customers()
     given = [str(churn_run.path), "--nodes", "n.csv", "--edges", "e.csv"]
     assert main(["evaluate", *given]) == 0
     assert "140 of them have the id of a training row" in capsys.readouterr().out

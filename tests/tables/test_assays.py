@@ -12,9 +12,8 @@ from fastdiff.chem import standardized
 from fastdiff.tables import Target
 from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
-from fastdiff.tables._report import Report
 from fastdiff.training._objectives import column_losses
-from tests.tables.samples import QUICK, assay
+from tests.tables.samples import QUICK, SILENT, assay
 
 pytest.importorskip("rdkit")
 
@@ -26,7 +25,7 @@ SMALL = {"settings": {"batch_size": 16, "num_layers": 1, "lr": 0.02}, "out": "ru
 
 def labels(table, target, **options):
     options = Options.parse({"target": target} | options)
-    splits = molecule_dataset(table, options, 0, Report(lambda *_: None)).splits.values()
+    splits = molecule_dataset(table, options, 0, SILENT).splits.values()
     return torch.cat([split.y for split in splits]).nan_to_num()
 
 

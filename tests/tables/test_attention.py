@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import ONE_NETWORK, QUICK, customers
+from tests.tables.samples import ONE_NETWORK, QUICK, customers, write_customers
 
 
 def movement(run, nodes, edges):
@@ -47,17 +47,14 @@ def test_the_scores_on_a_grown_graph_are_those_of_the_predictions():
     scaling = json.loads((run.path / "calibration.json").read_text())["targets"]["churn"]
     for part, start, end in (("valid", 140, 170), ("test", 170, 200)):
         frame = run.predict(nodes[:end], edges)[start:]
-        log_odds = (logit(frame["churn_prob_yes"]) - scaling["bias"]) / scaling["slope"]
-        loss = log_loss(
-            frame["churn"] == "yes", expit(log_odds)
-        )  # which is that before calibration
+        uncalibrated = (logit(frame["churn_prob_yes"]) - scaling["bias"]) / scaling["slope"]
+        loss = log_loss(frame["churn"] == "yes", expit(uncalibrated))
         assert run.metrics[part]["loss"]["mean"] == pytest.approx(loss, rel=1e-4)
 
 
 @pytest.mark.slow
 def test_the_flag_chooses_and_the_report_tells(capsys):
-    for frame, name in zip(customers(40), ("n.csv", "e.csv"), strict=True):
-        frame.to_csv(name, index=False)
+    write_customers(40)
     files = ["--nodes", "n.csv", "--edges", "e.csv"]
     train = ["train", *files, "--target=churn", "--epochs=1", "--out=run", "--no-baselines"]
     for flags, told in (([], "remembered from training"), (["--attention=input"], "within the")):

@@ -14,7 +14,7 @@ from scipy import sparse
 from fastdiff.tables.reading import _formats
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._read import read_table
-from tests.tables.samples import edges_by_name, understand
+from tests.tables.samples import edges_by_name, read_tables
 
 GRAPH = nx.relabel_nodes(nx.gnm_random_graph(20, 45, seed=1), str)
 for number, node in enumerate(GRAPH):
@@ -27,7 +27,7 @@ MATRIX = nx.to_scipy_sparse_array(GRAPH)
 
 
 def fingerprint(nodes, edges):
-    return understand(nodes, edges, target="kind")[0].fingerprint
+    return read_tables(nodes, edges, target="kind")[0].fingerprint
 
 
 @pytest.fixture(scope="module")

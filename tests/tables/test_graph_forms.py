@@ -11,7 +11,7 @@ from torch_geometric.data import Data, HeteroData
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import QUICK, customers, understand
+from tests.tables.samples import QUICK, customers, read_tables
 
 NODES, EDGES = customers(60)
 
@@ -45,8 +45,8 @@ def test_a_run_predicts_for_any_form_of_its_graph(churn_run):
 
 def test_a_directed_file_is_directed_unless_overruled():
     graph = nx.from_pandas_edgelist(EDGES, "source", "dest", create_using=nx.DiGraph)
-    assert understand(NODES, graph, target="churn")[0].encoding.directed
-    assert not understand(NODES, graph, target="churn", directed=False)[0].encoding.directed
+    assert read_tables(NODES, graph, target="churn")[0].encoding.directed
+    assert not read_tables(NODES, graph, target="churn", directed=False)[0].encoding.directed
 
 
 def shoppers(seed):
@@ -114,7 +114,7 @@ def test_a_relation_is_an_edge_feature_of_a_node_target(directed):
         nodes = pd.DataFrame({"id": range(220), "noise": random.normal(size=220)})
         return nodes.join(pd.Series(y, name="y")), edges.assign(relation=np.array([*"ab"])[y])
 
-    train = understand(*sample(0), target="y", directed=directed)[0].train
+    train = read_tables(*sample(0), target="y", directed=directed)[0].train
     assert train.data.edge_attr.shape == (200 * (2 - directed), 2)
     run, (nodes, edges) = fit(*sample(0), target="y", directed=directed, epochs=12), sample(1)
     frame = run.predict(nodes, edges[::-1], quiet=True)[:200]
@@ -151,7 +151,7 @@ def test_a_table_of_graphs_gives_their_labels():
     nodes = pd.DataFrame([(g, n, n * g / 7) for g in range(20) for n in range(3 + g % 3)])
     nodes.columns = ["g", "id", "x"]
     for tables in ([nodes, labels], [labels]):
-        dataset, summary = understand(tables, edges, graph="g", target="y")
+        dataset, summary = read_tables(tables, edges, graph="g", target="y")
         assert "y, of graphs: classification into 0 (10), 1 (10)" in summary
         assert repr(dataset).endswith("graph-columns, train=14, valid=3, test=3)")
     run = fit([nodes, labels], edges, graph="g", target="y", baselines=True)
@@ -170,10 +170,10 @@ def test_a_table_of_graphs_gives_their_labels():
 )
 def test_a_named_column_is_used_or_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        understand(NODES, EDGES.assign(since=EDGES.index % 9), **{"target": "churn"} | options)
+        read_tables(NODES, EDGES.assign(since=EDGES.index % 9), **{"target": "churn"} | options)
 
 
 def test_most_edges_may_not_dangle():
     Path("n.csv").write_text(NODES[:25].to_csv(index=False))
     with pytest.raises(ValueError, match=r"edges have an end that n.csv lacks"):
-        understand("n.csv", EDGES, target="churn")
+        read_tables("n.csv", EDGES, target="churn")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fastdiff
-from tests.tables.samples import QUICK, communities, customers, ids, understand
+from tests.tables.samples import QUICK, communities, customers, ids, read_tables
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_a_copy_of_the_target_is_found_in_any_spelling(respell):
     y = (nodes["churn"] == "yes").astype(int)
     nearly = y.mask(y.index == 199, 1 - y)
     nodes = nodes.assign(churn=y.mask(y.index < 5), outcome=respell(y), nearly=nearly)
-    dataset, summary = understand(nodes, edges, target="churn")
+    dataset, summary = read_tables(nodes, edges, target="churn")
     assert "outcome (a copy or a prediction of the target)" in summary
     assert "nearly" in [column.name for column in dataset.encoding.node_features.columns]
 
@@ -45,13 +45,13 @@ def test_a_copy_of_a_quantity_is_found_in_any_spelling(target, copy):
     nodes, edges = customers(200)
     values = pd.Series(1000 + 7 * np.arange(200))
     nodes = nodes.assign(y=values.map(target), paid=values.map(copy))
-    assert "paid (a copy" in understand(nodes, edges, target="y")[1]
+    assert "paid (a copy" in read_tables(nodes, edges, target="y")[1]
 
 
 def test_a_class_named_none_is_compared_too():
     nodes, edges = customers(200)
     y, earlier = np.random.default_rng(0).choice(["none", "fraud"], (2, 200))
-    dataset, summary = understand(nodes.assign(y=y, same=y, earlier=earlier), edges, target="y")
+    dataset, summary = read_tables(nodes.assign(y=y, same=y, earlier=earlier), edges, target="y")
     assert "same (a copy" in summary
     assert "earlier" in [column.name for column in dataset.encoding.node_features.columns]
 
@@ -63,7 +63,7 @@ def test_a_copy_may_leave_the_usual_class_blank(usual):
     verdict = np.where(is_fraud, "fraud", "")
     nodes = nodes.assign(y=np.where(is_fraud, "fraud", usual), verdict=verdict)
     nodes["reported"] = nodes["verdict"].where(nodes.index < 100, "")
-    dataset, summary = understand(nodes, edges, target="y")
+    dataset, summary = read_tables(nodes, edges, target="y")
     assert "verdict (a copy" in summary
     assert "reported" in [column.name for column in dataset.encoding.node_features.columns]
 
@@ -83,20 +83,20 @@ def test_a_copy_may_leave_the_usual_class_blank(usual):
 def test_a_recoding_of_the_target_is_left_out_unless_named(target, recode):
     nodes, edges = customers(200)
     nodes["other"] = recode(nodes[target])
-    assert "other (a recoding of the target" in understand(nodes, edges, target=target)[1]
-    assert "recoding" not in understand(nodes, edges, target=target, features="*,other")[1]
+    assert "other (a recoding of the target" in read_tables(nodes, edges, target=target)[1]
+    assert "recoding" not in read_tables(nodes, edges, target=target, features="*,other")[1]
 
 
 def test_a_strong_feature_is_no_recoding():
     nodes, edges = customers(200)
     level = nodes["plan"].factorize()[0]
     for y in (nodes["usage"] > 55, level + nodes["usage"] / 1000, nodes["usage"] + level / 2):
-        assert "recoding" not in understand(nodes.assign(y=y, level=level), edges, target="y")[1]
+        assert "recoding" not in read_tables(nodes.assign(y=y, level=level), edges, target="y")[1]
 
 
 def test_a_recoding_of_the_target_is_no_weight():
     edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index % 5 + 1)
-    dataset, summary = understand(None, edges.assign(weight=edges["rating"] / 5), target="rating")
+    dataset, summary = read_tables(None, edges.assign(weight=edges["rating"] / 5), target="rating")
     assert dataset.views["train"][0].data.edge_weight is None
     assert "weight (a recoding" in summary
 
@@ -117,21 +117,21 @@ def test_a_part_of_one_class_has_no_score(rare):
 def test_a_copy_of_the_target_is_no_weight():
     edges = communities(30, 0.3, 0.3)[1].assign(rating=lambda frame: frame.index / 7)
     edges["weight"] = edges["rating"].astype("float32")
-    dataset = understand(None, edges, target="rating")[0]
+    dataset = read_tables(None, edges, target="rating")[0]
     assert dataset.views["train"][0].data.edge_weight is None
     with pytest.raises(ValueError, match="--weight weight is a copy"):
-        understand(None, edges, target="rating", weight="weight")
+        read_tables(None, edges, target="rating", weight="weight")
 
 
 def test_a_node_of_several_rows_appears_with_the_last():
     nodes, edges = customers(100)
     nodes["day"] = np.arange(100)
     later = nodes[:1].assign(day=200)
-    dataset = understand(pd.concat([nodes, later]), edges, target="churn", time_column="day")[0]
+    dataset = read_tables(pd.concat([nodes, later]), edges, target="churn", time_column="day")[0]
     assert dataset.rows["split"].iloc[[0, 1, 100]].tolist() == ["test", "train", "test"]
     months = pd.concat([nodes.assign(day=month) for month in range(6)])
     with pytest.raises(ValueError, match="have 1; an id with several rows counts at the last"):
-        understand(months, edges, target="churn", time_column="day")
+        read_tables(months, edges, target="churn", time_column="day")
 
 
 def random_links(size, count):
@@ -144,7 +144,7 @@ def random_links(size, count):
 def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options, listed):
     edges = random_links(500, 550)
     nodes = pd.DataFrame({"id": sorted({*edges["source"], *edges["dest"], "hermit"})})
-    dataset = understand(nodes if listed else None, edges, task="link", **options)[0]
+    dataset = read_tables(nodes if listed else None, edges, task="link", **options)[0]
     for view in [*dataset.views["test"], *([] if listed else dataset.views["train"])]:
         is_alone = view.data.edge_index.flatten().bincount(minlength=view.data.num_nodes) == 0
         links, others = is_alone[view.index].chunk(2, 1)
@@ -154,7 +154,7 @@ def test_a_node_that_only_a_hidden_link_explains_gives_nothing_away(options, lis
 def test_later_links_do_not_shape_the_non_links_of_training():
     edges = random_links(40, 300).assign(dest=lambda frame: frame["dest"] + "_item")
     edges["dest"] = edges["dest"].mask(edges["day"] > 260, edges["source"].shift())
-    for view in understand(None, edges, task="link", time_column="day")[0].views["train"]:
+    for view in read_tables(None, edges, task="link", time_column="day")[0].views["train"]:
         assert view.index[0].max() < view.index[1].min()  # users and items, as they were then
 
 
@@ -166,7 +166,7 @@ def test_users_are_set_against_items(form):
         edges = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
     if form == "with loops":
         edges = pd.concat([edges, edges.assign(dest=edges["source"])])
-    dataset = understand(None, edges, task="link", directed=form == "directed")[0]
+    dataset = read_tables(None, edges, task="link", directed=form == "directed")[0]
     for view in (view for views in dataset.views.values() for view in views):
         assert view.index[0].max() < 40 <= view.index[1].min()
         assert view.y.mean() == 0.5
@@ -186,6 +186,6 @@ def test_sides_are_found_across_components_and_despite_odd_rows(users, items, co
     )
     names = sorted({*edges["source"], *edges["dest"]}, key=lambda name: (len(name), name))
     is_user = torch.tensor([name[0] == "u" for name in names])
-    [view] = understand(None, edges, task="link")[0].views["test"]
+    [view] = read_tables(None, edges, task="link")[0].views["test"]
     links, others = is_user[view.index].chunk(2, 1)
     assert (others[0] == others[1]).sum() == (links[0] == links[1]).sum() <= odd

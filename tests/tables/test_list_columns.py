@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fastdiff
-from tests.tables.samples import ONE_NETWORK, customers, understand
+from tests.tables.samples import ONE_NETWORK, customers, read_tables
 
 NODES, EDGES = customers(60)
 NODES = NODES[["id", "churn"]]
@@ -16,7 +16,7 @@ INDICES = [sorted(RANDOM.choice(range(100, 120), 1 + n % 5, False).tolist()) for
 
 def read(cells, **options):
     NODES.assign(f=list(cells)).to_csv("n.csv", index=False)
-    return understand("n.csv", EDGES, target="churn", **options)
+    return read_tables("n.csv", EDGES, target="churn", **options)
 
 
 def joined(rows, sign):
@@ -36,14 +36,14 @@ def joined(rows, sign):
 )
 def test_a_vector_is_its_numbers(cells):
     wide = pd.concat([NODES, pd.DataFrame(VECTORS).add_prefix("f")], axis=1)
-    assert read(cells)[0].fingerprint == understand(wide, EDGES, target="churn")[0].fingerprint
+    assert read(cells)[0].fingerprint == read_tables(wide, EDGES, target="churn")[0].fingerprint
 
 
 def test_parquet_lists_are_like_written_ones():
     for cells in (list(VECTORS), INDICES):
         NODES.assign(f=cells).to_parquet("n.parquet")
         assert (
-            understand("n.parquet", EDGES, target="churn")[0].fingerprint
+            read_tables("n.parquet", EDGES, target="churn")[0].fingerprint
             == read(cells)[0].fingerprint
         )
 
@@ -78,7 +78,7 @@ def test_any_cells_are_read_or_refused_by_their_column():
         cases.append(["".join(generator.choice(own, generator.integers(8))) for _ in range(60)])
     for cells in cases:
         try:
-            dataset = understand(NODES.assign(cells=cells), EDGES, target="churn")[0]
+            dataset = read_tables(NODES.assign(cells=cells), EDGES, target="churn")[0]
             assert dataset.train.data.x.isfinite().all()
         except ValueError as error:
             assert "cells" in str(error)

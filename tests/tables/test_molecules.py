@@ -11,7 +11,7 @@ from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
 from fastdiff.tables._report import Report
 from fastdiff.training import Reporter
-from tests.tables.samples import ONE_NETWORK, QUICK, assay
+from tests.tables.samples import ONE_NETWORK, QUICK, SILENT, assay
 
 murcko = pytest.importorskip("rdkit.Chem.Scaffolds.MurckoScaffold")
 
@@ -114,9 +114,7 @@ def test_two_spellings_of_a_molecule_stay_together(split):
     smiles = [text for size in range(1, 31) for text in ("C" * size + "O", "O" + "C" * size)]
     table = pd.DataFrame({"smiles": smiles, "y": np.arange(60) / 7})
     options = Options.parse({"target": "y", "split": split})
-    parts = (
-        molecule_dataset(table, options, 0, Report(lambda label, text: None)).rows["split"].tolist()
-    )
+    parts = molecule_dataset(table, options, 0, SILENT).rows["split"].tolist()
     assert parts[::2] == parts[1::2]
 
 
@@ -147,9 +145,7 @@ def test_a_column_of_smiles_is_chosen_by_its_place(run):
 
 def test_a_star_passes_over_an_unnamed_index():
     assay().to_csv("assay.csv")
-    dataset = molecule_dataset(
-        "assay.csv", Options.parse({"target": "*"}), 0, Report(lambda label, text: None)
-    )
+    dataset = molecule_dataset("assay.csv", Options.parse({"target": "*"}), 0, SILENT)
     assert [target.name for target in dataset.encoding.targets] == ["logS", "active"]
 
 

@@ -7,15 +7,15 @@ from sklearn.metrics import roc_auc_score
 
 import fastdiff
 from fastdiff.tables import TableReader
-from fastdiff.tables._report import Report
 from tests.tables.samples import (
     ONE_NETWORK,
     QUICK,
+    SILENT,
     communities,
     customers,
     ids,
+    read_tables,
     shuffled,
-    understand,
 )
 
 
@@ -55,7 +55,7 @@ def test_bare_edges_learn_from_the_labels_of_other_edges():
 def test_an_edge_listed_both_ways_is_in_one_part():
     edges = communities(30, 0.3, 0.3)[1].assign(y=lambda frame: np.arange(len(frame)) % 2)
     both = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
-    parts = understand(None, both, target="y")[0].rows["split"].to_numpy()
+    parts = read_tables(None, both, target="y")[0].rows["split"].to_numpy()
     assert (parts[: len(edges)] == parts[len(edges) :]).all()
 
 
@@ -66,7 +66,7 @@ def test_no_split_parts_the_rows_of_one_edge(split, directed):
     both = pd.concat([edges, edges.rename(columns={"source": "dest", "dest": "source"})])
     drawn = np.random.default_rng(0).integers(9, size=len(both))
     both["c"] = np.array(["train", "valid", "test"])[drawn % 3] if "split" in split else drawn
-    dataset, summary = understand(None, both, target="y", directed=directed, **{split: "c"})
+    dataset, summary = read_tables(None, both, target="y", directed=directed, **{split: "c"})
     first, second = dataset.rows["split"].to_numpy().reshape(2, -1)
     assert ((first == second) | ((first == "") != (second == ""))).all()
     assert f"{(first != second).sum()} repeats of rows in another part left out" in summary
@@ -78,9 +78,9 @@ def test_a_part_of_nothing_but_repeats_is_refused():
     edges = communities(30, 0.3, 0.3)[1].assign(y=lambda frame: frame.index / 7)
     months = pd.concat([edges.assign(month=month) for month in range(6)])
     with pytest.raises(ValueError, match=r"labels have 1; .* an edge or molecule at the first"):
-        understand(None, months, target="y", time_column="month")
+        read_tables(None, months, target="y", time_column="month")
     with pytest.raises(ValueError, match="every train row repeats the edge or molecule"):
-        understand(None, months, target="y", group_column="month")
+        read_tables(None, months, target="y", group_column="month")
 
 
 def three_graphs():
@@ -92,14 +92,14 @@ def three_graphs():
 
 
 def test_edges_are_split_by_the_graphs_of_their_nodes():
-    parts = understand(*three_graphs(), target="y", graph="g", split="group")[0].rows["split"]
+    parts = read_tables(*three_graphs(), target="y", graph="g", split="group")[0].rows["split"]
     assert parts.nunique() == 3 and (parts.groupby(parts.index // 5).nunique() == 1).all()
 
 
 def test_a_graph_is_named_in_any_letter_case():
     nodes, edges = three_graphs()
     tables = [edges.assign(g=[f"{g}{row // 5}" for row in range(15)]) for g in "Gg"]
-    first, second = (understand(nodes, table, target="y", graph="g")[0] for table in tables)
+    first, second = (read_tables(nodes, table, target="y", graph="g")[0] for table in tables)
     assert first.fingerprint == second.fingerprint
 
 
@@ -113,7 +113,7 @@ def test_no_edge_is_scored_if_most_nodes_are_invalid():
 @pytest.mark.parametrize("options", [{}, {"directed": True}, {"time_column": "day"}])
 def test_a_link_is_never_in_the_graph_that_predicts_it(options):
     edges = communities(40, 0.3, 0.05)[1].assign(day=lambda frame: np.arange(len(frame)) % 20)
-    dataset, summary = understand(None, edges, task="link", **options)
+    dataset, summary = read_tables(None, edges, task="link", **options)
     for view in (view for views in dataset.views.values() for view in views):
         assert not pairs_of(view.index) & pairs_of(view.data.edge_index)
         links, others = view.index.chunk(2, 1)
@@ -127,7 +127,7 @@ def test_validation_and_test_share_no_pair():
     edges = communities(25, 0.3, 0.3)[1]
     for seed in range(10):
         reader = TableReader(None, edges, None, {"task": "link"})
-        views = reader.read(seed, Report(lambda label, text: None)).views
+        views = reader.read(seed, SILENT).views
         valid, test = (pairs_of(views[name][0].index.chunk(2, 1)[1]) for name in ("valid", "test"))
         assert valid and test and not valid & test
 

@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_sco
 
 import fastdiff
 from fastdiff.cli import main
-from tests.tables.samples import ONE_NETWORK, QUICK, customers, shuffled
+from tests.tables.samples import ONE_NETWORK, QUICK, customers, shuffled, write_customers
 
 STORED = Path(__file__).with_name("format_1")
 OURS = ["churn_pred", "churn_prob_no", "churn_prob_yes", "churn_std", "in_domain", "error"]
@@ -36,9 +36,8 @@ def test_the_graph_helps_and_the_model_carries_over_to_another(churn_run, februa
     assert frame["churn_std"].between(0, 0.5).all() and frame["churn_std"].any()
 
 
-def test_two_commands_and_the_printed_score_is_that_of_the_predictions(capsys):
-    for frame, name in zip(customers(), ("n.csv", "e.csv"), strict=True):
-        frame.to_csv(name, index=False)
+def test_train_prints_the_score_of_what_predict_writes(capsys):
+    write_customers()
     files = ["--nodes", "n.csv", "--edges", "e.csv"]
     train = ["train", *files, "--target", "churn", "--epochs", "3", "--out", "run/"]
     assert main(train) == 0
@@ -215,7 +214,7 @@ def test_a_run_does_not_replace_its_input(february):
         fastdiff.fit("split.csv", edges, target="churn", out=".", overwrite=True, **QUICK)
 
 
-def test_resuming_tells_other_units_and_names(february):
+def test_resuming_notices_other_units_and_class_names(february):
     nodes, edges = february
     fit = partial(fastdiff.fit, target="churn", out="run", resume=True, epochs=1, **ONE_NETWORK)
     assert fit(nodes, edges).metrics == fit(shuffled(nodes), edges).metrics

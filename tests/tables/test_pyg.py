@@ -13,7 +13,7 @@ from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
 import fastdiff
-from tests.tables.samples import ONE_NETWORK, QUICK, communities, understand
+from tests.tables.samples import ONE_NETWORK, QUICK, communities, read_tables
 
 
 def graph(seed=0, size=100, **attributes):
@@ -23,8 +23,8 @@ def graph(seed=0, size=100, **attributes):
     return Data(**usual | attributes, num_nodes=size)
 
 
-def understand_data(data, **options):
-    return understand(data, None, **options)
+def read_data(data, **options):
+    return read_tables(data, None, **options)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_other_forms_of_the_same_graphs():
     data, dataset = graph(), InMemoryDataset()
     dataset.data, dataset.slices = dataset.collate([data, data])
     for form, plain in ((ToSparseTensor()(data), data), (dataset, [data, data])):
-        assert understand_data(form)[0].fingerprint == understand_data(plain)[0].fingerprint
+        assert read_data(form)[0].fingerprint == read_data(plain)[0].fingerprint
 
 
 @pytest.mark.parametrize(
@@ -77,21 +77,21 @@ def test_other_forms_of_the_same_graphs():
     ],
 )
 def test_only_a_negative_class_is_no_label(values, task, described):
-    assert described in understand_data(graph(y=torch.tensor(values * 25)), task=task)[1]
+    assert described in read_data(graph(y=torch.tensor(values * 25)), task=task)[1]
 
 
 def test_floats_that_may_be_values_or_unlabelled_need_a_task():
     with pytest.raises(ValueError, match="if -1 means no label"):
-        understand_data(graph(y=torch.tensor([-1.0, 0, 1, 1] * 25)))
+        read_data(graph(y=torch.tensor([-1.0, 0, 1, 1] * 25)))
 
 
 def test_several_attributes_as_targets():
-    dataset = understand_data(graph(kind=np.arange(100) % 2), target=["y", "kind"])[0]
+    dataset = read_data(graph(kind=np.arange(100) % 2), target=["y", "kind"])[0]
     assert [(t.name, t.width) for t in dataset.encoding.targets] == [("y", 1), ("kind", 2)]
 
 
 def test_a_test_mask_alone_is_held_out():
-    parts = understand_data(graph(test_mask=torch.arange(100) >= 60))[0].rows["split"]
+    parts = read_data(graph(test_mask=torch.arange(100) >= 60))[0].rows["split"]
     assert (parts == "test").equals(pd.Series(np.arange(100) >= 60))
 
 
@@ -108,7 +108,7 @@ def test_numpy_arrays_serve_as_tensors():
     data.edge_weight, data.edge_attr = torch.rand(data.num_edges), torch.rand(data.num_edges, 2)
     arrays = data.clone().apply(torch.Tensor.numpy)
     for plain, form in ((data, arrays), ([data, data], [arrays, arrays])):
-        assert understand_data(form)[0].fingerprint == understand_data(plain)[0].fingerprint
+        assert read_data(form)[0].fingerprint == read_data(plain)[0].fingerprint
     assert isinstance(arrays.x, np.ndarray)
 
 
@@ -117,7 +117,7 @@ def test_the_model_gets_the_matrix_of_a_graph(form):
     data = graph()
     more = {"one way": data.edge_index[:, :0], "both ways": data.edge_index.flip(0)}
     data.edge_index = torch.cat([data.edge_index, more.get(form, data.edge_index[:, :9])], 1)
-    dataset = understand_data(data)[0]
+    dataset = read_data(data)[0]
     matrices = [
         fastdiff.ops.spmm(torch.eye(100), fastdiff.Graph(each), norm="row")
         for each in (data, dataset.views["test"][0].data)
@@ -144,12 +144,12 @@ def test_edge_attributes_are_inputs_except_for_links():
     assert (run.predict(new)["y_pred"] == new.y.numpy()).mean() > 0.9
     with pytest.raises(ValueError, match="trained on edge_attr0, which the graph lacks"):
         run.predict(Data(new.x, new.edge_index))
-    assert "left out    edge_attr" in understand_data(new, task="link")[1]
+    assert "left out    edge_attr" in read_data(new, task="link")[1]
 
 
 def test_each_targets_type_settles_its_task():
     data = graph(region=torch.arange(100) % 18, y=(torch.arange(100) % 19).float())
-    targets = understand_data(data, target=["y", "region"])[0].encoding.targets
+    targets = read_data(data, target=["y", "region"])[0].encoding.targets
     assert [target.width for target in targets] == [1, 18]
 
 
@@ -180,8 +180,8 @@ def test_a_graph_is_encoded_as_its_tables_are():
     data.x[::7, 0], data.x[:, 2] = torch.nan, data.x[:, 2].mul(3).exp()
     nodes = pd.DataFrame(data.x.numpy()).add_prefix("x").assign(id=range(100), y=data.y.numpy())
     edges = pd.DataFrame(data.edge_index.T.numpy(), columns=["source", "dest"])
-    expected = understand(nodes, edges, target="y", features="x*")[0]
-    assert understand_data(data)[0].fingerprint == expected.fingerprint
+    expected = read_tables(nodes, edges, target="y", features="x*")[0]
+    assert read_data(data)[0].fingerprint == expected.fingerprint
 
 
 def test_a_list_of_heterogeneous_graphs_with_a_label_each():
@@ -200,7 +200,7 @@ def test_a_list_of_heterogeneous_graphs_with_a_label_each():
 
 def test_options_for_columns_are_refused():
     with pytest.raises(ValueError, match="is for tables"):
-        understand_data(graph(), ignore="x1")
+        read_data(graph(), ignore="x1")
 
 
 def test_runs_of_0_1_0_predict_the_same_and_resume():
@@ -224,4 +224,4 @@ def test_a_target_of_edges_is_not_their_weight_too(target, message):
     data = graph()
     data.edge_weight = data.rating = torch.rand(data.num_edges)
     with pytest.raises(ValueError, match=message):
-        understand_data(data, target=target)
+        read_data(data, target=target)

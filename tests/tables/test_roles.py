@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tables.samples import customers, edges_by_name, understand
+from tests.tables.samples import customers, edges_by_name, read_tables
 
 NODES, EDGES = customers(40)
 NODES = NODES.drop(columns="email")
@@ -14,7 +14,7 @@ PAIRS = set(map(frozenset, EDGES.to_numpy()))
 
 
 def fingerprint(nodes, edges, **options):
-    return understand(nodes, edges, **{"target": "churn"} | options)[0].fingerprint
+    return read_tables(nodes, edges, **{"target": "churn"} | options)[0].fingerprint
 
 
 def saved(frame, name, **how):
@@ -100,7 +100,7 @@ def test_tables_as_r_and_markdown_write_them():
 def test_a_line_of_sizes_is_no_edge():
     Path("e.txt").write_text("30 29\n" + "".join(f"n{n} n{n + 1}\n" for n in range(29)))
     with pytest.raises(ValueError, match="line 1: 30 29 counts the nodes"):
-        understand(None, "e.txt", task="link")
+        read_tables(None, "e.txt", task="link")
 
 
 def test_names_that_hold_no_ids_are_no_ends():
@@ -111,7 +111,7 @@ def test_names_that_hold_no_ids_are_no_ends():
 @pytest.mark.parametrize("separator", [",", " ", "\t"])
 def test_nodes_without_a_header(separator):
     name = saved(NODES, "n.txt", sep=separator, header=False)
-    summary = understand(name, EDGES, target="4")[1]
+    summary = read_tables(name, EDGES, target="4")[1]
     assert "40 nodes" in summary and "1 numeric: column 2" in summary
 
 
@@ -168,7 +168,7 @@ RATINGS["rating"] = RANDOM.normal(size=200)
 @pytest.mark.parametrize("flags", [{}, {"source": "userId", "dest": "movieId"}])
 @pytest.mark.parametrize("nodes", [None, FILMS, [FILMS, USERS]])
 def test_user_7_is_not_film_7(nodes, flags):
-    summary = understand(nodes, RATINGS, target="rating", **flags)[1]
+    summary = read_tables(nodes, RATINGS, target="rating", **flags)[1]
     assert "50 nodes (30 movie, 20 user), 200 undirected edges" in summary
 
 
@@ -194,16 +194,16 @@ def test_unknown_names_that_share_ids_need_kinds():
         ValueError, match=r"share 3 ids; pass --kinds gadget,widget .* --kinds node"
     ):
         edges_by_name(None, edges)
-    assert "60 nodes" in understand(None, edges, task="link", kinds="gadget,widget")[1]
-    assert "57 nodes" in understand(None, edges, task="link", kinds="node")[1]
+    assert "60 nodes" in read_tables(None, edges, task="link", kinds="gadget,widget")[1]
+    assert "57 nodes" in read_tables(None, edges, task="link", kinds="node")[1]
     for names in (["from", "to"], ["user_id", "friend_id"], ["user1", "user2"]):
-        assert "57 nodes" in understand(None, edges.set_axis(names, axis=1), task="link")[1]
+        assert "57 nodes" in read_tables(None, edges.set_axis(names, axis=1), task="link")[1]
 
 
 def test_each_file_of_edges_has_its_own_kinds():
     friends = pd.DataFrame({"user_1": range(1, 20), "user_2": range(2, 21)})
     cast = pd.DataFrame({"movie_id": range(1, 31), "actor_id": np.arange(30) % 7})
-    summary = understand([USERS, FILMS], [RATINGS, friends, cast], target="age")[1]
+    summary = read_tables([USERS, FILMS], [RATINGS, friends, cast], target="age")[1]
     assert "57 nodes (7 actor, 30 movie, 20 user), 249 undirected edges" in summary
 
 

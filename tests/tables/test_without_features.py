@@ -33,22 +33,26 @@ def label_propagation(nodes, edges):
 
 
 @pytest.fixture(scope="module")
-def rivals(tmp_path_factory):
+def heterophilous(tmp_path_factory):
     """Edges run between the clubs, which misleads label propagation."""
     nodes, edges = tables(0.005, 0.06)
-    return nodes, edges, fit(nodes, edges, tmp_path_factory.mktemp("rivals"))
+    return nodes, edges, fit(nodes, edges, tmp_path_factory.mktemp("heterophilous"))
 
 
-def test_at_least_as_good_as_label_propagation(rivals):
+def test_at_least_as_good_as_label_propagation(heterophilous):
     nodes, edges = tables(0.05, 0.015)
     metrics, expected = fit(nodes, edges, "run").metrics, label_propagation(nodes, edges)
     assert metrics["baselines"]["label-propagation"]["test"]["accuracy"]["mean"] == expected
     assert metrics["test"]["accuracy"]["mean"] >= expected > 0.7
-    assert rivals[2].metrics["test"]["accuracy"]["mean"] > 0.9 > label_propagation(*rivals[:2])
+    assert (
+        heterophilous[2].metrics["test"]["accuracy"]["mean"]
+        > 0.9
+        > label_propagation(*heterophilous[:2])
+    )
 
 
-def test_no_test_label_reaches_the_run(rivals):
-    nodes, edges, run = rivals
+def test_no_test_label_reaches_the_run(heterophilous):
+    nodes, edges, run = heterophilous
     flipped = fit(nodes.assign(club=np.where(TEST, 1 - nodes["club"], nodes["club"])), edges, "run")
     for name in ("weights.safetensors", "encoding.json", "history.json"):
         assert (flipped.path / name).read_bytes() == (run.path / name).read_bytes()
@@ -56,8 +60,8 @@ def test_no_test_label_reaches_the_run(rivals):
     assert sum(accuracies) == pytest.approx(1)
 
 
-def test_known_labels_of_a_new_graph_are_used_but_never_for_themselves(rivals):
-    run, (nodes, edges) = rivals[2], tables(0.005, 0.06, seed=1)
+def test_known_labels_of_a_new_graph_are_used_but_never_for_themselves(heterophilous):
+    run, (nodes, edges) = heterophilous[2], tables(0.005, 0.06, seed=1)
     partly = nodes.assign(club=nodes["club"].mask(TEST))
     before = run.predict(partly, edges)
     assert (before["club_pred"] == nodes["club"])[TEST].mean() > 0.9
@@ -66,8 +70,8 @@ def test_known_labels_of_a_new_graph_are_used_but_never_for_themselves(rivals):
     assert changed.any() and not changed[0]
 
 
-def test_training_labels_serve_their_own_graph_alone(rivals):
-    nodes, edges, run = rivals
+def test_training_labels_serve_their_own_graph_alone(heterophilous):
+    nodes, edges, run = heterophilous
     frame = run.predict(nodes[["id"]], edges)
     assert "150 known labels from training" in frame.attrs["report"]
     accuracy = (frame["club_pred"] == nodes["club"])[TEST].mean()
@@ -76,8 +80,8 @@ def test_training_labels_serve_their_own_graph_alone(rivals):
         run.predict(nodes[["id"]], tables(0.005, 0.06, seed=1)[1])
 
 
-def test_labels_in_an_unknown_spelling_get_a_warning(rivals):
-    nodes, edges, run = rivals
+def test_labels_in_an_unknown_spelling_get_a_warning(heterophilous):
+    nodes, edges, run = heterophilous
     club = nodes["club"].astype(str).mask(nodes.index < 3, "one").mask(nodes.index == 3, "NA")
     assert (
         "3 labels of club (one) left out"

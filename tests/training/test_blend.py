@@ -11,18 +11,18 @@ from sklearn.kernel_ridge import KernelRidge as ReferenceRidge
 from sklearn.metrics import roc_auc_score
 
 import fastdiff
-from fastdiff.tables import Report, TableReader, Target, label_views
-from fastdiff.training import Epoch, Reporter, _candidates
+from fastdiff.tables import TableReader, Target, label_views
+from fastdiff.training import Epoch, _candidates
 from fastdiff.training._blend import blend_weights
 from fastdiff.training._kernel_ridge import KernelRidge
 from fastdiff.training._tree_features import choose_columns, tree_features
-from tests.tables.samples import communities, ids
+from tests.tables.samples import SILENT, communities, ids
 
 OPTIONS = {"target": "churn", "quiet": True, "device": "cpu", "epochs": 6}
 
 
 def read(*tables, **options):
-    return TableReader(*tables, options).read(0, Report(Reporter(quiet=True).say))
+    return TableReader(*tables, options).read(0, SILENT)
 
 
 def neighbourly(seed=0, size=240):

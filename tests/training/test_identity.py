@@ -11,10 +11,7 @@ from fastdiff.datasets import Dataset
 
 QUICK = {"model": "mlp", "epochs": 2, "quiet": True}
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 @pytest.fixture

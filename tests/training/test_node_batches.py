@@ -9,7 +9,7 @@ from fastdiff.training._batches import Examples
 from fastdiff.training._graphs import Graphs
 from tests import graphs
 from tests.tables.samples import ONE_NETWORK, QUICK, assay, customers
-from tests.training.test_resume import outcome
+from tests.training.folders import outcome
 
 CPU = torch.device("cpu")
 

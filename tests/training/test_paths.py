@@ -31,7 +31,7 @@ def loaded(name, folder, **options):
 
 
 @pytest.mark.parametrize(("dataset", "preset", "model"), list(shipped()))
-@pytest.mark.slow(keep=5)
+@pytest.mark.slow(keep=3)
 def test_a_preset_takes_one_call(dataset, preset, model, data_dir):
     changes = {"random_features": 128} if "arxiv" in dataset else {}
     settings = load_preset(dataset, model, changes, preset)

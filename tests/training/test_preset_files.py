@@ -23,6 +23,7 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.slow(keep=8)
 def test_every_shipped_preset_has_settings_and_a_search_space_for_every_model(dataset, preset):
     pytest.importorskip("optuna")
     if dataset in WITHOUT[preset]:

@@ -16,20 +16,18 @@ import fastdiff
 from fastdiff import datasets
 from fastdiff._options import in_callers_words
 from fastdiff.cli import main
-from fastdiff.datasets import _files, _synthetic
-from fastdiff.training import OBJECTIVES, _checkpoint
-from tests.tables.samples import assay, customers
+from fastdiff.datasets import _synthetic
+from fastdiff.training import _checkpoint
+from tests import ROOT
+from tests.tables.samples import assay, customers, write_customers
 from tests.tiny_data import write_tiny_data
-from tests.training.test_tasks import LEVELS, make_dataset
+from tests.training.samples import TASKS, make_dataset
 
 fit = partial(fastdiff.fit, quiet=True, device="cpu")
 
 
 @pytest.fixture(autouse=True)
-def offline_in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FASTDIFF_DATA", str(tmp_path / "data"))
-    monkeypatch.setattr(_files, "download", lambda url, *_, **__: pytest.fail(f"would get {url}"))
+def small_data(no_data, monkeypatch):
     monkeypatch.setattr(_synthetic, "NODES", 40)
 
 
@@ -66,7 +64,7 @@ def test_pygs_model_trains_as_in_a_plain_loop(communities):
         optimizer.step()
 
 
-@pytest.mark.parametrize("task", [f"{level}-{name}" for level in LEVELS for name in OBJECTIVES])
+@pytest.mark.parametrize("task", TASKS)
 def test_a_module_of_ones_own_learns_every_task_and_predicts_its_scores(task):
     def sage(inputs, outputs):
         return GraphSAGE(inputs, 16, 2, outputs)
@@ -176,8 +174,7 @@ def test_the_command_tunes_on_tables_and_other_tables_start_a_new_search(capsys)
     pytest.importorskip("optuna")
     command = "tune --nodes n.csv --edges e.csv --target churn --trials 2 --epochs 2"
     for seed, done in ((0, 0), (0, 2), (1, 0)):
-        for frame, name in zip(customers(40, seed), ("n.csv", "e.csv"), strict=True):
-            frame.to_csv(name, index=False)
+        write_customers(40, seed)
         assert main(command.split()) == 0
         assert f"{done} of 2 trials done" in capsys.readouterr().out
 
@@ -233,7 +230,7 @@ def test_the_example_compares_a_module_with_the_papers_models(tmp_path, monkeypa
     pytest.importorskip("rdkit")
     (tmp_path / "data").mkdir()
     write_tiny_data(tmp_path / "data", monkeypatch)
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "own_model.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "own_model.py"))
     example["main"]({"bace": "roc_auc", "dppin-edge": "rmse"}, runs=2, epochs=1, quiet=True)
     rows = capsys.readouterr().out.splitlines()[1:]
     assert [(row.split()[0], row.count("±")) for row in rows] == [

@@ -1,5 +1,4 @@
 import errno
-import json
 import os
 import signal
 from pathlib import Path
@@ -7,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from fastdiff.cli import main
-from fastdiff.training import _checkpoint
+from fastdiff.training import _checkpoint, _trainer
 from tests.distributed.processes import in_new_process
-from tests.tables.samples import assay, customers
+from tests.tables.samples import assay, write_customers
+from tests.training.folders import outcome
 
 COMMANDS = {
     "named": "train synthetic-block --model mlp --set dropout=0.5 --epochs 4 --runs 2",
@@ -21,11 +21,10 @@ COMMANDS = {
 
 
 @pytest.fixture(autouse=True)
-def tables_in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def tables(scratch_folder, monkeypatch):
     monkeypatch.setattr(_checkpoint.Checkpoint, "due", True)
-    for frame, name in zip([*customers(60), assay()[::4]], "nem", strict=True):
-        frame.to_csv(f"{name}.csv", index=False)
+    write_customers(60)
+    assay()[::4].to_csv("m.csv", index=False)
 
 
 def train(kind, *more):
@@ -47,13 +46,6 @@ def interrupt(kind, after, error, *more):
         return train(kind, *more)
 
 
-def outcome(folder):
-    metrics = json.loads(Path(folder, "metrics.json").read_text())
-    del metrics["seconds"]
-    files = [Path(folder, name).read_bytes() for name in ("weights.safetensors", "history.json")]
-    return metrics, files, sorted(os.listdir(folder))
-
-
 @pytest.mark.parametrize("kind", COMMANDS)
 @pytest.mark.slow(keep=1)
 def test_after_ctrl_c_and_a_full_disk_the_result_is_the_same(kind, capsys):
@@ -73,8 +65,6 @@ def test_after_ctrl_c_and_a_full_disk_the_result_is_the_same(kind, capsys):
 
 
 def test_resuming_repeats_no_epoch_and_finds_the_default_folder(monkeypatch):
-    from fastdiff.training import _trainer
-
     assert interrupt("named", 7, KeyboardInterrupt) == 130
     run_epoch, numbers = _trainer._run_epoch, []
     monkeypatch.setattr(_trainer, "_run_epoch", lambda n, *a: numbers.append(n) or run_epoch(n, *a))

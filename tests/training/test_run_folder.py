@@ -69,7 +69,7 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(save, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-def test_a_file_that_is_no_runs_is_not_removed(save, tmp_path):
+def test_a_users_file_with_the_name_of_a_runs_is_not_removed(save, tmp_path):
     (tmp_path / "split.csv").write_text("mine")
     save(RunFolder(tmp_path, overwrite=True))
     assert (tmp_path / "split.csv").read_text() == "mine"

@@ -7,16 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
-from torch_geometric.data import Batch, Data
 from torch_geometric.nn import global_add_pool, global_max_pool, global_mean_pool
 
 from fastdiff import Graph
-from fastdiff.datasets import Dataset, Split
 from fastdiff.models import MODELS
 from fastdiff.models._assembly import assemble
-from fastdiff.models._decoders import GraphDecoder
+from fastdiff.papers._ham_drawing import draw_groups
 from fastdiff.training import (
-    OBJECTIVES,
     Experiment,
     RunFolder,
     Schedule,
@@ -28,63 +25,17 @@ from fastdiff.training import (
     train,
 )
 from tests.tiny_data import write_tiny_data
+from tests.training.samples import LEVELS, TASKS, interleaved, make_dataset, small_graphs
 
 CPU = torch.device("cpu")
-LEVELS = ["node", "edge", "graph"]
 NAMED = ["bace", "sider", "ham", "dppin-node", "dppin-edge", "dppin-link"]
-
-
-def small_graphs(count):
-    """Of 1 to 7 nodes; the smallest have no edge."""
-    return [
-        Data(
-            x=torch.randn(size, 3),
-            edge_index=torch.randint(size, (2, 2 * (size - 1))),
-            edge_weight=torch.rand(2 * (size - 1)) + 0.5,
-            edge_attr=torch.rand(2 * (size - 1), 2) < 0.5,
-        )
-        for size in (torch.arange(count) * 3 % 7 + 1).tolist()
-    ]
-
-
-def interleaved(graphs):
-    """Their union, with the nodes in a random order."""
-    union = Batch.from_data_list(graphs)
-    order = torch.randperm(union.num_nodes)
-    edges = {"edge_weight": union.edge_weight, "edge_attr": union.edge_attr}
-    edge_index = order.argsort()[union.edge_index]
-    return Data(x=union.x[order], edge_index=edge_index, batch=union.batch[order], **edges), order
-
-
-def make_split(level, objective, count):
-    """The target follows the first feature: a node's, an edge's target's, or a graph's mean."""
-    data = interleaved(small_graphs(count))[0]
-    signal = {
-        "node": data.x[:, 0],
-        "edge": data.x[data.edge_index[1], 0],
-        "graph": global_mean_pool(data.x, data.batch)[:, 0],
-    }[level]
-    y = (signal > 0).long()
-    if objective in ("multilabel", "regression"):
-        y = torch.stack([signal, -signal], 1)
-        y = (y > 0).float() if objective == "multilabel" else y
-        y[::3, 1] = torch.nan
-    if level == "node":
-        data.y = y
-        return Split(data, (data.batch != 1).nonzero()[:, 0])
-    return Split(data, data.edge_index, y) if level == "edge" else Split(data, None, y)
-
-
-def make_dataset(name):
-    first, second, third = (make_split(*name.split("-"), count) for count in (60, 20, 20))
-    return Dataset(first, second, {"test": third}, name)
 
 
 def build(name, task, **settings):
     return assemble(name, hidden_channels=8, **task.dimensions, **settings)
 
 
-@pytest.mark.parametrize("name", [f"{level}-{name}" for level in LEVELS for name in OBJECTIVES])
+@pytest.mark.parametrize("name", TASKS)
 def test_every_task_is_learned(name):
     task = Task(make_dataset(name), CPU)
     schedule = Schedule(epochs=8, lr=0.05, batch_size=20)
@@ -185,15 +136,6 @@ def test_an_affine_decoder_can_give_every_graph_the_same_output(pooling):
     torch.testing.assert_close(found, last_bias.expand(9, 2))
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_nodes_that_tie_for_the_maximum_share_its_gradient(sign):
-    decoder = GraphDecoder(1, 1, False, "max")
-    top = torch.tensor([[2.0]], requires_grad=True)
-    z = torch.cat([top, torch.ones(1, 1), top])
-    (sign * decoder(z, Graph(torch.tensor([[0], [1]]), 3))).sum().backward()
-    torch.testing.assert_close(top.grad, sign * decoder.mlp.weight)
-
-
 @pytest.mark.parametrize("decoder", ["affine", "mlp", "symmetric"])
 def test_only_the_symmetric_decoder_ignores_direction(decoder):
     model = assemble(
@@ -245,6 +187,7 @@ def tiny(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.slow(keep=3)
 def test_every_model_trains_with_the_presets(name, tiny):
     dataset = load_preset(name).load_dataset(tiny)
     unfit = [model for model, entry in MODELS.items() if entry.transductive]
@@ -274,8 +217,6 @@ def test_a_run_folder_alone_rebuilds_the_model(name, level, tiny):
 
 
 def test_ham_groups_are_drawn_with_their_scores(tiny):
-    from fastdiff.papers._ham_drawing import draw_groups
-
     settings = load_preset("ham", changes={"epochs": 1})
     experiment = Experiment(settings, settings.load_dataset(tiny), CPU)
     result = experiment.train(0)

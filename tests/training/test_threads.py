@@ -6,19 +6,12 @@ from fastdiff.datasets import Dataset
 from fastdiff.training import Experiment, Trainer, load_preset
 
 
-@pytest.fixture
-def four_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(4)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize(
     ("model", "nodes", "expected"),
     [("hidnet", 300, 1), ("hidnet", 30_000, 2), ("hidnet", 90_000, 4), ("graphtrans", 300, 4)],
 )
-def test_threads_follow_the_size_and_are_put_back(four_threads, model, nodes, expected):
+def test_threads_follow_the_size_and_are_put_back(set_threads, model, nodes, expected):
+    set_threads(4)
     data = Data(torch.randn(nodes, 32), torch.randint(nodes, (2, 3 * nodes)))
     data.y = torch.randint(3, (nodes,))
     dataset, seen = Dataset.transductive(data, *torch.arange(nodes).chunk(3)), []

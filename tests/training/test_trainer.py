@@ -11,6 +11,7 @@ from fastdiff.datasets import Dataset, Split
 from fastdiff.distributed import ALONE
 from fastdiff.models import MODELS
 from fastdiff.training import Experiment, Schedule, Task, load_preset, summarize, train, train_seed
+from fastdiff.training._checkpoint import Checkpoint
 
 CPU = torch.device("cpu")
 
@@ -71,6 +72,39 @@ def test_the_first_best_epoch_is_scored_and_kept(higher_is_better, best):
 def test_patience_watches_both_score_and_loss(scores, losses, patience, epochs_run):
     result = train_scripted(Scripted(scores, losses), epochs=6, patience=patience)
     assert len(result.history) == epochs_run
+
+
+def test_the_running_mean_is_validated_and_kept_but_never_trained():
+    scores = [1, 2, 3, 4, 9, 5]
+    plain, averaged = Scripted(scores), Scripted(scores)
+    train_scripted(plain, epochs=6)
+    result = train_scripted(averaged, epochs=6, averaging=0.75)
+    expected = [sum(plain.weights[:count]) / count for count in (1, 2, 3, 4)]
+    for weight in plain.weights[4:]:
+        expected.append(0.75 * expected[-1] + 0.25 * weight)
+    assert averaged.weights == pytest.approx(expected, abs=1e-6)
+    assert result.scores["test"]["weight"] == averaged.weights[4]
+
+
+def test_the_mean_survives_an_interruption(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "due", True)
+    schedule, path = Schedule(epochs=6, averaging=0.5), tmp_path / "checkpoint"
+
+    def run(scores, checkpoint=None):
+        task = Scripted(scores)
+        return train(lambda: torch.nn.Linear(1, 1), task, schedule, 0, checkpoint=checkpoint)
+
+    with pytest.raises(StopIteration):
+        run([1, 2, 3], Checkpoint(path, {}))
+    checkpoint = Checkpoint(path, {})
+    checkpoint.load()
+    assert run([4, 5, 6], checkpoint).scores == run([1, 2, 3, 4, 5, 6]).scores
+
+
+@pytest.mark.parametrize("averaging", [-0.1, 1.0])
+def test_averaging_is_a_share(averaging):
+    with pytest.raises(ValueError, match="averaging must be"):
+        load_preset("cora", changes={"averaging": averaging})
 
 
 def test_divergence_names_its_epoch():

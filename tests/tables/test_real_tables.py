@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from fastdiff.cli import main
+from tests import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "your-data.md").read_text("utf-8")
 EVERY_NTH_ROW = {
     "twitch/DE/musae_DE_target.csv": 4,

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.tables.samples import customers, shuffled, understand
+from tests.tables.samples import customers, read_tables, shuffled
 
 NODES = "id,x,y\n007,1,a\n7,2,b\nNA,3,a\n8,4,b\n9,5,a\n10,6,b\n"
 
@@ -15,7 +15,7 @@ NODES = "id,x,y\n007,1,a\n7,2,b\nNA,3,a\n8,4,b\n9,5,a\n10,6,b\n"
 def from_text(nodes, edges, **options):
     Path("n.csv").write_text(nodes)
     Path("e.csv").write_text(edges, "utf-8")
-    return understand("n.csv", "e.csv", **{"target": "y"} | options)
+    return read_tables("n.csv", "e.csv", **{"target": "y"} | options)
 
 
 def edges_of(dataset):
@@ -27,10 +27,7 @@ def edges_of(dataset):
 
 
 def inputs(dataset, part):
-    return [
-        (view.data.to_dict(), view.index, view.extras, torch.tensor(view.y))
-        for view in dataset.views[part]
-    ]
+    return [(view.data.to_dict(), view.index, view.extras, view.y) for view in dataset.views[part]]
 
 
 def assert_same(first, second):
@@ -58,17 +55,17 @@ def test_ids_are_text_and_the_ends_are_found(edges):
 def test_names_that_look_like_ids_are_a_header_beside_a_word_above_numbers(third, first_lines):
     rows = "".join(f"node{i},node{i + 1},{i / 2}\n" for i in range(10, 40))
     Path("e.csv").write_text(f"node1,node2,{third}\n{rows}")
-    assert f"{30 + first_lines} undirected edges" in understand(None, "e.csv", task="link")[1]
+    assert f"{30 + first_lines} undirected edges" in read_tables(None, "e.csv", task="link")[1]
 
 
 def test_the_ids_are_the_column_that_the_edges_match():
     nodes, edges = customers(40)
     nodes = nodes.rename(columns={"id": "new_id"}).assign(id=np.arange(40) ** 2)
-    summary = understand(nodes, edges, target="churn")[1]
+    summary = read_tables(nodes, edges, target="churn")[1]
     assert "id = new_id" in summary
     assert "email, id (identifier)" in summary
     with pytest.raises(ValueError, match=r"no id of .* is in column 'id'"):
-        understand(nodes, edges, target="churn", id="id")
+        read_tables(nodes, edges, target="churn", id="id")
 
 
 def test_repeats_dangling_edges_and_duplicate_ids():
@@ -99,7 +96,7 @@ def test_each_kind_of_column():
         account=40_000_000 + number**3,
     )
     nodes.loc[1, "tier"] = " gold"
-    _, summary = understand(nodes, edges, target="churn", ignore="SECRET", categorical="rooms")
+    _, summary = read_tables(nodes, edges, target="churn", ignore="SECRET", categorical="rooms")
     for line in (
         "2 numeric: usage, vip",
         "6 categorical: happy (3), plan (3), rooms (4), store_id (3), tier (2), zip (2)",
@@ -117,16 +114,16 @@ def test_copies_and_predictions_of_the_target_are_no_features():
     nodes, edges = customers(60)
     names = ["Churn", "churn.1", "churn_pred", "churn_prob_yes", "churn_std"]
     nodes = nodes.assign(**dict.fromkeys(names, np.arange(60) % 2), status=nodes["churn"])
-    summary = understand(nodes, edges, target="churn")[1]
+    summary = read_tables(nodes, edges, target="churn")[1]
     assert f"{', '.join(names)}, status (a copy or a prediction of the target)" in summary
     nodes["churn "] = nodes["churn"]
-    assert len(understand(nodes, edges, target="churn")[0].encoding.targets) == 1
+    assert len(read_tables(nodes, edges, target="churn")[0].encoding.targets) == 1
 
 
 def test_a_column_that_was_left_out_can_be_added_to_the_others():
     nodes, edges = customers(60)
     nodes["revenue"] = 40_000_000 + np.arange(60) ** 3
-    summary = understand(nodes, edges, target="churn", features="*,revenue")[1]
+    summary = read_tables(nodes, edges, target="churn", features="*,revenue")[1]
     assert "2 numeric: revenue, usage" in summary
     assert "email (identifier)" in summary
 
@@ -135,7 +132,7 @@ def test_a_column_that_was_left_out_can_be_added_to_the_others():
 def test_none_is_a_class_or_no_label_as_asked(missing, classes):
     nodes, edges = customers(60)
     nodes["churn"] = ["none", "1", "2"] * 20
-    dataset = understand(nodes, edges, target="churn", missing=missing)[0]
+    dataset = read_tables(nodes, edges, target="churn", missing=missing)[0]
     assert dataset.encoding.targets[0].classes == classes
 
 
@@ -157,7 +154,7 @@ def test_features_are_imputed_scaled_and_encoded_from_the_nodes_that_training_se
     changed = nodes.copy()
     changed.loc[50:, ["usage", "plan"]] = 1e6, "enterprise"
     (first, plain), (second, summary) = (
-        understand(frame, edges, target="churn", time_column="day") for frame in (nodes, changed)
+        read_tables(frame, edges, target="churn", time_column="day") for frame in (nodes, changed)
     )
     assert first.encoding == second.encoding
     x, known = second.views["test"][0].data.x.numpy(), nodes["usage"][1:42]
@@ -171,7 +168,7 @@ def test_features_are_imputed_scaled_and_encoded_from_the_nodes_that_training_se
 def test_a_feature_that_only_unlabelled_nodes_have_is_an_input():
     nodes, edges = customers(60)
     nodes.loc[:29, ["usage", "plan"]] = nodes.loc[30:, "churn"] = None
-    x = understand(nodes, edges, target="churn")[0].views["train"][0].data.x.numpy()
+    x = read_tables(nodes, edges, target="churn")[0].views["train"][0].data.x.numpy()
     usage = nodes["usage"][30:]
     np.testing.assert_allclose(x[30:, 4], (usage - usage.mean()) / usage.std(ddof=0), atol=1e-6)
     assert x[30:, 1:4].sum() == 30
@@ -179,8 +176,8 @@ def test_a_feature_that_only_unlabelled_nodes_have_is_an_input():
 
 def test_the_order_of_rows_and_columns_changes_nothing():
     nodes, edges = customers(60)
-    first = understand(nodes, edges, target="churn")[0]
-    second = understand(shuffled(nodes), shuffled(edges), target="churn")[0]
+    first = read_tables(nodes, edges, target="churn")[0]
+    second = read_tables(shuffled(nodes), shuffled(edges), target="churn")[0]
     assert first.fingerprint == second.fingerprint
     assert_same(inputs(first, "train"), inputs(second, "train"))
 
@@ -188,7 +185,7 @@ def test_the_order_of_rows_and_columns_changes_nothing():
 def test_unlabelled_rows_stay_in_the_graph():
     nodes, edges = customers(60)
     nodes.loc[:19, "churn"] = ["", "NA", "n/a", None] * 5
-    dataset, summary = understand(nodes, edges, target="churn")
+    dataset, summary = read_tables(nodes, edges, target="churn")
     assert dataset.encoding.targets[0].classes == ["no", "yes"]
     assert "20 without a label" in summary
     assert dataset.views["train"][0].data.num_nodes == 60
@@ -203,7 +200,7 @@ def test_a_time_split_hides_later_nodes_and_later_edges(has_features):
     edges["date"] = np.where(np.arange(len(edges)) % 4, "2023-12-01", "2025-01-01")
     options = {"target": "churn", "time_column": "joined"}
     options["ignore"] = None if has_features else ["usage", "plan"]
-    dataset, summary = understand(nodes, edges, **options)
+    dataset, summary = read_tables(nodes, edges, **options)
     assert "70 train up to 2024-03-10, 15 valid up to 2024-03-25, 15 test" in summary
     for part, size in (("train", 70), ("valid", 85), ("test", 100)):
         present = edges[["source", "dest"]].isin(set(nodes["id"][:size])).all(axis=1)
@@ -211,7 +208,7 @@ def test_a_time_split_hides_later_nodes_and_later_edges(has_features):
         for view in dataset.views[part]:
             assert (view.data.num_nodes, view.data.num_edges) == (size, 2 * present.sum())
     nodes.loc[70:, ["usage", "churn"]] = 0.0, "no"
-    changed = understand(nodes, edges[edges["date"] < "2025"], **options)[0]
+    changed = read_tables(nodes, edges[edges["date"] < "2025"], **options)[0]
     assert_same(inputs(dataset, "train"), inputs(changed, "train"))
 
 
@@ -220,17 +217,17 @@ def test_an_ignored_column_takes_no_role():
     nodes["day"], edges["time"] = np.arange(100), 600
     options = {"target": "churn", "time_column": "day"}
     with pytest.raises(ValueError, match="no edge is early enough"):
-        understand(nodes, edges, **options)
-    plain = understand(nodes, edges.drop(columns="time"), **options)[0]
-    assert understand(nodes, edges, ignore="time", **options)[0].fingerprint == plain.fingerprint
+        read_tables(nodes, edges, **options)
+    plain = read_tables(nodes, edges.drop(columns="time"), **options)[0]
+    assert read_tables(nodes, edges, ignore="time", **options)[0].fingerprint == plain.fingerprint
     nodes["split"] = ["train", "test"] * 50
-    assert "at random" in understand(nodes, edges, target="churn", ignore="split")[1]
+    assert "at random" in read_tables(nodes, edges, target="churn", ignore="split")[1]
 
 
 def test_a_target_named_time_is_no_time():
     nodes, edges = customers(100)
     nodes["day"], edges["time"] = np.arange(100), edges.index / 7
-    summary = understand(nodes, edges, target="time", time_column="day")[1]
+    summary = read_tables(nodes, edges, target="time", time_column="day")[1]
     assert "time, of edges: regression" in summary
 
 
@@ -241,14 +238,14 @@ def test_no_value_is_a_blank_time_or_split(options, word):
     nodes["day"] = pd.date_range("2024-01-01", periods=60).strftime("%Y-%m-%d")
     nodes["part"] = ["train", "test"] * 30
     nodes.loc[3, list(options.values())] = word
-    summary = understand(nodes, edges, target="churn", missing="unknown", **options)[1]
+    summary = read_tables(nodes, edges, target="churn", missing="unknown", **options)[1]
     assert "1 not scored" in summary
 
 
 def test_columns_named_by_numbers():
     nodes, edges = customers(60)
     nodes = nodes[["id", "churn", "usage"]].set_axis(range(3), axis=1)
-    summary = understand(nodes, edges.set_axis([0, 1], axis=1), id=0, target=1, time_column=2)[1]
+    summary = read_tables(nodes, edges.set_axis([0, 1], axis=1), id=0, target=1, time_column=2)[1]
     assert "source = 0, dest = 1" in summary
     assert "by time (2)" in summary
 
@@ -257,7 +254,7 @@ def test_a_group_is_never_divided():
     nodes, edges = customers(100)
     nodes["branch"] = np.arange(100) % 11
     spelled = nodes.assign(branch=np.resize(["site", "SITE"], 100) + nodes["branch"].astype(str))
-    dataset, summary = understand(spelled, edges, target="churn", group_column="branch")
+    dataset, summary = read_tables(spelled, edges, target="churn", group_column="branch")
     parts = dataset.rows["split"]
     assert (parts.groupby(nodes["branch"]).nunique() == 1).all()
     assert parts.value_counts()["train"] in range(60, 80) and parts.nunique() == 3
@@ -267,12 +264,12 @@ def test_a_group_is_never_divided():
 def test_many_graphs_reuse_ids_and_are_held_out_whole():
     graphs = [[frame.assign(city=n) for frame in customers(20, n)] for n in range(7)]
     nodes, edges = (pd.concat(frames) for frames in zip(*graphs, strict=True))
-    dataset, summary = understand(nodes, edges, target="churn", graph="city")
+    dataset, summary = read_tables(nodes, edges, target="churn", graph="city")
     assert f"7 graphs, 140 nodes, {len(edges)} undirected edges" in summary
     sizes = [views[0].data.batch.bincount().tolist() for views in dataset.views.values()]
     assert sizes == [[20] * 5, [20], [20]]
     with pytest.raises(ValueError, match="no column 'city'"):
-        understand(nodes, edges.drop(columns="city"), target="churn", graph="city")
+        read_tables(nodes, edges.drop(columns="city"), target="churn", graph="city")
 
 
 @pytest.mark.parametrize(
@@ -292,7 +289,7 @@ def test_many_graphs_reuse_ids_and_are_held_out_whole():
 def test_the_task_follows_the_labels(labels, task, classes):
     nodes, edges = customers(60)
     nodes["churn"] = np.resize(labels, 60)
-    dataset = understand(nodes, edges, target="churn", task=task)[0]
+    dataset = read_tables(nodes, edges, target="churn", task=task)[0]
     assert dataset.encoding.targets[0].classes == classes
 
 
@@ -302,7 +299,7 @@ def test_whole_numbers_that_may_be_either_need_a_name_or_a_task(labels):
 
     def width(name):
         table = nodes.assign(**{name: np.resize(labels, 60)})
-        return understand(table, edges, target=name)[0].encoding.targets[0].width
+        return read_tables(table, edges, target=name)[0].encoding.targets[0].width
 
     assert (width("region_code"), width("visit count")) == (len(labels), 1)
     for name in ("region", "cluster_size"):
@@ -314,11 +311,11 @@ def test_bounds_never_turn_measurements_into_classes():
     nodes, edges = customers(150)
     nodes["churn"] = nodes["usage"].astype(str).mask(nodes.index < 20, ">10")
     with pytest.raises(ValueError, match="'>10' is not a number but a bound") as caught:
-        understand(nodes, edges, target="churn")
+        read_tables(nodes, edges, target="churn")
     assert "--task" not in str(caught.value)
-    assert "regression" in understand(nodes, edges, target="churn", skip_invalid=True)[1]
+    assert "regression" in read_tables(nodes, edges, target="churn", skip_invalid=True)[1]
     with pytest.raises(ValueError, match="in 150 rows, too many to be classes"):
-        understand(nodes, edges, target="churn", task="classification")
+        read_tables(nodes, edges, target="churn", task="classification")
 
 
 EDGES = "source,dest\n7,8\n"
@@ -379,7 +376,7 @@ def test_a_skipped_node_is_said_to_stay_in_the_graph(task, cell):
     found = []
     for first in (f"0,{cell},\n,7,b\n", "0,,\n"):
         Path("n.csv").write_text(f"id,x,y\n{first}{rows}")
-        found.append(understand("n.csv", edges, skip_invalid=True, **task))
+        found.append(read_tables("n.csv", edges, skip_invalid=True, **task))
     (invalid, summary), (blank, _) = found
     assert "30 nodes, 60 undirected edges, 0 isolated, 1 invalid node row kept" in summary
     assert_same(*(dataset.views["test"][0].data.x for dataset in (invalid, blank)))
@@ -390,5 +387,5 @@ def test_infinity_can_be_named_as_missing():
     infinite, blank = (
         nodes.assign(usage=nodes["usage"].mask(nodes.index < 3, v)) for v in (np.inf, np.nan)
     )
-    found = understand(infinite, edges, target="churn", missing=["inf"])[0]
-    assert found.fingerprint == understand(blank, edges, target="churn")[0].fingerprint
+    found = read_tables(infinite, edges, target="churn", missing=["inf"])[0]
+    assert found.fingerprint == read_tables(blank, edges, target="churn")[0].fingerprint

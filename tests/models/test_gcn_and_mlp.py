@@ -1,15 +1,15 @@
+"""The two baselines that PyG has too."""
+
 import pytest
 import torch
 from torch_geometric import nn as pyg
 
-from fastdiff import Graph
 from fastdiff.models.baselines import GCN, MLP
 
 
 @pytest.fixture
 def inputs():
     """Features and a directed graph with some self-loops and isolated nodes."""
-    torch.manual_seed(0)
     return torch.randn(30, 7).double(), (torch.rand(26, 26) < 0.15).nonzero().T
 
 
@@ -43,14 +43,3 @@ def test_gcn_equals_pyg(layers, batch_norm, inputs):
 def test_gcn_with_a_classifier_equals_pyg(inputs):
     theirs = pyg.GCN(7, 5, 2, 3, jk="last")
     assert_same_function(GCN(7, 5, 3, classifier=True), theirs, *inputs)
-
-
-@pytest.mark.parametrize(
-    ("model", "setting"), [(GCN, "dropout"), (GCN, "input_dropout"), (MLP, "dropout")]
-)
-def test_dropout_acts_in_training_only(model, setting, inputs):
-    x, graph = inputs[0].float(), Graph(inputs[1], 30)
-    model = model(7, 5, 3, **{setting: 0.5})
-    assert not torch.equal(model(x, graph), model(x, graph))
-    model.eval()
-    assert torch.equal(model(x, graph), model(x, graph))

@@ -13,7 +13,7 @@ from fastdiff.chem import scaffold
 from fastdiff.tables.reading import _numbers
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._read import read_table
-from tests.tables.samples import QUICK, assay, communities, understand
+from tests.tables.samples import QUICK, assay, communities, read_tables
 
 
 def read(name):
@@ -32,7 +32,7 @@ def peak_bytes(function, *arguments, **options):
 @pytest.mark.parametrize("directed", [False, True])
 def test_shared_neighbours_are_those_of_the_dense_matrix(directed):
     edges = communities(40, 0.4, 0.1)[1].assign(y=lambda frame: frame.index / 7)
-    (view,) = understand(None, edges, target="y", directed=directed)[0].views["test"]
+    (view,) = read_tables(None, edges, target="y", directed=directed)[0].views["test"]
     a = np.zeros((40, 40))
     a[tuple(view.data.edge_index)] = a[tuple(view.data.edge_index.flip(0))] = 1
     u, v = view.index.numpy()
@@ -45,7 +45,7 @@ def test_shared_neighbours_are_those_of_the_dense_matrix(directed):
 def test_a_hub_costs_no_more_than_its_edges():
     def peak(size):
         star = pd.DataFrame({"source": 0, "dest": range(1, size), "y": np.arange(1, size) / 7})
-        return peak_bytes(understand, None, star, target="y")
+        return peak_bytes(read_tables, None, star, target="y")
 
     assert peak(4000) < 12 * peak(400)
 

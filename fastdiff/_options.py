@@ -172,8 +172,10 @@ class DatasetOptions:
     @property
     def changes(self) -> dict[str, Any]:
         """To the preset: `settings`, and over them the options that stand for one."""
-        own = {key: vars(self).get(key) for key in ("epochs", "batch_nodes", "random_features")}
-        return dict(self.settings or {}) | {key: value for key, value in own.items() if value}
+        shortcuts = {
+            key: vars(self).get(key) for key in ("epochs", "batch_nodes", "random_features")
+        }
+        return dict(self.settings or {}) | {key: value for key, value in shortcuts.items() if value}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,18 +34,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (
-    *(train.train, predict.predict, evaluate.evaluate, embed.embed, explain.explain),
-    *(
-        prepare.prepare,
-        partition.partition,
-        reproduce.reproduce,
-        tune.tune,
-        bench.bench,
-        check.check,
-    ),
-):
-    app.command(command.__name__)(command)
+app.command("train")(train.train)
+app.command("predict")(predict.predict)
+app.command("evaluate")(evaluate.evaluate)
+app.command("embed")(embed.embed)
+app.command("explain")(explain.explain)
+app.command("prepare")(prepare.prepare)
+app.command("partition")(partition.partition)
+app.command("reproduce")(reproduce.reproduce)
+app.command("tune")(tune.tune)
+app.command("bench")(bench.bench)
+app.command("check")(check.check)
 app.command("list")(list_names)
 
 

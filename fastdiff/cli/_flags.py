@@ -60,9 +60,9 @@ def with_flags(
             with plain_failures():
                 command(**options)
 
-        *own, _ = inspect.signature(command).parameters.values()
-        parsed.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        parsed.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        *explicit, _ = inspect.signature(command).parameters.values()
+        parsed.__signature__ = inspect.Signature([*explicit, *added])  # type: ignore[attr-defined]
+        parsed.__annotations__ = {each.name: each.annotation for each in (*explicit, *added)}
         return parsed
 
     return decorate

@@ -143,5 +143,5 @@ class Dataset:
         return replace(self, train=train, folds=folds, valid=valid, tests=tests)
 
     def __repr__(self) -> str:
-        sizes = (f"{name}={sum(len(s.y) for s in own)}" for name, own in self.views.items())
+        sizes = (f"{name}={sum(len(s.y) for s in views)}" for name, views in self.views.items())
         return f"Dataset({self.name!r}, {self.task}, {', '.join(sizes)})"

@@ -87,7 +87,7 @@ def load_dppin_link(root: Path, *, protocol: str = "release", leak_free: bool = 
         if not trained:  # the training networks are loaded first
             trained.update(*samples.proteins)
         data.edge_index = torch.cat(visible, 1)
-        pairs, links = torch.cat(positives + negatives, 1), sum(own.size(1) for own in positives)
+        pairs, links = torch.cat(positives + negatives, 1), sum(part.size(1) for part in positives)
         return Split(data, pairs, (torch.arange(pairs.size(1)) < links).long())
 
     return _load(root, protocol, "edge-binary", split)

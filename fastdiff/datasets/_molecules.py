@@ -78,9 +78,9 @@ def _described(splits: list[Split], members: list[Tensor], path: Path, count: in
     return [
         replace(
             split,
-            extras=head(own),
-            fingerprints=torch.from_numpy(own.fingerprints),
-            descriptors=torch.from_numpy(own.descriptors),
+            extras=head(molecules),
+            fingerprints=torch.from_numpy(molecules.fingerprints),
+            descriptors=torch.from_numpy(molecules.descriptors),
         )
-        for split, own in zip(splits, parts, strict=True)
+        for split, molecules in zip(splits, parts, strict=True)
     ]

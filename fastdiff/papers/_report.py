@@ -35,9 +35,9 @@ def write_reports(
 def markdown(reproduction: Reproduction, panels: Sequence[Panel], store: Store) -> str:
     """The tables under their protocols. Curves over the same points share a table."""
     parts = [f"The paper finds: {reproduction.claim}"] if reproduction.claim else []
-    for protocol, own in groupby(panels, lambda panel: panel.protocol):
+    for protocol, of_protocol in groupby(panels, lambda panel: panel.protocol):
         parts.append(f"Protocol `{protocol}`: {reproduction.protocols[protocol]}")
-        for _, alike in groupby(own, lambda p: (p.axis or p.title, p.entries[0].metric)):
+        for _, alike in groupby(of_protocol, lambda p: (p.axis or p.title, p.entries[0].metric)):
             parts += _table(list(alike), store)
     return "\n\n".join(parts) + "\n"
 

@@ -87,8 +87,8 @@ class Calibration:
     @classmethod
     def of_links(cls, targets: Sequence[Target], outputs: Tensor, y: Tensor) -> Self:
         """Fits on any mix of pairs, with a free bias, and shifts that to half links."""
-        own = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
-        return cls(targets, [own]).for_link_share(1 - float(y.mean()))
+        correction = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
+        return cls(targets, [correction]).for_link_share(1 - float(y.mean()))
 
     def with_thresholds(self, outputs: Tensor, y: Tensor, trained: Tensor, beta: float) -> Self:
         """For each target of two classes, of which one is rare among the `trained` labels.
@@ -96,19 +96,21 @@ class Calibration:
         They give the best F-score, in which recall counts `beta` times as much as precision.
         """
         corrections = list(self.corrections)
-        for place, (target, part, own) in enumerate(self.parts(self.apply(outputs))):
+        for place, (target, part, correction) in enumerate(self.parts(self.apply(outputs))):
             share, known = float(trained[:, place].nanmean()), ~y[:, place].isnan()
             if target.width == 2 and 0 < min(share, 1 - share) < RARE and known.any():
                 rare = int(share < 0.5)
                 probabilities, is_rare = part[known, rare].exp(), y[known, place] == rare
                 threshold = _best_threshold(probabilities.numpy(), is_rare.numpy(), beta)
-                corrections[place] = replace(own, rare=rare, threshold=threshold)
+                corrections[place] = replace(correction, rare=rare, threshold=threshold)
         return replace(self, corrections=corrections)
 
     def for_link_share(self, share: float) -> Self:
         """Shifts a calibration for half links and half non-links to this share of links."""
-        (own,) = self.corrections
-        return replace(self, corrections=[replace(own, bias=own.bias + _log_odds(share))])
+        (correction,) = self.corrections
+        return replace(
+            self, corrections=[replace(correction, bias=correction.bias + _log_odds(share))]
+        )
 
     @classmethod
     def from_json(cls, targets: Sequence[Target], content: dict[str, Any]) -> Self:
@@ -116,7 +118,7 @@ class Calibration:
 
     def to_json(self) -> dict[str, Any]:
         pairs = zip(self.targets, self.corrections, strict=True)
-        return {"targets": {target.name: asdict(own) for target, own in pairs}}
+        return {"targets": {target.name: asdict(correction) for target, correction in pairs}}
 
     def parts(self, outputs: Tensor) -> Iterator[tuple[Target, Tensor, Correction]]:
         parts = outputs.double().split([target.width for target in self.targets], -1)
@@ -125,19 +127,21 @@ class Calibration:
     def apply(self, outputs: Tensor) -> Tensor:
         """The logarithms of calibrated probabilities. A regression's outputs stay as they are."""
         parts = [
-            (own.slope * part + own.bias * torch.arange(target.width).double()).log_softmax(-1)
+            (
+                correction.slope * part + correction.bias * torch.arange(target.width).double()
+            ).log_softmax(-1)
             if target.classes
             else part
-            for target, part, own in self.parts(outputs)
+            for target, part, correction in self.parts(outputs)
         ]
         return torch.cat(parts, -1)
 
     def decision_scores(self, outputs: Tensor) -> Tensor:
         """As `apply`, but shifted so that a target's largest output is its predicted class."""
         outputs = self.apply(outputs)
-        for _, part, own in self.parts(outputs):
-            if own.rare is not None:
-                part[..., own.rare] -= _log_odds(own.threshold)
+        for _, part, correction in self.parts(outputs):
+            if correction.rare is not None:
+                part[..., correction.rare] -= _log_odds(correction.threshold)
         return outputs
 
     def predicted_classes(self, outputs: Tensor) -> Tensor:
@@ -156,14 +160,14 @@ class Calibration:
     def radii(self, level: float) -> dict[str, float]:
         """Half the width of each regression's interval, for a row of difficulty 1."""
         radii = {}
-        for target, own in zip(self.targets, self.corrections, strict=True):
-            if (radius := own.radius(level)) is not None:
+        for target, correction in zip(self.targets, self.corrections, strict=True):
+            if (radius := correction.radius(level)) is not None:
                 radii[target.name] = radius
             elif not target.classes:
+                needed, kept = ceil(round(level / (1 - level), 9)), len(correction.errors)
                 raise ValueError(
-                    f"an interval of {level:g} needs {ceil(round(level / (1 - level), 9)):,} "
-                    f"validation labels, but the run kept {len(own.errors):,} of {target.name}; "
-                    "choose a lower --interval"
+                    f"an interval of {level:g} needs {needed:,} validation labels, but the run "
+                    f"kept {kept:,} of {target.name}; choose a lower --interval"
                 )
         if not radii:
             raise ValueError("--interval is for regression; this run's classes have probabilities")

@@ -158,12 +158,12 @@ def _descriptions(
         batch = torch.zeros(len(x), dtype=torch.int64) if batch is None else batch.cpu()
         sizes = batch.bincount()[:, None].float()
         sums = torch.zeros(len(sizes), x.size(1))
-        for own, rows in _chunks(batch, x):  # as floats, all atoms would take much memory
-            sums.index_add_(0, own, rows.float())
+        for graphs, rows in _chunks(batch, x):  # as floats, all atoms would take much memory
+            sums.index_add_(0, graphs, rows.float())
         yield "graphs", sums / sizes.clamp(min=1), sizes
         if encoding and encoding.smiles and (encoder := encoding.node_features).columns:
-            own = _extras(split)[:, 2 : 2 + encoder.width]  # after the two inputs for the size
-            yield "columns", *_encoded(own, encoder)
+            columns = _extras(split)[:, 2 : 2 + encoder.width]  # after the two inputs for the size
+            yield "columns", *_encoded(columns, encoder)
         return
     nodes = slice(None) if every_node else split.index.cpu().unique()
     degrees = split.data.edge_index.cpu().flatten().bincount(minlength=len(x))[nodes]

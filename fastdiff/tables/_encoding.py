@@ -60,10 +60,12 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         """A later field that is unset is left out, so that the digests of 0.1.0 still match."""
-        own = {key: value for key, value in vars(self).items() if value or key not in _LATER_FIELDS}
+        content = {
+            key: value for key, value in vars(self).items() if value or key not in _LATER_FIELDS
+        }
         if self.head_inputs:
-            own["head_inputs"] = asdict(self.head_inputs)
-        return own | {
+            content["head_inputs"] = asdict(self.head_inputs)
+        return content | {
             "targets": [asdict(target) for target in self.targets],
             "roles": {k: v for k, v in asdict(self.roles).items() if v or k != "kinds"},
             "node_features": self.node_features.to_json(),

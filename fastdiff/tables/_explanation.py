@@ -7,7 +7,7 @@ one network. Effects need not add up to the prediction.
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -57,22 +57,20 @@ def explain(
 
     `outputs_of` gives the run's pooled outputs [P, width].
     """
-    table, attributions = tables.table, _Attributions(calibration, top)
+    table, causes = tables.table, _Attributions(calibration, top)
     wanted = np.ones(len(table), dtype=bool)
     if of:
         keys = tables.keys[-1 if tables.graph is None else -len(tables.graph.ends) :]
         wanted = chosen_rows([table.text(key) for key in keys], of, table.name)
     if tables.graph is None:
-        _of_molecules(tables, wanted, outputs_of, attributions)
+        _of_molecules(tables, wanted, outputs_of, causes)
     elif (wanted & table.valid_rows).any():
-        _of_graph(
-            tables, tables.graph, wanted & table.valid_rows, outputs_of, attributions, bool(of)
-        )
+        _of_graph(tables, tables.graph, wanted & table.valid_rows, outputs_of, causes, bool(of))
     if table.problems:
         tables.report.say("not scored", table.describe_problems())
     if not (wanted & table.valid_rows).any():
         raise ValueError(f"{table.name} has no valid row to explain")
-    frame = attributions.frame()
+    frame = causes.frame()
     keys = table.frame[tables.keys].iloc[frame.pop("row")].reset_index(drop=True)
     keys = keys.rename(columns={name: f"{name}_input" for name in frame})
     return pd.concat([keys, frame], axis=1)
@@ -118,17 +116,17 @@ class _Attributions:
     ) -> None:
         """An entry for each cause, with the place of its row. `effects` are [causes, targets]."""
         for target, scale in enumerate(self._scales):
-            own = effects[:, target]
-            order = np.lexsort([-abs(own), places])
+            of_target = effects[:, target]
+            order = np.lexsort([-abs(of_target), places])
             ranks = np.arange(len(order)) - np.searchsorted(places[order], places[order])
             kept = order[ranks < self.top]
-            kept = kept[own[kept] != 0]
+            kept = kept[of_target[kept] != 0]
             at = places[kept]
             columns = [self._rows[at], self._names[self._places[at, target]]]
             columns += [rounded(self._whole[at, target], scale), kind]
             columns += [np.asarray(texts, dtype=object)[kept] for texts in (names, values)]
             # By significant digits, since little moves a probability that is nearly 1.
-            columns.append(np.array([float(f"{effect:.5g}") for effect in own[kept] * scale]))
+            columns.append(np.array([float(f"{effect:.5g}") for effect in of_target[kept] * scale]))
             self._frames.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
 
     def frame(self) -> pd.DataFrame:
@@ -142,30 +140,30 @@ def _of_graph(
     graph: NewGraph,
     wanted: np.ndarray,
     outputs_of: Callable[[Split], Tensor],
-    attributions: _Attributions,
+    causes: _Attributions,
     are_named: bool,
 ) -> None:
     rows = graph.distinct(np.flatnonzero(wanted))
     contents, encoding = graph.contents, graph.encoding
 
-    def outputs(own: np.ndarray, changed: Contents | None = None) -> Tensor:
-        found = torch.empty(len(own), attributions.width).double()
-        mask = np.bincount(own, minlength=len(wanted)) > 0
+    def outputs(chosen: np.ndarray, changed: Contents | None = None) -> Tensor:
+        found = torch.empty(len(chosen), causes.width).double()
+        mask = np.bincount(chosen, minlength=len(wanted)) > 0
         for split, some, places in graph.views(mask, changed):
             output = outputs_of(split)
-            found[np.searchsorted(own, some)] = output if places is None else output[places]
+            found[np.searchsorted(chosen, some)] = output if places is None else output[places]
         return found
 
     def without_features(group: Sequence[_Feature]) -> Tensor:
         x, edge_x = _typical(contents.x, group, False), _typical(contents.edge_x, group, True)
         return outputs(rows, Contents(x, edge_x))
 
-    attributions.start(rows, outputs(rows))
+    causes.start(rows, outputs(rows))
     features = [
         *_features(encoding.node_features, encoding.profile["nodes"], False),
         *_features(encoding.edge_features, encoding.profile["edges"], True),
     ]
-    _add_features(tables, rows, features, without_features, attributions)
+    _add_features(tables, rows, features, without_features, causes)
     kind = "node" if encoding.level == GRAPH else "neighbour"
     if len(rows) > _MOST_ROWS and not are_named:
         reason = f"each costs a prediction, and there are {counted(len(rows), 'row')}"
@@ -179,24 +177,22 @@ def _of_graph(
         nodes, without = _surroundings(graph, row)
 
         def effects(group: slice) -> np.ndarray:
-            return attributions.effects(outputs(np.array([row]), without(nodes[group])), [place])  # noqa: B023
+            return causes.effects(outputs(np.array([row]), without(nodes[group])), [place])  # noqa: B023
 
-        if found := _strongest(len(nodes), effects, attributions.top):
+        if found := _strongest(len(nodes), effects, causes.top):
             places, blank = np.full(len(found), place), [""] * len(found)
-            attributions.add(
-                kind, places, ids[nodes[[*found]]], blank, np.vstack([*found.values()])
-            )
+            causes.add(kind, places, ids[nodes[[*found]]], blank, np.vstack([*found.values()]))
 
 
 def _surroundings(graph: NewGraph, row: int) -> tuple[np.ndarray, Callable[[np.ndarray], Contents]]:
     """The nodes of a row's graph or the neighbours of its ends, and how to do without some."""
-    network, contents, own = graph.network, graph.contents, graph.ends[:, row]
+    network, contents, ends = graph.network, graph.contents, graph.ends[:, row]
     if graph.encoding.level == GRAPH:
         every = np.arange(network.size)
         nodes = every[network.batch == graph.graph_of_row[row]]
         nodes = nodes if len(nodes) > 1 else nodes[:0]
         return nodes, lambda some: replace(contents, nodes=~np.isin(every, some))
-    is_own = np.isin(network.ends, own)
+    is_own = np.isin(network.ends, ends)
     touches = network.usable & (is_own[0] != is_own[1])
     others = np.where(is_own[0], network.ends[1], network.ends[0])
     return (
@@ -209,7 +205,7 @@ def _of_molecules(
     tables: NewTables,
     wanted: np.ndarray,
     outputs_of: Callable[[Split], Tensor],
-    attributions: _Attributions,
+    causes: _Attributions,
 ) -> None:
     table, encoding, (column,) = tables.table, tables.encoding, tables.keys
     encoder, texts = encoding.node_features, read_smiles_column(table, column)
@@ -226,25 +222,21 @@ def _of_molecules(
 
     def outputs(smiles: Sequence[str], columns: np.ndarray) -> Tensor:
         """With NaN for those that are no molecules."""
-        found, start = torch.full((len(smiles), attributions.width), torch.nan).double(), 0
+        found, start = torch.full((len(smiles), causes.width), torch.nan).double(), 0
         for molecules in featurize_chunks(smiles, "canonical", encoding.describes):
-            own, start = start + np.flatnonzero(molecules.valid), start + len(molecules.valid)
-            if len(own):
-                found[own] = outputs_of(molecule_view(molecules, columns[own], encoding))
+            valid, start = start + np.flatnonzero(molecules.valid), start + len(molecules.valid)
+            if len(valid):
+                found[valid] = outputs_of(molecule_view(molecules, columns[valid], encoding))
         return found
 
     x = x[rows]
-    attributions.start(rows, outputs(parents, x))
+    causes.start(rows, outputs(parents, x))
     features = [*_features(encoder, encoding.profile.get("columns", {}), False)]
-    _add_features(
-        tables, rows, features, lambda g: outputs(parents, _typical(x, g, False)), attributions
-    )
+    _add_features(tables, rows, features, lambda g: outputs(parents, _typical(x, g, False)), causes)
     atoms = [deletions(texts[row], parent) for row, parent in zip(rows, parents, strict=True)]
     places = np.arange(len(rows)).repeat([*map(len, atoms)])
-    names, marked, rests = zip(*(atom for own in atoms for atom in own), strict=True)
-    attributions.add(
-        "atom", places, names, marked, attributions.effects(outputs(rests, x[places]), places)
-    )
+    names, marked, rests = zip(*chain(*atoms), strict=True)
+    causes.add("atom", places, names, marked, causes.effects(outputs(rests, x[places]), places))
 
 
 def _add_features(
@@ -252,13 +244,11 @@ def _add_features(
     rows: np.ndarray,
     features: Sequence[_Feature],
     without: Callable[[Sequence[_Feature]], Tensor],
-    attributions: _Attributions,
+    causes: _Attributions,
 ) -> None:
     """A feature is made typical in all rows at once, so one prediction serves them all."""
-    wanted = max(attributions.top, min(len(rows) * attributions.top, _EACH_UP_TO // 2))
-    found = _strongest(
-        len(features), lambda own: attributions.effects(without(features[own])), wanted
-    )
+    wanted = max(causes.top, min(len(rows) * causes.top, _EACH_UP_TO // 2))
+    found = _strongest(len(features), lambda span: causes.effects(without(features[span])), wanted)
     if len(found) < len(features):
         tried = f"{len(found):,} of {counted(len(features), 'feature')} tried alone"
         tables.report.say("features", f"{tried}: those of the groups that moved these rows most")
@@ -268,8 +258,8 @@ def _add_features(
         cells = [as_text(table.frame[c].iloc[rows]) if c else [""] * len(rows) for c in columns]
         places = np.tile(np.arange(len(rows)), len(found))
         names_of_causes = np.array(names, dtype=object).repeat(len(rows))
-        values = np.concatenate([np.asarray(own, dtype=object) for own in cells])
-        attributions.add("feature", places, names_of_causes, values, np.vstack([*found.values()]))
+        values = np.concatenate([np.asarray(texts, dtype=object) for texts in cells])
+        causes.add("feature", places, names_of_causes, values, np.vstack([*found.values()]))
 
 
 def _strongest(
@@ -285,9 +275,9 @@ def _strongest(
 
     def divided(start: int, stop: int, parts: int) -> list[tuple[float, int, int, np.ndarray]]:
         bounds = [*pairwise(np.linspace(start, stop, parts + 1).astype(int).tolist())]
-        effects = [effects_of(slice(*own)) for own in bounds]
+        effects = [effects_of(slice(*span)) for span in bounds]
         return sorted(
-            (-np.square(e).sum(), *own, e) for own, e in zip(bounds, effects, strict=True)
+            (-np.square(e).sum(), *span, e) for span, e in zip(bounds, effects, strict=True)
         )
 
     found, groups = {}, divided(0, count, _FIRST_GROUPS)
@@ -311,14 +301,14 @@ def _features(encoder: Encoder, profile: dict[str, Any], of_edges: bool) -> Iter
             typical[np.argmax(profile[column.name]["shares"][1:])] = 1
         elif column.kind != WORDS:  # whose terms are only hashes
             names = [f"{column.name}: {term}" for term in column.terms]
-        for name, own in zip(names, np.split(typical, len(names)), strict=True):
-            yield _Feature(name, slice(start, start + len(own)), own, of_edges)
-            start += len(own)
+        for name, values in zip(names, np.split(typical, len(names)), strict=True):
+            yield _Feature(name, slice(start, start + len(values)), values, of_edges)
+            start += len(values)
 
 
 def _typical(x: np.ndarray, features: Sequence[_Feature], of_edges: bool) -> np.ndarray:
-    own = [feature for feature in features if feature.of_edges == of_edges]
-    x = x.copy() if own else x
-    for feature in own:
+    chosen = [feature for feature in features if feature.of_edges == of_edges]
+    x = x.copy() if chosen else x
+    for feature in chosen:
         x[:, feature.columns] = feature.typical
     return x

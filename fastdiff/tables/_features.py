@@ -58,7 +58,8 @@ class Number:
                 continue
             fill, nonzero = _median(known), known[known != 0]
             if known[-1] - known[0] <= _ROUNDING * abs(fill):  # its deviation would magnify noise
-                fitted += [cls(name, fill, 0.0, fill, abs(fill) or 1.0, True)] * has_blanks
+                if has_blanks:
+                    fitted.append(cls(name, fill, 0.0, fill, abs(fill) or 1.0, True))
                 continue
             knee = _find_knee(known, np.sort(abs(nonzero)))
             if 2 * len(nonzero) < len(known):  # zeros stay zeros, and bags of words sparse

@@ -126,10 +126,8 @@ def fit_encoding(
     uses_labels = is_bare and level != LINK and not split_graphs.by_graph
     if is_bare:
         labels = " and from the training labels" if uses_labels else ""
-        report.say(
-            "features",
-            f"none{' of the nodes' * bool(of_edges.columns)}: learning from the structure{labels}",
-        )
+        none = "none of the nodes" if of_edges.columns else "none"
+        report.say("features", f"{none}: learning from the structure{labels}")
     targets = tables.targets if level == LINK else fit_targets(tables.targets, y[trained])
     weights = graph.weights if graph.weights is not None and graph.weights.any() else np.ones(1)
     return Encoding(

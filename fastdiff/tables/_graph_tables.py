@@ -66,7 +66,8 @@ def report_network(report: Report, network: Network, dated: bool = False) -> Non
     duplicates = counted(int((rows > 1).sum()), "duplicate id")
     if (rows > 1).any():
         duplicates += f" ({listing(network.names[rows > 1], 5)}), whose rows are averaged"
-        duplicates += " and have the latest of their times" * dated
+        if dated:
+            duplicates += " and have the latest of their times"
     report.say("checks", f"{dangling}; {duplicates}")
 
 

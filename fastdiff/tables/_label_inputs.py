@@ -37,9 +37,9 @@ def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tenso
     for fold in folds.unique():
         y = data.known_labels.where((data.label_folds != fold)[:, None], torch.nan)
         labels, known = layout.dense(y)
-        own = (labels - mean.float()) * layout.per_output(known)
+        centred = (labels - mean.float()) * layout.per_output(known)
         nearby, _ = propagate_labels(layout, y.numpy(), graph, mean)
-        x = torch.cat([data.x, own, known.float().mean(1, keepdim=True), nearby], 1)
+        x = torch.cat([data.x, centred, known.float().mean(1, keepdim=True), nearby], 1)
         rows = folds == fold
         labels_of_rows = None if split.labels is None else split.labels[rows]
         view = Data(**data.to_dict() | {"x": x, "graph": shared})

@@ -88,7 +88,7 @@ def molecule_dataset(
     report_single_classes(report, targets, y, parts)
 
     named = [canonical[rows[parts == part]].tolist() for part in range(len(PARTS))]
-    members = [featurize(own, describes=True) for own in named]
+    members = [featurize(of_part, describes=True) for of_part in named]
     trained = _Statistics()
     trained.add(members[TRAIN])
     trained_rows = units.rows(parts == TRAIN, False)
@@ -132,10 +132,10 @@ def score_molecules(
     texts, rows = read_smiles_column(table, column), np.flatnonzero(valid_rows)
     form: Form = "standard" if encoding.standardizes else "canonical"
     for molecules in featurize_chunks([texts[row] for row in rows], form, encoding.describes):
-        own, rows = np.split(rows, [len(molecules.valid)])
-        reject_smiles(table, column, texts, own[~molecules.valid])
-        if len(own := own[molecules.valid]):
-            score(molecule_view(molecules, x[own], encoding), own)
+        chunk_rows, rows = np.split(rows, [len(molecules.valid)])
+        reject_smiles(table, column, texts, chunk_rows[~molecules.valid])
+        if len(chunk_rows := chunk_rows[molecules.valid]):
+            score(molecule_view(molecules, x[chunk_rows], encoding), chunk_rows)
             statistics.add(molecules)
             novel += molecules.count_beyond(seen)
     if statistics.atoms:

@@ -99,8 +99,8 @@ class NewGraph:
             yield inputs.of_graphs(), np.flatnonzero(rows), self.graph_of_row[rows]
             return
         each = self._link_views if self.encoding.level == LINK else self._label_views
-        for view, own in each(inputs, contents, rows):
-            yield view, np.flatnonzero(own), None
+        for view, mask in each(inputs, contents, rows):
+            yield view, np.flatnonzero(mask), None
 
     def of_all_nodes(self) -> Split:
         """For a run on pairs: the whole graph with all known labels, and each node as a pair."""
@@ -140,8 +140,8 @@ class NewGraph:
         if network.nodes is not None:
             columns, nodes = [*columns, (network.nodes, roles.id)], [*nodes, network.node_of_row]
         cells = np.empty(network.size + 1, dtype=object)  # the last takes those that are ABSENT
-        for (table, column), own in zip(columns, nodes, strict=True):
-            distinct, firsts = np.unique(own, return_index=True)
+        for (table, column), of_rows in zip(columns, nodes, strict=True):
+            distinct, firsts = np.unique(of_rows, return_index=True)
             cells[distinct] = table.frame[column].iloc[firsts].to_numpy(dtype=object)
         return pd.Series(cells[:-1]).infer_objects()
 
@@ -154,8 +154,9 @@ class NewGraph:
             self.role, self.table, self.ends = "edges", network.edges, network.ends
             columns = [str(roles.source), str(roles.dest)]
             if pairs is not None:
-                kinds = "^[^:]*:" * bool(network.kinds)
-                ids = pd.Series(network.ids).str.replace(kinds, "", regex=True)
+                ids = pd.Series(network.ids)
+                if network.kinds:  # their ids start with the kind, which the pairs lack
+                    ids = ids.str.replace("^[^:]*:", "", regex=True)
                 self.table, *columns = read_pairs(pairs, ids, hints_of(options, trained=roles))
                 report.table("pairs", self.table, source=columns[0], dest=columns[1])
                 self.role, self.ends = "pairs", network.locate(self.table, *columns)

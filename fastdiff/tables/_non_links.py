@@ -80,10 +80,10 @@ def random_non_links(
     members = np.flatnonzero(nodes)[groups[nodes].argsort(kind="stable")]
     sizes, random = np.bincount(groups[nodes]), np.random.default_rng(seed)
     starts, waiting, found = sizes.cumsum() - sizes, groups[links], []
-    own = links.min(0) * network.size + links.max(0)  # which the network may lack
+    link_keys = links.min(0) * network.size + links.max(0)  # which the network may lack
     for _ in range(_ROUNDS):
         pairs = members[starts[waiting] + random.integers(sizes[waiting])]
-        is_taken = np.isin(pairs.min(0) * network.size + pairs.max(0), own)
+        is_taken = np.isin(pairs.min(0) * network.size + pairs.max(0), link_keys)
         is_taken |= (network.link_between(pairs) != ABSENT) | (pairs[0] == pairs[1])
         found.append(pairs[:, ~is_taken])
         waiting = waiting[:, is_taken]

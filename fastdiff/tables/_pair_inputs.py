@@ -57,6 +57,6 @@ class PairInputs:
         The non-links of training have the same degrees as its links, so no model learns this.
         """
         degrees = (np.bincount(end, minlength=self._size) for end in self._edge_index)
-        outgoing, incoming = (np.log1p(own) - self._encoding.typical_size for own in degrees)
+        outgoing, incoming = (np.log1p(counts) - self._encoding.typical_size for counts in degrees)
         log_odds = (outgoing[pairs[0]] + incoming[pairs[1]]) * self._encoding.adds_degrees
         return torch.from_numpy(np.outer(log_odds, [0, 1]))

@@ -118,10 +118,10 @@ class PygGraph:
             ways.append((self._relations, self._counts))
         for of_edges, (stores, sizes) in enumerate(ways):
             found = [_tensor(store, name) for store in stores.values()]
-            own = [(y, size) for y, size in zip(found, sizes, strict=True) if y is not None]
-            if own and all(y.shape[:1] == (size,) for y, size in own):
+            present = [(y, size) for y, size in zip(found, sizes, strict=True) if y is not None]
+            if present and all(y.shape[:1] == (size,) for y, size in present):
                 stacked = _stacked([None if y is None else _rows(y) for y in found], sizes)
-                return Labels(stacked, own[0][0].is_floating_point(), bool(of_edges))
+                return Labels(stacked, present[0][0].is_floating_point(), bool(of_edges))
         return None
 
     def network(
@@ -169,9 +169,11 @@ class PygGraph:
         self._check_like(encoding)
         labels: Columns = {}
         for name in self._data.keys():  # noqa: SIM118  (a Data iterates over its items)
-            own = [t for t in encoding.targets if re.fullmatch(rf"{re.escape(name)}\d*", t.name)]
-            if own and (y := self.labels(name)) and y.of_edges == (encoding.level == EDGE):
-                labels |= y.columns(name, all(t.classes and "-1" not in t.classes for t in own))
+            targets = [
+                t for t in encoding.targets if re.fullmatch(rf"{re.escape(name)}\d*", t.name)
+            ]
+            if targets and (y := self.labels(name)) and y.of_edges == (encoding.level == EDGE):
+                labels |= y.columns(name, all(t.classes and "-1" not in t.classes for t in targets))
         usual = encoding.roles
         roles = plain_roles(bool(usual.weight), self.has_batch or bool(usual.graph), usual.kinds)
         network = self.network(roles, encoding.directed, labels, encoding.level == EDGE, dialect)
@@ -232,13 +234,15 @@ class PygGraph:
         if not masks:
             return None
         parts = [np.full(size, UNUSED if _MASKS[TRAIN] in masks else TRAIN) for size in self._sizes]
-        for own, store in zip(parts, self._kinds.values(), strict=True):
+        for of_kind, store in zip(parts, self._kinds.values(), strict=True):
             for part, mask in enumerate(_MASKS):
                 if mask not in store:
                     continue
-                if store[mask].shape[:1] != own.shape:
-                    raise ValueError(f"{mask} must be true or false for each of {len(own)} nodes")
-                own[_rows(store[mask])[:, 0] != 0] = part  # of several splits, the first
+                if store[mask].shape[:1] != of_kind.shape:
+                    raise ValueError(
+                        f"{mask} must be true or false for each of {len(of_kind)} nodes"
+                    )
+                of_kind[_rows(store[mask])[:, 0] != 0] = part  # of several splits, the first
         return np.concatenate(parts)
 
 
@@ -291,9 +295,9 @@ def _features(table: Table, name: str, stores: Mapping[str, Any], sizes: list[in
         if tensor.shape[:1] != (size,):
             shape = list(tensor.shape)
             raise ValueError(f"{name} must have a row for each of {size} edges, got {shape}")
-        own = _rows(tensor.float() if name == "x" else tensor).T
-        matrix = np.full((len(own), len(table)), np.nan)
-        matrix[:, end - size : end] = own
+        columns = _rows(tensor.float() if name == "x" else tensor).T
+        matrix = np.full((len(columns), len(table)), np.nan)
+        matrix[:, end - size : end] = columns
         matrix, invalid = as_numbers(matrix, np.isnan(matrix), table.dialect)
         table.reject(invalid.any(0), f"{name} holds an infinite or absurdly large value")
         values |= _numbered(f"{owner} {name}".lstrip(), matrix)

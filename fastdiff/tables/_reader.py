@@ -87,8 +87,8 @@ def without_structure(splits: Iterable[Split], encoding: Encoding) -> Iterator[S
                 | {"x": _first(data.x, encoding.node_features.width), "edge_attr": None}
             )
         extras = split.extras
-        own = encoding.edge_features.width if encoding.level == EDGE else 0
-        extras = None if extras is None else _first(extras, own)
+        width = encoding.edge_features.width if encoding.level == EDGE else 0
+        extras = None if extras is None else _first(extras, width)
         yield replace(split, data=bare, extras=extras)
 
 

@@ -63,8 +63,8 @@ class SplitGraphs:
             self._masks[:TEST] = [(times.of_nodes <= cut, times.of_edges <= cut) for cut in cuts]
         elif by_graph and network.batch is not None:
             graphs = network.batch if level == NODE else network.batch[network.ends[0]]
-            own = [np.isin(network.batch, graphs[parts == part]) for part in range(len(PARTS))]
-            self._masks = [(nodes, None) for nodes in own]
+            of_parts = [np.isin(network.batch, graphs[parts == part]) for part in range(len(PARTS))]
+            self._masks = [(nodes, None) for nodes in of_parts]
 
         if level == LINK:  # a split predicts its edges from those of the splits before it
             known = [self._up_to(max(part - 1, TRAIN)) for part in range(len(PARTS))]

@@ -122,8 +122,8 @@ def _add_second_stratum(
     parts: np.ndarray, part: int, strata: np.ndarray, random: np.random.RandomState
 ) -> None:
     """A part of one class has no score, so it trades a unit for one that training can spare."""
-    own, trained = (random.permutation(np.flatnonzero(parts == each)) for each in (part, TRAIN))
-    if len(own) > 1 and np.ptp(strata[own]) == 0:
-        others = trained[strata[trained] != strata[own[0]]]
+    members, trained = (random.permutation(np.flatnonzero(parts == each)) for each in (part, TRAIN))
+    if len(members) > 1 and np.ptp(strata[members]) == 0:
+        others = trained[strata[trained] != strata[members[0]]]
         for spare in others[pd.Series(strata[others]).duplicated().to_numpy()][:1]:
-            parts[spare], parts[own[0]] = part, TRAIN
+            parts[spare], parts[members[0]] = part, TRAIN

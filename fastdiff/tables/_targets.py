@@ -93,7 +93,7 @@ def find_target(table: Table, column: str, task: str | None) -> Target:
         if "none" not in map(str.lower, missing):
             return _of_texts(table, column, task)
     may_be_classes = task is None and keys.nunique() <= 2 * _MOST_NUMBERED_CLASSES
-    classes = "; for classes, --task classification" * may_be_classes
+    classes = "; for classes, --task classification" if may_be_classes else ""
     table.reject(
         bounds, f"is not a number but a bound (write a value in its place{classes})", column
     )

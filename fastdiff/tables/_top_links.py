@@ -57,7 +57,9 @@ def top_links(
     best = pd.concat([*finished, best], ignore_index=True)
     pairs = best[["source", "dest"]].to_numpy().T
     parts = np.split(pairs, range(_PAIRS_AT_ONCE, len(best), _PAIRS_AT_ONCE), axis=1)
-    answers = pd.concat([describe(graph.inputs.of_links(own)) for own in parts], ignore_index=True)
+    answers = pd.concat(
+        [describe(graph.inputs.of_links(chunk)) for chunk in parts], ignore_index=True
+    )
     ends = pd.DataFrame({roles.source: ids.array[pairs[0]], roles.dest: ids.array[pairs[1]]})
     return pd.concat([ends.assign(rank=best.groupby("owner").cumcount() + 1), answers], axis=1)
 
@@ -83,9 +85,9 @@ class _Candidates:
         for first in range(0, starts[-1], _PAIRS_AT_ONCE):
             numbers = np.arange(first, min(first + _PAIRS_AT_ONCE, starts[-1]))
             places = np.searchsorted(starts, numbers, side="right") - 1
-            own = nodes[places]
-            pairs = np.stack([own, self._firsts[own] + numbers - starts[places]])
+            owners = nodes[places]
+            pairs = np.stack([owners, self._firsts[owners] + numbers - starts[places]])
             pairs = np.where(self._joins[*self._sides[pairs]], pairs, pairs[::-1])
             fits = self._joins[*self._sides[pairs]] & (pairs[0] != pairs[1])
             if (fits := fits & ~self._pairs.are_joined(*pairs)).any():
-                yield own[fits], pairs[:, fits]
+                yield owners[fits], pairs[:, fits]

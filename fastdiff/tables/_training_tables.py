@@ -65,13 +65,15 @@ class TrainingTables:
         self.of_edges = Columns(
             [roles.source, roles.dest, edges.find(roles.graph or ""), edge_time]
         )
-        labelled, own = (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
+        labelled, columns_of_labelled = (
+            (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
+        )
 
         self.plan = SplitPlan.read(options, labelled, choice.named("ignore", labelled))
-        own.taken += [self.plan.column, *self.plan.masks]
+        columns_of_labelled.taken += [self.plan.column, *self.plan.masks]
         roles = self._find_id(nodes, edges, roles, options)
-        names = [] if self.level == LINK else choice.targets(labelled, own.taken)
-        own.taken += names
+        names = [] if self.level == LINK else choice.targets(labelled, columns_of_labelled.taken)
+        columns_of_labelled.taken += names
         found = [find_target(labelled, name, options.task_of(name)) for name in names]
         self.targets = found or [LINK_TARGET]
         roles = replace(roles, weight=self._find_weight(edges, roles, choice))
@@ -173,8 +175,10 @@ class TrainingTables:
     ) -> None:
         of_nodes, of_edges, targets = self.of_nodes, self.of_edges, self.targets
         if nodes is not None:
-            own = targets if self.level == NODE else []
-            of_nodes.values, of_nodes.left_out = choice.features(nodes, of_nodes.taken, own)
+            node_targets = targets if self.level == NODE else []
+            of_nodes.values, of_nodes.left_out = choice.features(
+                nodes, of_nodes.taken, node_targets
+            )
         if self.level == EDGE:
             of_edges.values, of_edges.left_out = choice.features(edges, of_edges.taken, targets)
         elif self.level == NODE:

@@ -79,10 +79,10 @@ def _find_labels(
         if (y := graph.labels(name)) is None:
             raise ValueError(f"the graph needs {name} with one row per node, edge or graph")
         task, has_signs = _task(name, y, options.task)
-        own = y.columns(name, task == "classification" and not has_signs)
+        named = y.columns(name, task == "classification" and not has_signs)
         levels.add(EDGE if y.of_edges else NODE)
-        columns |= own
-        tasks |= dict.fromkeys(own, task)
+        columns |= named
+        tasks |= dict.fromkeys(named, task)
     if len(levels) > 1:
         raise ValueError("--target names attributes of both the nodes and the edges")
     return levels.pop(), columns, tasks
@@ -92,11 +92,11 @@ def _task(name: str, y: Labels, asked: Any) -> tuple[str, bool]:
     """Also whether the labels are -1 and 1."""
     values = set(np.unique(y.values[~np.isnan(y.values)])[-4:].tolist())
     is_flag = values <= {-1, 0, 1}  # which a loss for yes and no takes as floats
-    own = asked.get(name) if isinstance(asked, Mapping) else asked
-    if y.are_floats and is_flag and {-1, 0} <= values and not own:
+    task = asked.get(name) if isinstance(asked, Mapping) else asked
+    if y.are_floats and is_flag and {-1, 0} <= values and not task:
         raise ValueError(
             f"{name} holds -1 and 0 as floats; pass task='classification' if -1 means "
             "no label, and else task='regression'"
         )
     usual = "regression" if y.are_floats and not is_flag else "classification"
-    return own or usual, values == {-1, 1}
+    return task or usual, values == {-1, 1}

@@ -26,7 +26,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 def check_destination(path: Path, suffixes: tuple[str, ...]) -> None:
     if not path.name.lower().endswith(suffixes):
-        choice = "one of " * (len(suffixes) > 1) + ", ".join(suffixes)
+        choice = f"one of {', '.join(suffixes)}" if len(suffixes) > 1 else suffixes[0]
         raise ValueError(f"--out {path} must end in {choice}")
     if path.is_dir():
         raise IsADirectoryError(f"--out {path} is a folder")

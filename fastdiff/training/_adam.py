@@ -37,9 +37,9 @@ class Adam:
 
     def load(self, state: dict[str, Tensor]) -> None:
         """A parameter that has never had a gradient may be missing."""
-        own = self.state
+        current = self.state
         for key, value in state.items():
-            own[key].copy_(value)
+            current[key].copy_(value)
 
     @torch.no_grad()
     def step(self) -> None:

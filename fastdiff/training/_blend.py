@@ -100,7 +100,7 @@ def blend_weights(
 
     So few validation rows give nearly the plain mean, and many rows may choose a single member.
     """
-    stacked, rows = torch.stack([own.double() for own in outputs.values()]), len(y)
+    stacked, rows = torch.stack([output.double() for output in outputs.values()]), len(y)
     has_classes = torch.tensor([bool(target.classes) for target in targets])
     counts = (~y[:, : len(targets)].isnan()).sum(0)
     shares = counts.double() / counts.sum()

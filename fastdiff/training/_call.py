@@ -46,8 +46,8 @@ class Call(Generic[O]):
         keywords: dict[str, Any],
     ) -> None:
         trained_models(saved, ensemble)
-        own = {name: keywords.pop(name) for name in names_of(declared) if name in keywords}
-        self.options, self._keywords = parse_options(declared, own), keywords
+        given = {name: keywords.pop(name) for name in names_of(declared) if name in keywords}
+        self.options, self._keywords = parse_options(declared, given), keywords
         self._inputs = dict(zip(names_of(Inputs), inputs, strict=True))
         self._run, self._encoding, self._members = saved.run, ensemble.encoding, ensemble.members
         if self._encoding and self.options.data_dir:

@@ -36,7 +36,7 @@ class Embedder(Module):
 
         with ExitStack() as hooks:
             for part in backbone.modules():
-                is_layer = any(own.dim() == 2 for own in part.parameters(recurse=False))
+                is_layer = any(weight.dim() == 2 for weight in part.parameters(recurse=False))
                 if is_layer or part is backbone:
                     hooks.enter_context(part.register_forward_hook(record))
             self.model(x, graph, **inputs)

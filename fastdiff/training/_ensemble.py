@@ -120,8 +120,8 @@ class Ensemble:
             assert self.network is not None
             predict = self.network.on(device)
 
-        def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
-            found = predict(split, training_nodes)
+        def outputs(split: Split) -> Tensor:
+            found = predict(split)
             return found if split.offset is None else found + split.offset
 
         return outputs
@@ -130,7 +130,7 @@ class Ensemble:
         encoding, models = self.encoding, {m.name: m.model.on(device) for m in self.members}
         assert encoding is not None
 
-        def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
+        def outputs(split: Split) -> Tensor:
             is_aided = has_labels(split)
             weights = {m.name: m.weight if is_aided else m.unaided_weight for m in self.members}
             used = [member for member in self.members if weights[member.name]]
@@ -140,7 +140,7 @@ class Ensemble:
                 places.append(rows.nonzero()[:, 0])
                 for name in readers:
                     parts[name].append(models[name](view))
-            found = {name: torch.cat(own, 1).double() for name, own in parts.items()}
+            found = {name: torch.cat(chunks, 1).double() for name, chunks in parts.items()}
             for name in readers:
                 found[name] = found[name][:, torch.cat(places).argsort()]
             shares = torch.tensor([weights[name] for name in found], dtype=torch.float64)

@@ -64,12 +64,12 @@ def estimate_memory(
     # Steps and scores share what they prepare, unless only one of them uses the collection.
     for_both = max(per_step, per_score) if in_batches == in_chunks else per_step + per_score
     kept = _COPIES_OF_WEIGHTS * step.parameters + sum(
-        _entries(own) * (for_both if own in stepped else per_score)
-        for own in {examples.graphs for examples in every}
+        _entries(each) * (for_both if each in stepped else per_score)
+        for each in {examples.graphs for examples in every}
     )
     # Each split keeps a copy of the graphs that it scores: most of them only after the last step.
     per_copy = in_chunks * evaluation.selected / at_once / _entries(scored.graphs)
-    copies = {name: per_copy * sum(map(_scored_entries, own)) for name, own in splits.items()}
+    copies = {name: per_copy * sum(map(_scored_entries, each)) for name, each in splits.items()}
     kept += copies.pop("valid")
 
     def preparing(size: Size) -> float:

@@ -51,7 +51,9 @@ class Experiment:
         self.backend = backend_name(self.device)
         name, views = settings.model, dataset.views
         inputs = inputs_of(name, chain(*views.values()), dataset.encoding)
-        seen = dataset.with_views({key: [next(inputs) for _ in own] for key, own in views.items()})
+        seen = dataset.with_views(
+            {key: [next(inputs) for _ in splits] for key, splits in views.items()}
+        )
         remembers, sparse = attention == REMEMBERED, name != CUSTOM
         self.task = Task(seen, self.device, group, remembers=remembers, sparse=sparse)
         self.dimensions = dict(self.task.dimensions)

@@ -13,7 +13,7 @@ from fastdiff.training._curves import draw_curves
 from fastdiff.training._ensemble import pooled
 from fastdiff.training._evaluation import Evaluation
 from fastdiff.training._html_report import report_html
-from fastdiff.training._new_splits import labels_of, training_nodes
+from fastdiff.training._new_splits import labels_of, with_training_nodes
 from fastdiff.training._outcome import Outcome
 from fastdiff.training._reporter import Reporter
 from fastdiff.training._run_folder import (
@@ -68,7 +68,7 @@ def _calibrated_test(outcome: Outcome, domain: Domain) -> Evaluation:
 
     def outputs_and_labels(*names: str) -> tuple[Tensor, Tensor]:
         parts = [
-            (predict(split, training_nodes(dataset, split)), labels_of(split))
+            (predict(with_training_nodes(split, dataset)), labels_of(split))
             for name in names
             for split in splits_of(name)
         ]

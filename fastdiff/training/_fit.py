@@ -104,9 +104,9 @@ def fit(
         else:
             baselines = baseline_settings(settings, data) if request.compares else []
             _describe(experiment, baselines, blends, reporter)
-            folds = {}
+            folds = None
             if asked.folds:
-                folds["folds"] = cross_validate(request, asked.folds, attention, checkpoint)
+                folds = cross_validate(request, asked.folds, attention, checkpoint)
             outcome = train_models(
                 experiment, baselines, asked, blends, checkpoint, reporter, listener
             )
@@ -157,9 +157,8 @@ def _describe(
     elif dataset.encoding:
         reporter.say(label, f"{settings.model} on {device} ({backend}): {values}")
     else:
-        reporter.say(
-            label, f"{settings.model} on {settings.dataset}, device {device}, back end {backend}"
-        )
+        where = f"device {device}, back end {backend}"
+        reporter.say(label, f"{settings.model} on {settings.dataset}, {where}")
         reporter.say(label, values)
     if group.size > 1:
         reporter.say(label, describe_sharing(dataset.train.data, group))
@@ -174,11 +173,11 @@ def _describe(
 
 
 def _conclude(
-    outcome: Outcome, folds: dict[str, Any], folder: RunFolder, reporter: Reporter
+    outcome: Outcome, folds: dict[str, Any] | None, folder: RunFolder, reporter: Reporter
 ) -> None:
-    """Scores the run, saves it and shows the scores, last so that a closed pipe costs no run."""
+    """Scores the run and saves it. The scores are shown last, since printing them may fail."""
     dataset, main = outcome.dataset, outcome.main
-    metrics = main.heading() | score_run(outcome) | folds
+    metrics = main.heading() | score_run(outcome) | ({"folds": folds} if folds else {})
     files = run_files(outcome, metrics, reporter)
     run = main.description() | ({"summary": reporter.lines} if dataset.encoding else {})
     folder.save(run, metrics, outcome.results[main.title], files)
@@ -191,9 +190,9 @@ def _conclude(
         for key in overall_metrics(metrics["test"])[:1]:
             alone = format_score(over_runs(metrics["test"][key]["runs"]))
             reporter.say("seeds", f"the scores are of the {seeds} together; one has {key} {alone}")
-    for scores in folds.values():
-        title = f"over {scores['count']} folds"
-        _tabulate(reporter, title, by_model(outcome.name, scores), _WITH_SPREADS)
+    if folds:
+        title = f"over {folds['count']} folds"
+        _tabulate(reporter, title, by_model(outcome.name, folds), _WITH_SPREADS)
     if dataset.stand_in_features:
         reporter.say("", _STAND_IN_NOTICE)
     if dataset.encoding:

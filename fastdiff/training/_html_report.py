@@ -174,7 +174,7 @@ def _confusion(
         + "</tr>"
         for k in shown
     )
-    some = f" of the {len(shown)} commonest classes" * (len(shown) < len(names))
+    some = f" of the {len(shown)} commonest classes" if len(shown) < len(names) else ""
     return (
         f"<figure><figcaption>Confusion matrix{some}</figcaption><table><tr><td></td>"
         f'<td colspan="{len(shown)}">predicted</td></tr><tr><td>true</td>{head}</tr>'

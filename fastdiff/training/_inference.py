@@ -65,17 +65,15 @@ class Inference:
         elif self._lacks_molecules:
             self._report.say("note", f"{MOLECULES} is gone, and with it in_domain and the nearest")
 
-    def outputs(self, split: Split, training_nodes: Tensor | None = None) -> Tensor:
+    def outputs(self, split: Split) -> Tensor:
         """The pooled outputs of all seeds: [P, width]."""
-        return pooled(self._of_seeds(split, training_nodes), self._targets)
+        return pooled(self._of_seeds(split), self._targets)
 
     def log_odds(self, split: Split) -> np.ndarray:
         return self.outputs(split).diff()[:, 0].numpy()
 
-    def predictions(
-        self, split: Split | None, training_nodes: Tensor | None = None
-    ) -> pd.DataFrame:
-        of_seeds = self._of_seeds(split, training_nodes)
+    def predictions(self, split: Split | None) -> pd.DataFrame:
+        of_seeds = self._of_seeds(split)
         outputs = pooled(of_seeds, self._targets)
         difficulty = self._difficulty(split)
         radii = {name: radius * difficulty for name, radius in self._radii.items()}
@@ -84,17 +82,15 @@ class Inference:
             frame = pd.concat([frame, self._domain.columns(split)], axis=1)
         return frame[of_seeds.isfinite().all(2).all(0).numpy()]
 
-    def output_rows(
-        self, split: Split | None, training_nodes: Tensor | None = None
-    ) -> pd.DataFrame:
+    def output_rows(self, split: Split | None) -> pd.DataFrame:
         """What `scores` needs: the pooled outputs, and last the difficulty."""
-        outputs = pooled(self._of_seeds(split, training_nodes), self._targets)
+        outputs = pooled(self._of_seeds(split), self._targets)
         difficulty = torch.as_tensor(self._difficulty(split)).expand(len(outputs))
         return _finite(torch.column_stack([outputs, difficulty]))
 
-    def embeddings(self, split: Split | None, training_nodes: Tensor | None = None) -> pd.DataFrame:
+    def embeddings(self, split: Split | None) -> pd.DataFrame:
         """The first seed's embeddings, since each seed has a space of its own."""
-        found = torch.zeros(0, 0) if split is None else self._embed(split, training_nodes)[0]
+        found = torch.zeros(0, 0) if split is None else self._embed(split)[0]
         return _finite(found.float()).add_prefix("embedding_")
 
     def scores(self, labelled: Sequence[tuple[pd.DataFrame, Tensor]]) -> dict[str, float]:
@@ -108,16 +104,16 @@ class Inference:
             each.append(evaluation.scores() | evaluation.further_scores(self._radii))
         if not (names := dict.fromkeys(name for scores in each for name in scores)):
             raise ValueError("the labels are all of one class, so there is nothing to score")
-        return {name: fmean(own[name] for own in each if name in own) for name in names}
+        return {name: fmean(scored[name] for scored in each if name in scored) for name in names}
 
     def _difficulty(self, split: Split | None) -> np.ndarray | float:
         return self._domain.difficulty(split) if self._radii and self._domain else 1.0
 
-    def _of_seeds(self, split: Split | None, training_nodes: Tensor | None) -> Tensor:
+    def _of_seeds(self, split: Split | None) -> Tensor:
         if split is None:
             width = sum(target.width for target in self._targets)
             return torch.zeros(len(self._ensemble.models), 0, width)
-        return self._outputs_of(split, training_nodes)
+        return self._outputs_of(split)
 
     @cached_property
     def _outputs_of(self) -> OutputsOf:

@@ -78,14 +78,14 @@ def _kernels(trained: Mapping[str, Tensor], split: Split) -> tuple[Tensor, Tenso
     assert split.fingerprints is not None
     assert split.descriptors is not None
     # min(a, b) is the number of levels that both counts exceed.
-    own, others = (
+    new, others = (
         torch.cat([counts > level for level in range(_MOST_COUNTED)], 1).float()
         for counts in (split.fingerprints, trained["fingerprints"])
     )
-    shared = (others.to_sparse() @ own.T).T.double()
-    tanimoto = shared / (own.sum(1)[:, None] + others.sum(1) - shared).clamp(min=1)
-    own, others = (
+    shared = (others.to_sparse() @ new.T).T.double()
+    tanimoto = shared / (new.sum(1)[:, None] + others.sum(1) - shared).clamp(min=1)
+    new, others = (
         ((values.double() - trained["mean"]) / trained["spread"]).clamp(-_CLIP, _CLIP)
         for values in (split.descriptors, trained["descriptors"])
     )
-    return tanimoto, (-torch.cdist(own, others).square() / (4 * own.size(1))).exp()
+    return tanimoto, (-torch.cdist(new, others).square() / (4 * new.size(1))).exp()

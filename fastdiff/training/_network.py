@@ -21,7 +21,7 @@ from fastdiff.training._results import Result
 
 _DESCRIBED_BY = ("model", "model_arguments", "schedule", "flow", "task")
 
-OutputsOf = Callable[..., Tensor]  # (split, training_nodes=None) -> [seeds, P, width] on the CPU
+OutputsOf = Callable[[Split], Tensor]  # [seeds, P, width] on the CPU
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class TrainedNetwork:
         if self._objective != "multilabel":
             return predict
 
-        def as_two_classes(*arguments: Any) -> Tensor:
-            logits = predict(*arguments)
+        def as_two_classes(split: Split) -> Tensor:
+            logits = predict(split)
             return torch.stack([torch.zeros_like(logits), logits], -1).flatten(-2)
 
         return as_two_classes
@@ -93,13 +93,14 @@ class TrainedNetwork:
         models = [deepcopy(model).to(device, dtype) for model in self.models]
 
         @torch.no_grad()
-        def outputs(split: Split, training_nodes: Tensor | None = None) -> Tensor:
+        def outputs(split: Split) -> Tensor:
             if dtype == torch.float64 and split.extras is not None:
                 data = copy(split.data).apply(Tensor.double, "x", "edge_attr")
                 split = replace(split, data=data, extras=split.extras.double())
             if encoding and not takes_edges:
                 split = replace(split, data=without_edge_attr(split.data))
             (seen,) = inputs_of(name, [split], encoding)
+            training_nodes = getattr(seen.data, "training_nodes", None)
             with as_current(device):
                 graphs = Graphs(seen.data, flow, device, training_nodes, sparse=name != CUSTOM)
                 examples = Examples(graphs, seen.index, seen.extras)

@@ -1,6 +1,8 @@
 """New data for a run that knows no columns, since its data came as tensors."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from fastdiff.tables import Report, as_data, write_table
 
 _KEYS = {"node": ["id"], "edge": ["source", "dest"], "graph": ["graph"]}
 
-Describe = Callable[..., pd.DataFrame]  # (split, training_nodes=None), as for tables
+Describe = Callable[[Split], pd.DataFrame]  # a row for each of the split's rows that has an answer
 
 
 class NewSplits:
@@ -90,14 +92,14 @@ class NewSplits:
             self._report.say("evaluated", ", ".join(names))
         found = []
         for split in (self._splits[name] for name in names):
-            frame = describe(split, training_nodes(self._dataset, split))
+            frame = describe(with_training_nodes(split, self._dataset))
             found.append((frame, labels_of(split)[frame.index]))
         return found
 
     def _rows(self, describe: Describe, splits: Mapping[str, Split], level: str) -> pd.DataFrame:
         def frames() -> Iterator[pd.DataFrame]:
             for name, split in splits.items():
-                frame = describe(split, training_nodes(self._dataset, split))
+                frame = describe(with_training_nodes(split, self._dataset))
                 index = torch.arange(_graph_count(split)) if split.index is None else split.index
                 ids = dict(zip(_KEYS[level], torch.atleast_2d(index).cpu().numpy(), strict=False))
                 yield pd.DataFrame(ids).join(frame).assign(**{"split": name} if name else {})
@@ -115,10 +117,13 @@ def labels_of(split: Split) -> Tensor:
     return y.reshape(len(y), -1)
 
 
-def training_nodes(dataset: Dataset | None, split: Split) -> Tensor | None:
-    """Those that GRAND++ reads, if they are in the split's graph."""
-    is_same = dataset is not None and dataset.level == "node" and split.data is dataset.train.data
-    return dataset.train.index if dataset and is_same else None
+def with_training_nodes(split: Split, dataset: Dataset | None) -> Split:
+    """If the split is on the training graph, that gets the `training_nodes` that GRAND++ reads."""
+    if dataset is None or dataset.level != "node" or split.data is not dataset.train.data:
+        return split
+    data = copy(split.data)
+    data.training_nodes = dataset.train.index
+    return replace(split, data=data)
 
 
 def _rank(split: Split) -> int | None:

@@ -58,8 +58,8 @@ def objective_of(dataset: Dataset) -> Objective:
     else:
         objective = named_objective(dataset.task.partition("-")[2], dataset.metric)
     if dataset.metric:
-        own = (_OF_CLASSES if target.classes else _OF_VALUES for target in objective.targets)
-        known = dict.fromkeys([LOSS, *objective.metrics, *chain(*own)])
+        of_targets = (_OF_CLASSES if target.classes else _OF_VALUES for target in objective.targets)
+        known = dict.fromkeys([LOSS, *objective.metrics, *chain(*of_targets)])
         require_known("metric", dataset.metric, known)
     return objective
 

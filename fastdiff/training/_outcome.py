@@ -86,9 +86,11 @@ def train_models(
             outcome.baselines[base.settings.model] = Ensemble(None, encoding, [blend.best])
     else:
         saved = checkpoint.of(base.title) if encoding else checkpoint
-        own = [base.for_prediction(base.train(seed, listener, saved), reporter) for seed in seeds]
-        ensemble = Ensemble(TrainedNetwork.of(base, own), encoding)
-        outcome = Outcome(dataset, base, ensemble, {base.title: own})
+        trained = [
+            base.for_prediction(base.train(seed, listener, saved), reporter) for seed in seeds
+        ]
+        ensemble = Ensemble(TrainedNetwork.of(base, trained), encoding)
+        outcome = Outcome(dataset, base, ensemble, {base.title: trained})
 
     if baselines and encoding and group.size == 1 and not base.settings.schedule.batch_nodes:
         if trees := blend.trees if blend else baseline_trees(dataset, seeds):
@@ -101,9 +103,9 @@ def train_models(
             affordable = 1 + int(_baseline_budget(dataset, blend.work) / epoch_work(baseline))
             baseline.stop_after(min(settings.schedule.epochs, affordable))
         saved = checkpoint.of(f"baseline {name}")  # a checkpoint of 0.1.0 has no such name
-        own = outcome.results[name] = [baseline.train(seed, reporter, saved) for seed in seeds]
-        outcome.baselines[name] = Ensemble(TrainedNetwork.of(baseline, own), encoding)
-        outcome.baseline_scores[name] = summarize(own)
+        trained = outcome.results[name] = [baseline.train(seed, reporter, saved) for seed in seeds]
+        outcome.baselines[name] = Ensemble(TrainedNetwork.of(baseline, trained), encoding)
+        outcome.baseline_scores[name] = summarize(trained)
     if encoding and encoding.propagates_labels:
         result = Result(0, 0, {}, propagation_scores(dataset, base.task, base.device), [], 0.0)
         outcome.baseline_scores["label-propagation"] = summarize([result])

@@ -26,7 +26,7 @@ class Series:
 
 def plot(title: str, x: str, y: str, series: Sequence[Series], *, diagonal: bool = False) -> str:
     """A figure with a legend. With the `diagonal`, both axes have the same range."""
-    points = [_drawable(own) for own in series]
+    points = [_drawable(each) for each in series]
     every = np.hstack(points)
     ticks = [_ticks(every.ravel() if diagonal else values) for values in every]
 
@@ -43,13 +43,13 @@ def plot(title: str, x: str, y: str, series: Sequence[Series], *, diagonal: bool
         parts.append(f'<text class="end" x="{_LEFT - 5}" y="{at + 4:.1f}">{tick:g}</text>')
     if diagonal:
         parts.append(f'<path class="diagonal" d="M{_LEFT} {bottom}L{right} {_TOP}"/>')
-    colours = dict(zip(dict.fromkeys(own.name for own in series), _COLOURS, strict=False))
-    for own, (xs, ys) in zip(series, points, strict=True):
+    colours = dict(zip(dict.fromkeys(each.name for each in series), _COLOURS, strict=False))
+    for each, (xs, ys) in zip(series, points, strict=True):
         pairs = [f"{a} {b}" for a, b in zip(place(xs, 0), place(ys, 1), strict=True)]
-        stroke = f'stroke="{colours[own.name]}"'
-        if own.line and pairs:
+        stroke = f'stroke="{colours[each.name]}"'
+        if each.line and pairs:
             parts.append(f'<path class="line" {stroke} d="M{"L".join(pairs)}"/>')
-        if own.marks and pairs:
+        if each.marks and pairs:
             kind = "cloud" if len(pairs) > 100 else "marks"
             parts.append(f'<path class="{kind}" {stroke} d="M{"h0M".join(pairs)}h0"/>')
     parts.append(f'<text x="{_LEFT + _SIDE // 2}" y="{bottom + 34}">{escape(x)}</text>')

@@ -42,10 +42,12 @@ class Request(Generic[O]):
     def __init__(
         self, declared: type[O], nodes: Any, edges: Any, keywords: Mapping[str, Any], quiet: bool
     ) -> None:
-        own = dict(keywords)
-        data, molecules = own.pop("dataset", None), own.pop("molecules", None)
-        of_tables = {key: own.pop(key) for key in names_of(TableOptions) if key in own}
-        self.options = options = parse_options(declared, own)
+        given_options = dict(keywords)
+        data, molecules = given_options.pop("dataset", None), given_options.pop("molecules", None)
+        of_tables = {
+            key: given_options.pop(key) for key in names_of(TableOptions) if key in given_options
+        }
+        self.options = options = parse_options(declared, given_options)
         self.device = resolve_device(options.device)
         if data is None and _is_dataset(nodes, edges):
             data, nodes = nodes, None
@@ -57,18 +59,20 @@ class Request(Generic[O]):
             self._data = data if isinstance(data, Dataset) else str(data)
             settings = self.settings(self._data)
             given = tables | {key: value or None for key, value in of_tables.items()}
-            given["folds"] = own.get("folds")
+            given["folds"] = given_options.get("folds")
             _refuse(given, f"is for your own tables, not for the data set {settings.dataset}")
             self.name = f"{Path(settings.dataset).stem}-{settings.model}"
         elif all(table is None for table in tables.values()):
-            again = "; with --resume, repeat the whole command" * bool(own.get("resume"))
+            again = "; with --resume, repeat the whole command" if keywords.get("resume") else ""
             raise ValueError(f"name a data set, or pass --nodes and --edges, or --molecules{again}")
         else:
             self._data = TableReader(nodes, edges, molecules, of_tables, callable(options.model))
             self.name = self._data.name
             self._check_for_tables()
         if not isinstance(self._data, str):
-            loading = {key: own.get(key) for key in ("random_features", "data_dir", "shards")}
+            loading = {
+                key: given_options.get(key) for key in ("random_features", "data_dir", "shards")
+            }
             _refuse(loading, "is for named data sets")
         self.has_tables = isinstance(self._data, TableReader)
         self.reporter = Reporter(quiet, aligned=self.has_tables)

@@ -253,11 +253,10 @@ class Run:
     def _repr_html_(self) -> str:
         """For notebooks: the scores, and the learning curves."""
         metrics, seeds = self.metrics, self._saved.json(HISTORY)["seeds"]
-        rows = {
-            key: own for key, own in metrics.items() if key.startswith(("train", "valid", "test"))
-        }
-        rows |= {f"test, {name}": own["test"] for name, own in metrics.get("baselines", {}).items()}
-        cells = {row: {key: format_score(own[key]) for key in own} for row, own in rows.items()}
+        rows = {key: metrics[key] for key in metrics if key.startswith(("train", "valid", "test"))}
+        for name, scores in metrics.get("baselines", {}).items():
+            rows[f"test, {name}"] = scores["test"]
+        cells = {name: {key: format_score(row[key]) for key in row} for name, row in rows.items()}
         histories = [[Epoch(**row) for row in history] for history in seeds.values()]
         curves = draw_curves(
             {self._name: list(zip(histories, metrics["best_epochs"], strict=True))}

@@ -151,12 +151,12 @@ def resolve(
     return settings
 
 
-def applicable(shared: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+def applicable(shared: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """`shared` without the settings that only other models have. A misspelt one stays."""
-    if set(own) >= set(shared):
+    if set(known) >= set(shared):
         return dict(shared)
     others = {key for entry in MODELS.values() for key in _of_model(entry)}
-    return {key: value for key, value in shared.items() if key in own or key not in others}
+    return {key: value for key, value in shared.items() if key in known or key not in others}
 
 
 def _declaration(keyword: Parameter) -> tuple[str, Any, Any]:

@@ -85,7 +85,7 @@ class Task:
 
     def check_memory(self, build_model: Callable[[], Module], schedule: Schedule) -> str:
         """Refuses a run that will not fit in memory, and else says in words what it will take."""
-        splits = {name: [examples for examples, _ in own] for name, own in self._views.items()}
+        splits = {name: [examples for examples, _ in views] for name, views in self._views.items()}
         return check_memory(build_model, splits, schedule)
 
     def batches(

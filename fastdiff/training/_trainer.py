@@ -272,8 +272,8 @@ def _run_epoch(number: int, phases: _Phases, task: Task, average: WeightAverage)
     train_loss, valid_loss, predictions, *sums = to_host(
         [*trained.results, *validated.results, *(check.sums for check in checks)]
     )
-    for check, own in zip(checks, sums, strict=True):
-        check.verify(own)
+    for check, check_sums in zip(checks, sums, strict=True):
+        check.verify(check_sums)
     epoch = Epoch(number, float(train_loss), float(valid_loss), task.score(predictions))
     if not math.isfinite(epoch.train_loss + epoch.valid_loss + epoch.valid_score):
         raise FloatingPointError(

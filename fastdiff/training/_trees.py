@@ -50,10 +50,10 @@ class Trees:
         columns = choose_columns(dataset)
         train, valid = (
             (
-                np.concatenate([tree_features(view, columns, encoding.directed) for view in own]),
-                torch.cat([view.y for view in own]).numpy(),
+                np.concatenate([tree_features(view, columns, encoding.directed) for view in part]),
+                torch.cat([view.y for view in part]).numpy(),
             )
-            for own in (views["train"], views["valid"])
+            for part in (views["train"], views["valid"])
         )
         trees = sum(target.width if target.width > 2 else 1 for target in encoding.targets)
         work = trees * (_PER_TREE + _PER_VALUE * np.count_nonzero(train[0]))
@@ -65,19 +65,21 @@ class Trees:
         boosters: list[list[Any]] = [[] for _ in seeds]
         for place, target in enumerate(encoding.targets):
             rows = _labelled(target, place, *train), _labelled(target, place, *valid)
-            for seed, own in zip(seeds, boosters, strict=True):
-                own.append(_boost(target, *rows, settings | {"seed": seed % 2**31}, rounds))
+            for seed, of_seed in zip(seeds, boosters, strict=True):
+                of_seed.append(_boost(target, *rows, settings | {"seed": seed % 2**31}, rounds))
         return cls(columns, boosters, encoding)
 
     def to_json(self) -> dict[str, Any]:
-        texts = [[booster.model_to_string() for booster in own] for own in self.boosters]
+        texts = [[booster.model_to_string() for booster in of_seed] for of_seed in self.boosters]
         return {"columns": self.columns, "boosters": texts}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], encoding: Encoding) -> Self:
         from lightgbm import Booster
 
-        boosters = [[Booster(model_str=text) for text in own] for own in content["boosters"]]
+        boosters = [
+            [Booster(model_str=text) for text in of_seed] for of_seed in content["boosters"]
+        ]
         return cls(content["columns"], boosters, encoding)
 
     def on(self, device: torch.device) -> OutputsOf:

@@ -51,13 +51,15 @@ def join(parts: Sequence[Part], keys: Sequence[pd.Series]) -> Table:
     return _table(parts, whole, "stacked" if rows.all() else "joined by id", rows)
 
 
-def add_columns(table: Table, column: str, other: Table, own: str) -> Table:
+def add_columns(table: Table, column: str, other: Table, other_column: str) -> Table:
     """`table` with the columns of `other`, which has a row for each value of its `column`."""
-    parts = [(table, {column: column}), (other, {own: column})]
+    parts = [(table, {column: column}), (other, {other_column: column})]
     frame, more = _frames(parts, [True, False])
-    known, keys = (category_keys(id_keys(t, c)) for t, c in ((table, column), (other, own)))
+    known, keys = (
+        category_keys(id_keys(t, c)) for t, c in ((table, column), (other, other_column))
+    )
     if not keys.isin(known).any():
-        raise ValueError(f"no {own} of {other.name} is in {table.name}")
+        raise ValueError(f"no {other_column} of {other.name} is in {table.name}")
     rows = np.arange(len(table) + len(other)) < len(table)
     frame = _filled(frame, known, other, more, keys, [column])
     joined = _table(parts, frame, f"joined by {column}", rows)
@@ -181,10 +183,11 @@ def _table(
         }
     if all(table.kinds for table in tables):
         for name in parts[0][1].values():
-            own = [table.kinds.get({v: k for k, v in ids.items()}[name]) for table, ids in parts]
-            if own[0] is not None:
+            kinds = [table.kinds.get({v: k for k, v in ids.items()}[name]) for table, ids in parts]
+            if kinds[0] is not None:
                 each = [
-                    np.broadcast_to(np.array(k, object), n) for k, n in zip(own, sizes, strict=True)
+                    np.broadcast_to(np.array(k, object), n)
+                    for k, n in zip(kinds, sizes, strict=True)
                 ]
                 whole.kinds[name] = np.concatenate(each)[rows]
     return whole

@@ -71,16 +71,16 @@ def _table(
 ) -> Table:
     # Nested attributes are those of a drawing.
     rows = [
-        {key: value for key, value in {**defaults, **own}.items() if not isinstance(value, dict)}
-        for own in attributes
+        {key: value for key, value in {**defaults, **given}.items() if not isinstance(value, dict)}
+        for given in attributes
     ]
     keys = list(dict.fromkeys(key for row in rows for key in row))
     check_table_fits(name, len(rows), len(ids) + len(keys), 0)
     columns: dict[str, Any] = {key: pd.Series(cells, dtype=TEXT) for key, cells in ids.items()}
     for key in keys:
         cells = pd.Series([row.get(key) for row in rows], dtype=object)
-        own = f"{key} attribute" if name_key(str(key)) in ids else str(key)
-        columns[own] = cells.convert_dtypes()
+        column = f"{key} attribute" if name_key(str(key)) in ids else str(key)
+        columns[column] = cells.convert_dtypes()
     return Table.of_frame(name, pd.DataFrame(columns), dialect)
 
 
@@ -93,11 +93,11 @@ def _read_xml(content: bytes, form: str) -> nx.Graph:
         usual = b"http://www.gexf.net/1.2draft"
         content = re.sub(rb'(?<=")http://(?:www\.)?gexf\.net/1\.\d(?:draft)?(?=")', usual, content)
         graph = nx.read_gexf(io.BytesIO(content))
-        for node, own in graph.nodes.items():
-            if own.get("label") in (node, None):  # as writers fill it in
-                own.pop("label", None)
-        for *_, own in graph.edges(data=True):
-            own.pop("id", None)
+        for node, attributes in graph.nodes.items():
+            if attributes.get("label") in (node, None):  # as writers fill it in
+                attributes.pop("label", None)
+        for *_, attributes in graph.edges(data=True):
+            attributes.pop("id", None)
     if len(graph) < tags["node"] or graph.number_of_edges() < tags["edge"]:
         raise ValueError(
             "it holds several graphs, nested graphs or repeated ids; save one flat graph"
@@ -158,11 +158,11 @@ def _read_gml(text: str) -> nx.Graph:
     graph = nx.parse_gml(
         re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1), label=None
     )
-    labels = {node: own.get("label") for node, own in graph.nodes.items()}
+    labels = {node: attributes.get("label") for node, attributes in graph.nodes.items()}
     if None in labels.values() or len(set(labels.values())) < len(labels):
         return graph
-    for own in graph.nodes.values():
-        del own["label"]
+    for attributes in graph.nodes.values():
+        del attributes["label"]
     return nx.relabel_nodes(graph, labels)
 
 
@@ -179,7 +179,7 @@ def _read_pajek(lines: list[str]) -> nx.Graph:
     graph = nx.parse_pajek([*vertices, *(line for section in rest for line in section)])
     if len(graph) < len(vertices) - 1:
         raise ValueError("two of its vertices have the same name")
-    for own in graph.nodes.values():
+    for attributes in graph.nodes.values():
         for drawn in ("id", "x", "y", "shape"):
-            own.pop(drawn, None)
+            attributes.pop(drawn, None)
     return graph

@@ -68,11 +68,11 @@ def read_graph(
     joined, id_ = _join_nodes(ids, given.graph, bool(kinds))
     stacked, source, dest = _stack_edges(ends)
     for table in of_graphs:
-        own = table.require(str(given.graph), "--graph")
+        column = table.require(str(given.graph), "--graph")
         if joined is not None:
-            joined = add_columns(joined, joined.require(own, "--graph"), table, own)
+            joined = add_columns(joined, joined.require(column, "--graph"), table, column)
         else:
-            stacked = add_columns(stacked, stacked.require(own, "--graph"), table, own)
+            stacked = add_columns(stacked, stacked.require(column, "--graph"), table, column)
     return (
         joined,
         stacked,
@@ -91,10 +91,10 @@ def read_pairs(sources: Sources, ids: pd.Series, hints: ReadHints) -> tuple[Tabl
 
 def _read_each(sources: Sources | None, role: str, hints: ReadHints) -> list[Table]:
     trained = hints.trained or Roles()
-    own = (
+    of_role = (
         [trained.id, *ID_NAMES] if role == "nodes" else [trained.source, trained.dest, *EDGE_NAMES]
     )
-    names = [*hints.names, *filter(None, own)]
+    names = [*hints.names, *filter(None, of_role)]
     tables = [read_table(source, role, names, hints.dialect) for source in each_source(sources)]
     for key, table in zip(sources if isinstance(sources, Mapping) else (), tables, strict=False):
         words = [key] if isinstance(key, str) else list(key)
@@ -126,8 +126,8 @@ def _read_all(
         edge_tables = [_as_many_graphs(edge_tables, graph)]
     node_tables = [table if table.nodes is None else table.nodes for table in node_tables]
     named = {table.name for table in node_tables}
-    own = [t.nodes for t in edge_tables if t.nodes is not None and t.name not in named]
-    node_tables += [table for table in own if len(table.columns) > 1 or not node_tables]
+    of_graphs = [t.nodes for t in edge_tables if t.nodes is not None and t.name not in named]
+    node_tables += [table for table in of_graphs if len(table.columns) > 1 or not node_tables]
     return node_tables, edge_tables
 
 
@@ -200,8 +200,8 @@ def _find_all_ends(
             given = replace(given, source=given.source or names[0], dest=given.dest or names[1])
         elif has_flags and _are_chosen_places(names) and not names_its_ends(table):
             given = replace(given, source=given.source or places[0], dest=given.dest or places[1])
-        own, roles = find_ends(table, nodes, given, hints.names, has_flags)
-        ends = Ids(own, str(roles.source)), Ids(own, str(roles.dest))
+        edges, roles = find_ends(table, nodes, given, hints.names, has_flags)
+        ends = Ids(edges, str(roles.source)), Ids(edges, str(roles.dest))
         for end, kind in zip(ends, table.given_kinds, strict=False):
             end.set_kind(kind)
         found.append(ends)

@@ -137,8 +137,8 @@ def assign_kinds(
         for end, kind in zip(ends, pair, strict=True):
             found.append(kind if kind in kinds else _kind_of_end(end, kinds, listed))
             end.set_kind(found[-1])
-    for ids, own in listed:
-        ids.set_kind(own)
+    for ids, table_kind in listed:
+        ids.set_kind(table_kind)
     return ",".join(found)
 
 
@@ -220,10 +220,10 @@ def _are_numbered_apart(ends: Ends) -> bool:
         cells = pd.Series(end.table.frame[end.column].unique()).astype(TEXT)
         if not len(cells) or not fullmatch(cells, r"\d{1,9}").all():
             return False
-        numbers.append(own := cells.astype("int64"))
-        if own.min() > 1 or len(own) < 0.8 * own.max():
+        numbers.append(values := cells.astype("int64"))
+        if values.min() > 1 or len(values) < 0.8 * values.max():
             return False
-    fewer, more = sorted(own.max() for own in numbers)
+    fewer, more = sorted(values.max() for values in numbers)
     if fewer > 0.9 * more:
         return False
     loops, by_chance = _loops(ends)
@@ -235,13 +235,13 @@ def _check_one_kind(nodes: Sequence[Ids], ends: Ends) -> None:
     named = [
         (ids, {ids.declared} - {""} or ({ids.noun} | ids.file_words) & _THINGS) for ids in nodes
     ]
-    for place, (first, own) in enumerate(named):
+    for place, (first, nouns) in enumerate(named):
         for second, other in named[:place]:
-            if own and other and not own & other and first.share_in(second):
+            if nouns and other and not nouns & other and first.share_in(second):
                 raise ValueError(
                     f"{second.table.name} and {first.table.name} share ids; pass --kinds with the "
                     f"kinds of {ends[0].column} and {ends[1].column}, such as --kinds "
-                    f"{min(other)},{min(own)}, or --kinds node if they describe the same nodes"
+                    f"{min(other)},{min(nouns)}, or --kinds node if they describe the same nodes"
                 )
 
 
@@ -261,8 +261,8 @@ def _kind_of_table(ids: Ids, of_kind: dict[str, list[Ids]]) -> str | np.ndarray:
     found = [kind for kind in of_kind if ids.is_named(kind)]
     if len(found) != 1:
         found = [k for k in of_kind if any(end.share_in(ids) >= _COVERS for end in of_kind[k])]
-    if len(found) > 1 and (own := ({ids.noun} | ids.file_words) & _THINGS):
-        found = [kind for kind in found if (kind in _PEOPLE) == bool(own & _PEOPLE)]
+    if len(found) > 1 and (nouns := ({ids.noun} | ids.file_words) & _THINGS):
+        found = [kind for kind in found if (kind in _PEOPLE) == bool(nouns & _PEOPLE)]
     if len(found) != 1:
         names = " or ".join(f"{kind.replace(' ', '_')}_id" for kind in sorted(of_kind))
         raise ValueError(

@@ -116,5 +116,5 @@ def _is_like_data(rows: Sequence[Sequence[str]], number: int) -> bool:
         cells = enumerate(cell.strip() for cell in row)
         return {(place, cell_shape(cell)) for place, cell in cells if cell}
 
-    own = shapes(rows[number])
-    return any(own & shapes(row) for row in rows[number + 1 :] if row != rows[number])
+    of_row = shapes(rows[number])
+    return any(of_row & shapes(row) for row in rows[number + 1 :] if row != rows[number])

@@ -150,9 +150,9 @@ def _entries(name: str, matrix: sparse.coo_array, dialect: Dialect) -> Table:
     mirrored = matrix.T.copy()
     mirrored.has_canonical_format = False
     mirrored.sum_duplicates()
-    own, other = ((each.row, each.col, each.data) for each in (matrix, mirrored))
-    is_symmetric = mirrored.shape == matrix.shape and all(map(np.array_equal, own, other))
-    frame = pd.DataFrame(dict(zip(("source", "dest", "weight"), own, strict=True)))
+    entries, other = ((each.row, each.col, each.data) for each in (matrix, mirrored))
+    is_symmetric = mirrored.shape == matrix.shape and all(map(np.array_equal, entries, other))
+    frame = pd.DataFrame(dict(zip(("source", "dest", "weight"), entries, strict=True)))
     frame = frame.astype({"source": "int64", "dest": "int64"})
     if is_symmetric:
         frame = frame[frame["source"] <= frame["dest"]]

@@ -116,11 +116,11 @@ class Network:
     @cached_property
     def pair_of_link(self) -> np.ndarray:
         """A number for each link, which u -> v shares with v -> u."""
-        own = np.arange(self.links.shape[1])
+        links = np.arange(self.links.shape[1])
         if not self.directed:
-            return own
+            return links
         reverse = self.link_of(self.links[::-1])
-        return np.where(reverse == ABSENT, own, np.minimum(own, reverse))
+        return np.where(reverse == ABSENT, links, np.minimum(links, reverse))
 
     @cached_property
     def pair_of_row(self) -> np.ndarray:

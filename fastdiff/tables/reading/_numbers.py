@@ -74,12 +74,12 @@ def read_columns(
         if booleans:
             texts = texts.replace(BOOLEANS)
         point, comma, is_empty = _parse(texts, "."), _parse(texts, ","), is_blank(table, texts)
-        for own in codes.reshape(count, len(table)):
-            column, used = next(names), pd.unique(own)
+        for cell_codes in codes.reshape(count, len(table)):
+            column, used = next(names), pd.unique(cell_codes)
             shown = _shown_mark(point[used], comma[used])
-            mark = _choose_mark(table, column, shown, point[own], comma[own])
-            values = (comma if mark == "," else point)[own]
-            found[column] = as_numbers(values, is_empty[own], table.dialect)
+            mark = _choose_mark(table, column, shown, point[cell_codes], comma[cell_codes])
+            values = (comma if mark == "," else point)[cell_codes]
+            found[column] = as_numbers(values, is_empty[cell_codes], table.dialect)
     return found
 
 

@@ -77,7 +77,8 @@ def find_ends(
     if len(set(edges.header.values())) == 1 and is_id_name(name := edges.columns[0]):
         edges = edges.with_header([f"{name} {place + 1}" for place in range(len(edges.columns))])
     remedy = "head the two columns of node ids with source and dest"
-    remedy += ", or pass --source and --dest (1 and 2 if there is no header)" * has_flags
+    if has_flags:
+        remedy += ", or pass --source and --dest (1 and 2 if there is no header)"
     named = _by_name(edges, given, taken)
     if len(named) > 1:
         ids = _ids_of(nodes, given)
@@ -385,7 +386,9 @@ def _recurs(edges: Table) -> bool:
 def _ids_of(nodes: Sequence[Table], given: Roles) -> pd.Series | None:
     found = [(table, table.find(given.id or "")) for table in nodes]
     texts = [
-        table.text(c) for table, own in found for c in ([own] if own else id_candidates(table))
+        table.text(c)
+        for table, named in found
+        for c in ([named] if named else id_candidates(table))
     ]
     return whole_numbers(pd.concat(texts, ignore_index=True)) if texts else None
 

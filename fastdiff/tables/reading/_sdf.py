@@ -27,8 +27,8 @@ def read_sdf(name: str, content: bytes, dialect: Dialect) -> Table:
                 problems[row] = f"the record {_UNREAD}"
             else:
                 for key in molecule.GetPropNames():
-                    own = f"{key} property" if name_key(key) in ("smiles", "name") else key
-                    cells[own] = molecule.GetProp(key)
+                    column = f"{key} property" if name_key(key) in ("smiles", "name") else key
+                    cells[column] = molecule.GetProp(key)
                 if molecule.GetNumAtoms() > MAX_ATOMS:
                     problems[row] = f"the record has more than {MAX_ATOMS:,} atoms"
                 elif (molecule := chem.MolFromMolBlock(record)) is None:

@@ -33,7 +33,7 @@ def read_molecule_tables(
     if not found:
         raise ValueError("molecules holds no table")
     column = found[0][1]
-    return stack([(table, {own: column}) for table, own in found]), column
+    return stack([(table, {name: column}) for table, name in found]), column
 
 
 def _find_smiles(table: Table, trained: str | None = None) -> tuple[Table, str]:

@@ -129,7 +129,7 @@ def _read_rows(
     beyond = where_text(grid.iloc[:, layout.header_width :], lambda texts: texts != "")
     for line in lines[beyond.any(1)][:1]:
         hint = "; if it lists each node's neighbours, rename it to end in .adjlist"
-        raise ValueError(f"{name}: line {line} {_TOO_WIDE}{hint * (role == 'edges')}")
+        raise ValueError(f"{name}: line {line} {_TOO_WIDE}{hint if role == 'edges' else ''}")
     grid = grid.iloc[:, : layout.header_width]
     if layout.header_width == 1:  # pandas writes a lone blank cell as "", also on the last line
         last = max(number for number, line in enumerate(text(), start=1) if line.strip())

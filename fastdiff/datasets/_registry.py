@@ -109,6 +109,11 @@ def load(
         raise ValueError(f"unknown data set {name!r}; choose from {', '.join(DATASETS)}")
     _, *keywords = inspect.signature(DATASETS[name].load).parameters.values()
     defaults = {each.name: each.default for each in keywords if each.default is not each.empty}
+    for key in options:
+        if key not in defaults:
+            raise TypeError(
+                f"{name} has no setting {key!r}; it has {', '.join(defaults) or 'none'}"
+            )
     dataset = DATASETS[name].load(data_root(data_dir), **options)
     return replace(dataset, name=name, options=defaults | options, preset=name)
 

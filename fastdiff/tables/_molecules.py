@@ -150,8 +150,8 @@ def _read_targets(
 ) -> tuple[list[Target], np.ndarray, np.ndarray, list[str]]:
     """With the labels and their bounds [rows, targets], and the columns of relations and units."""
     targets, labels, bounds, consulted = [], [], [], []
-    for name in names:
-        task, bare, signs = options.task_of(name), table, np.zeros(len(table))
+    for name, task in options.tasks_of(names).items():
+        bare, signs = table, np.zeros(len(table))
         if task != "classification":
             bare, signs, used = read_measurements(table, name, names, choice.named("ignore", table))
             consulted += used

@@ -113,10 +113,23 @@ class NewGraph:
         return self.inputs.of_pairs(loops, None, (self.network.ends[:, known], self._y[known]))
 
     def non_links(self, rows: np.ndarray) -> Iterator[Split]:
-        """A random pair that is no link, for each of these rows."""
-        pairs = random_non_links(self.ends[:, rows], self.network, self.inputs.graph.nodes)
-        if pairs.size:
-            yield self.inputs.of_links(pairs)
+        """A random pair that is no link for each of these rows, in the graph that scores it."""
+        wanted = np.bincount(rows, minlength=len(self.table)) > 0
+        for seed, (inputs, fold) in enumerate(self._link_folds(self.inputs, self.contents, wanted)):
+            pairs = random_non_links(self.ends[:, fold], self.network, inputs.graph.nodes, seed)
+            if pairs.size:
+                yield inputs.of_links(pairs)
+
+    def score_like_links(self, is_link: np.ndarray) -> None:
+        """From now on, the other rows are scored in the same graphs as the rows in this mask.
+
+        A link is scored with a tenth of the edges hidden. In the whole graph, non-links would have
+        higher degrees and more shared neighbours, which would distort any comparison.
+        """
+        if is_link.any():
+            fold = self._fold_of_row
+            others = ~is_link & (fold == _FOLDS)
+            fold[others] = np.resize(fold[is_link], others.sum())
 
     def distinct(self, rows: np.ndarray) -> np.ndarray:
         """Where the rows of a graph share its prediction, only the first of them."""
@@ -219,17 +232,30 @@ class NewGraph:
     def _link_views(
         self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray
     ) -> Iterator[tuple[Split, np.ndarray]]:
-        """A pair that is an edge already is scored without that edge."""
-        network, encoding = self.network, self.encoding
-        of_links = np.append(fold_of_units(network, encoding, _FOLDS), _FOLDS)
-        link_of = network.link_between if encoding.hides_reverse else network.link_of
-        fold = of_links[link_of(self.ends)]
-        for number in np.unique(fold[wanted]):
-            rows, seen = wanted & (fold == number), inputs
-            if number != _FOLDS:
-                shown = inputs.graph.rows & (of_links[network.link_of_row] != number)
-                seen = self._inputs_of(replace(contents, edges=shown))
+        for seen, rows in self._link_folds(inputs, contents, wanted):
             yield seen.of_links(self.ends[:, rows]), rows
+
+    def _link_folds(
+        self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray
+    ) -> Iterator[tuple[GraphInputs, np.ndarray]]:
+        """Graphs, each with a mask of the rows that it scores. It has no edge of those rows."""
+        for number in np.unique(self._fold_of_row[wanted]):
+            seen = inputs
+            if number != _FOLDS:
+                is_shown = self._fold_of_link[self.network.link_of_row] != number
+                seen = self._inputs_of(replace(contents, edges=inputs.graph.rows & is_shown))
+            yield seen, wanted & (self._fold_of_row == number)
+
+    @cached_property
+    def _fold_of_link(self) -> np.ndarray:
+        """Last comes `_FOLDS`, for a pair that is no link and so needs none hidden."""
+        return np.append(fold_of_units(self.network, self.encoding, _FOLDS), _FOLDS)
+
+    @cached_property
+    def _fold_of_row(self) -> np.ndarray:
+        network = self.network
+        link_of = network.link_between if self.encoding.hides_reverse else network.link_of
+        return self._fold_of_link[link_of(self.ends)]
 
 
 def read_labels(table: Table, column: str, target: Target, report: Report) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fastdiff._options import ReadingOptions
+from fastdiff._options import ReadingOptions, require_known
 from fastdiff.datasets import Split
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, MOLECULE, Encoding
 from fastdiff.tables._molecules import read_molecule_table, score_molecules
@@ -23,6 +23,7 @@ from fastdiff.tables._write import csv_bytes, write_table
 from fastdiff.tables.reading._assay import read_measurements
 from fastdiff.tables.reading._numbers import read_numbers
 from fastdiff.tables.reading._spelling import counted, listing
+from fastdiff.tables.reading._split_columns import PARTS
 from fastdiff.tables.reading._table import TEXT
 
 ERROR = "error"
@@ -132,7 +133,11 @@ class NewTables:
         self, describe: Describe, part: str | None, parts: bytes | None
     ) -> list[tuple[pd.DataFrame, Tensor]]:
         """The descriptions and labels of rows that have both. `parts` is the run's split.csv."""
+        if part is not None:
+            require_known("part of the run's split", part, PARTS)
         y, of_rows = self._labels(), self._parts(parts)
+        if self.graph and self.encoding.level == LINK:
+            self.graph.score_like_links((y[:, 0] == 1) & self.table.valid_rows)
         frame = self.collect(describe)
         is_wanted = ~np.isnan(y[:, : len(self.encoding.targets)]).all(1)
         if part is not None:

@@ -1,10 +1,17 @@
 """The options of tables, with what follows from them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fastdiff._options import ReadingOptions, TableOptions, flag_of, names_of, parse_options
+from fastdiff._options import (
+    ReadingOptions,
+    TableOptions,
+    flag_of,
+    names_of,
+    parse_options,
+    require_known,
+)
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._roles import Roles
 
@@ -41,8 +48,13 @@ class Options(TableOptions):
         if self.split in ("time", "group") and not columns[self.split]:
             raise ValueError(f"--split {self.split} needs --{self.split}-column")
 
-    def task_of(self, target: str) -> str | None:
-        return self.task.get(target) if isinstance(self.task, Mapping) else self.task
+    def tasks_of(self, targets: Sequence[str]) -> dict[str, str | None]:
+        """Each target's task, or None where its values are to decide."""
+        if not isinstance(self.task, Mapping):
+            return dict.fromkeys(targets, self.task)
+        for name in self.task:
+            require_known("target for --task", name, targets)
+        return {target: self.task.get(target) for target in targets}
 
     @property
     def split_method(self) -> str | None:

@@ -74,7 +74,7 @@ class TrainingTables:
         roles = self._find_id(nodes, edges, roles, options)
         names = [] if self.level == LINK else choice.targets(labelled, columns_of_labelled.taken)
         columns_of_labelled.taken += names
-        found = [find_target(labelled, name, options.task_of(name)) for name in names]
+        found = [find_target(labelled, *each) for each in options.tasks_of(names).items()]
         self.targets = found or [LINK_TARGET]
         roles = replace(roles, weight=self._find_weight(edges, roles, choice))
         report_tables(report, nodes, edges, roles)

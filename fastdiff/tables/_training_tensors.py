@@ -1,8 +1,5 @@
 """What a PyG graph's attributes are for in training."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from fastdiff.tables._columns import ColumnChoice
@@ -73,12 +70,12 @@ def _find_labels(
     if options.split == "time":
         raise ValueError("a PyG graph has no times; give it masks instead of --split time")
     levels, columns, tasks = set(), dict[str, np.ndarray](), dict[str, str]()
-    for name in options.target or ["y"]:
+    for name, asked in options.tasks_of(options.target or ["y"]).items():
         if name in _INPUTS:
             raise ValueError(f"{name} is an input, so it cannot be the target; rename it")
         if (y := graph.labels(name)) is None:
             raise ValueError(f"the graph needs {name} with one row per node, edge or graph")
-        task, has_signs = _task(name, y, options.task)
+        task, has_signs = _task(name, y, asked)
         named = y.columns(name, task == "classification" and not has_signs)
         levels.add(EDGE if y.of_edges else NODE)
         columns |= named
@@ -88,11 +85,10 @@ def _find_labels(
     return levels.pop(), columns, tasks
 
 
-def _task(name: str, y: Labels, asked: Any) -> tuple[str, bool]:
+def _task(name: str, y: Labels, task: str | None) -> tuple[str, bool]:
     """Also whether the labels are -1 and 1."""
     values = set(np.unique(y.values[~np.isnan(y.values)])[-4:].tolist())
     is_flag = values <= {-1, 0, 1}  # which a loss for yes and no takes as floats
-    task = asked.get(name) if isinstance(asked, Mapping) else asked
     if y.are_floats and is_flag and {-1, 0} <= values and not task:
         raise ValueError(
             f"{name} holds -1 and 0 as floats; pass task='classification' if -1 means "

@@ -20,53 +20,54 @@ _DESCRIBED_TARGETS = 4
 
 
 class ColumnChoice:
-    """The columns that --features, --ignore and --categorical name in any of the tables."""
+    """The columns that --target, --features, --ignore and --categorical name in the tables."""
 
     def __init__(self, options: Options, tables: Sequence[Table]) -> None:
-        self._options, self._tables = options, tables
+        self._tables = tables
+        self.patterns = {
+            flag: _split_lists(getattr(options, flag), tables)
+            for flag in ("target", "features", "ignore", "categorical")
+        }
         for flag in ("features", "ignore", "categorical"):
-            for pattern in _patterns(getattr(options, flag), tables):
-                if not any(table.matching(pattern) for table in tables):
-                    raise tables[0].lacks([pattern], f"--{flag}")
+            self._require(flag, tables)
 
     def named(self, flag: str, table: Table) -> list[str]:
-        patterns = _patterns(getattr(self._options, flag), [table])
-        return [column for pattern in patterns for column in table.matching(pattern)]
+        columns = (column for pattern in self.patterns[flag] for column in table.matching(pattern))
+        return list(dict.fromkeys(columns))
 
     def require_used(self, encoders: Iterable[Encoder], reasons: Mapping[str, str]) -> None:
         """Refuses to drop a column that the user named. One that only fits a pattern may go."""
         used = {column_of(column.name) for encoder in encoders for column in encoder.columns}
         for flag in ("features", "categorical"):
-            for pattern in _patterns(getattr(self._options, flag), self._tables):
-                for name in (
-                    [pattern] if any(t.find(pattern) for t in self._tables) else pattern.split(",")
-                ):
-                    found = {column for table in self._tables if (column := table.find(name))}
-                    if found and not found & used:
-                        reason = reasons.get(min(found), "it has another role")
-                        if flag == "features" or reason == NOTHING_TO_LEARN:
-                            raise ValueError(
-                                f"--{flag} names {min(found)}, which cannot be a feature ({reason})"
-                            )
+            for name in self.patterns[flag]:
+                found = {column for table in self._tables if (column := table.find(name))}
+                if found and not found & used:
+                    reason = reasons.get(min(found), "it has another role")
+                    if flag == "features" or reason == NOTHING_TO_LEARN:
+                        raise ValueError(
+                            f"--{flag} names {min(found)}, which cannot be a feature ({reason})"
+                        )
 
-    def _by_name(self, flag: str, table: Table) -> list[str]:
-        names = (name for each in getattr(self._options, flag) for name in (each, *each.split(",")))
-        return [column for name in names if (column := table.find(name))]
+    def _require(self, flag: str, tables: Sequence[Table]) -> None:
+        if absent := [p for p in self.patterns[flag] if not any(t.matching(p) for t in tables)]:
+            raise tables[0].lacks(absent, f"--{flag}")
 
     def targets(self, table: Table, taken: Collection[str | None]) -> list[str]:
         """A pattern such as * passes over the columns that have another role or no name."""
-        if not self._options.target:
+        if not self.patterns["target"]:
             raise ValueError(
                 f"say what to predict with --target; {table.name} has {listing(table.columns, 30)}"
             )
+        self._require("target", [table])
+        by_name = [*filter(None, map(table.find, self.patterns["target"]))]
         skipped = {*taken, *self.named("ignore", table)}
         if any(table.header.values()):  # pandas writes its index without a name
             unnamed = {c for c, name in table.header.items() if name in ("", "Unnamed: 0")}
-            skipped |= unnamed - set(map(table.find, self._options.target))
-        columns = table.select(self._options.target, "--target")
+            skipped |= unnamed - set(by_name)
+        columns = self.named("target", table)
         if not (free := [column for column in columns if column not in skipped]):
             raise ValueError(f"--target {listing(columns)} has another role, or is ignored")
-        for column in self._by_name("target", table):
+        for column in by_name:
             if column in taken:
                 raise ValueError(f"--target {column} has another role in {table.name}")
         found = [table.require(table.header[column] or column, "--target") for column in free]
@@ -80,13 +81,12 @@ class ColumnChoice:
         free = [column for column in table.columns if column not in taken]
         wanted, ignored = set(self.named("features", table)), set(self.named("ignore", table))
         # A bare * stands for the default choice, so it does not count as naming a column.
-        lists = [each.split(",") for each in _patterns(self._options.features, [table])]
-        patterns = [",".join(part for part in parts if part.strip() != "*") for parts in lists]
+        patterns = [pattern for pattern in self.patterns["features"] if pattern != "*"]
         named = {column for pattern in patterns for column in table.matching(pattern)}
         reasons, copies = {}, copies_of_targets(table, free, [target.name for target in targets])
         has_masks = bool(find_masks(table, table.columns))
         for column in free:
-            if column in ignored or (self._options.features and column not in wanted):
+            if column in ignored or (self.patterns["features"] and column not in wanted):
                 reasons[column] = "as asked"
             elif holds_parts(table, column) or (has_masks and mask_part(table, column) is not None):
                 reasons[column] = "a split; see --split-column"
@@ -139,7 +139,7 @@ def why_unused(encoder: Encoder, values: Values, left_out: dict[str, str]) -> di
     )
 
 
-def _patterns(given: Sequence[str], tables: Sequence[Table]) -> list[str]:
+def _split_lists(given: Sequence[str], tables: Sequence[Table]) -> list[str]:
     """With lists like `a,b` taken apart, unless that is a column's name."""
     return [
         part.strip()

@@ -14,10 +14,8 @@ from torch_geometric.data import Data
 
 from fastdiff.tables._known_labels import folds
 from fastdiff.tables._label_inputs import UNLABELLED
-from fastdiff.tables._report import Report
 from fastdiff.tables._subgraph import Subgraph
 from fastdiff.tables.reading._network import ABSENT, Network
-from fastdiff.tables.reading._spelling import counted
 
 _ROUNDING = 1e-6
 
@@ -66,15 +64,6 @@ def attach(data: Data, memory: dict[str, Any], network: Network, x: np.ndarray) 
         return 0
     data.known_labels, data.label_folds = map(torch.from_numpy, recalled)
     return int((data.label_folds != UNLABELLED).sum())
-
-
-def attach_and_report(
-    data: Data, memory: dict[str, Any], network: Network, x: np.ndarray, report: Report
-) -> None:
-    if count := attach(data, memory, network, x):
-        report.say("labels", f"{counted(count, 'known label')} from training; none predicts itself")
-    else:
-        report.say("labels", "none: this is not the training graph, so features and edges decide")
 
 
 def _projections(x: np.ndarray) -> np.ndarray:

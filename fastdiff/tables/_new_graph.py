@@ -86,8 +86,11 @@ class NewGraph:
         self.inputs = GraphInputs(graph, x, encoding, self.contents.edge_x)
         self._y = self._known_labels(report) if encoding.uses_labels else None
         if encoding.memory and not encoding.uses_labels:
-            _label_memory.attach_and_report(self.inputs.data, encoding.memory, network, x, report)
+            count = _label_memory.attach(self.inputs.data, encoding.memory, network, x)
             self.is_aided = "known_labels" in self.inputs.data
+            known = f"{counted(count, 'known label')} from training; none predicts itself"
+            unknown = "none: this is not the training graph, so features and edges decide"
+            report.say("labels", known if count else unknown)
 
     def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
         """For the rows in a mask, from the tables' contents or from `changed` ones."""

@@ -54,26 +54,23 @@ class TrainingTables:
         tables = [edges] if nodes is None else [nodes, edges]
         for table in tables:
             table.require_rows()
-        choice, self.level = (
-            ColumnChoice(options, tables),
-            _find_level(nodes, edges, roles, options),
-        )
-        self.choice, spared = choice, choice.named("ignore", edges)
+        self.choice = choice = ColumnChoice(options, tables)
+        self.level = LINK if options.task == "link" else _find_level(nodes, edges, roles, choice)
+        spared = choice.named("ignore", edges)
         spared += choice.named("target", edges) if self.level == EDGE else []
         node_time, edge_time = find_time_columns(options, nodes, edges, spared)
         self.node_time, self.of_nodes = node_time, Columns([node_time])
         self.of_edges = Columns(
             [roles.source, roles.dest, edges.find(roles.graph or ""), edge_time]
         )
-        labelled, columns_of_labelled = (
-            (tables[0], self.of_nodes) if self.level == NODE else (edges, self.of_edges)
-        )
+        labelled = tables[0] if self.level == NODE else edges
+        taken = (self.of_nodes if self.level == NODE else self.of_edges).taken
 
         self.plan = SplitPlan.read(options, labelled, choice.named("ignore", labelled))
-        columns_of_labelled.taken += [self.plan.column, *self.plan.masks]
+        taken += [self.plan.column, *self.plan.masks]
         roles = self._find_id(nodes, edges, roles, options)
-        names = [] if self.level == LINK else choice.targets(labelled, columns_of_labelled.taken)
-        columns_of_labelled.taken += names
+        names = [] if self.level == LINK else choice.targets(labelled, taken)
+        taken += names
         found = [find_target(labelled, *each) for each in options.tasks_of(names).items()]
         self.targets = found or [LINK_TARGET]
         roles = replace(roles, weight=self._find_weight(edges, roles, choice))
@@ -227,11 +224,10 @@ def _check_all_links(edges: Table, spare: list[str]) -> None:
                 )
 
 
-def _find_level(nodes: Table | None, edges: Table, roles: Roles, options: Options) -> str:
-    if options.task == "link":
-        return LINK
+def _find_level(nodes: Table | None, edges: Table, roles: Roles, choice: ColumnChoice) -> str:
+    """Targets are those of nodes, unless the nodes lack one and the edges have any."""
     if nodes is None:
         return EDGE
-    if not options.target or nodes.matching(options.target[0]):
+    if all(map(nodes.matching, choice.patterns["target"])):
         return NODE
-    return EDGE if set(edges.matching(options.target[0])) - {roles.source, roles.dest} else NODE
+    return EDGE if set(choice.named("target", edges)) - {roles.source, roles.dest} else NODE

@@ -82,7 +82,7 @@ def matrix_table(name: str, matrix: Any, role: str, dialect: Dialect, first: int
 def unless_square(table: Table) -> Table:
     """The table, or its edges if it is an adjacency matrix, with or without labels."""
     rows, columns = len(table), table.columns
-    heads = whole_numbers(as_text(pd.Series(list(table.header.values()))))
+    heads = table.header_cells
     if table.header_line and rows == 1 and len(columns) > 2 * _SMALLEST_SQUARE:
         ends = {"source": heads, "dest": as_text(table.frame.iloc[0].reset_index(drop=True))}
         if fullmatch(heads, r"\d+").all():  # PyG's edge_index, saved as it is

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -94,7 +93,7 @@ def find_ends(
         ids = _ids_of(nodes, given)
         places = str(given.source), str(given.dest)
         by_place = edges.header_line and all(map(str.isdigit, places))
-        has_words = by_place and any(map(partial(_heads_numbers, edges), edges.columns))
+        has_words = by_place and _word_heads_numbers(edges, edges.columns)
         if by_place and (not has_words or _recurs(edges)):
             edges = edges.with_header_as_row()
         elif by_place:
@@ -182,7 +181,7 @@ def find_id(
 
 def starts_with_node(nodes: Table, edges: Sequence[Table], names: Collection[str]) -> bool:
     """Whether the first line is a row, as its cells are like those below or its id is in use."""
-    heads = whole_numbers(as_text(pd.Series(list(nodes.header.values()))))
+    heads = nodes.header_cells
     keys = {name_key(name) for name in names if not name.isdecimal()}
     if not nodes.header_line or not heads[0] or keys & set(map(name_key, heads)):
         return False
@@ -193,11 +192,11 @@ def starts_with_node(nodes: Table, edges: Sequence[Table], names: Collection[str
         return False
     if re.fullmatch(_NUMBER, heads[0]) and fullmatch(below, _NUMBER).any():
         return True
-    if _heads_numbers(nodes, columns[0]):
+    if _word_heads_numbers(nodes, columns[:1]):
         return False
     if any((t.text(c) == heads[0]).any() for t in edges for c in t.columns[:3]):
         return True
-    if any(map(partial(_heads_numbers, nodes), columns)):
+    if _word_heads_numbers(nodes, columns):
         return False
     return bool(
         fullmatch(heads, _FRACTION).any()
@@ -260,14 +259,18 @@ def _is_header(edges: Table, *columns: str | None) -> bool:
     """user_1 and user_2 are an edge above user_7, unless a word heads a column of numbers."""
     shapes = {re.sub(r"\d+", "0", str(column)) for column in columns}
     below = _sample(edges, str(columns[0])).str.replace(r"\d+", "0", regex=True)
-    return not below.isin(shapes).any() or any(map(partial(_heads_numbers, edges), edges.columns))
+    return not below.isin(shapes).any() or _word_heads_numbers(edges, edges.columns)
 
 
-def _heads_numbers(table: Table, column: str) -> bool:
-    texts = pd.concat([pd.Series([table.header[column]]), _sample(table, column)])
-    is_number, is_filled = ~np.isnan(parse_both_marks(texts)).all(0), ~is_blank(table, texts)
-    is_word = is_filled & ~is_number
-    return bool(is_word[0] and is_number.any() and not is_word[1:].any())
+def _word_heads_numbers(table: Table, columns: Sequence[str]) -> bool:
+    """Whether one of the columns is numbers under a word, which shows that there is a header."""
+    for column in columns:
+        texts = pd.concat([pd.Series([table.header[column]]), _sample(table, column)])
+        is_number = ~np.isnan(parse_both_marks(texts)).all(0)
+        is_word = ~is_blank(table, texts) & ~is_number
+        if is_word[0] and is_number.any() and not is_word[1:].any():
+            return True
+    return False
 
 
 def _by_content(
@@ -341,14 +344,14 @@ def _check_single_ids(edges: Table, source: str, dest: str) -> None:
 def _starts_with_edge(edges: Table, ids: pd.Series | None, remedy: str) -> bool:
     if edges.header_line is None:  # a DataFrame or Parquet, which always has names
         return False
-    first = whole_numbers(as_text(pd.Series(list(edges.header.values())[:2])))
+    first = edges.header_cells[:2]
     if fullmatch(first, _NUMBER).any() or _recurs(edges):
         return True
     if not _is_header(edges, *edges.columns[:2]):
         return True
     if ids is not None:
         return _share(first, ids) > 0
-    if not any(map(partial(_heads_numbers, edges), edges.columns)):
+    if not _word_heads_numbers(edges, edges.columns):
         if any(re.fullmatch(f"{_NUMBER}|{_FRACTION}", cell) for cell in edges.header.values()):
             return True
         if len(edges.columns) == 2 and not all(map(is_id_name, first)):

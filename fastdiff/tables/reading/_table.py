@@ -1,7 +1,7 @@
 """A table as it was read, with the place of each row in its file."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fastdiff.tables.reading._dialect import Dialect
-from fastdiff.tables.reading._spelling import counted, listing, name_key
+from fastdiff.tables.reading._spelling import counted, listing, name_key, whole_numbers
 
 # Texts in Arrow, with NaN where one is absent: the "str" of pandas 3, which 2.2 names otherwise.
 TEXT = (
@@ -118,6 +118,11 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.header)
 
+    @property
+    def header_cells(self) -> pd.Series:
+        """The header as texts, for when it may be a row of data."""
+        return whole_numbers(as_text(pd.Series(list(self.header.values()))))
+
     def add(self, name: str, cells: object) -> str:
         """A further column, and the name that it gets."""
         while self._named(name):
@@ -167,23 +172,11 @@ class Table:
         )
 
     def matching(self, pattern: str) -> list[str]:
-        """The columns that a name, a pattern with * or a list of those with commas selects."""
+        """The columns that a name, or a pattern with *, selects."""
         if found := self._named(pattern):
             return found
-        if "," in pattern:
-            parts = [self.matching(part) for part in pattern.split(",") if part.strip()]
-            return [column for part in parts for column in part] if all(parts) else []
         glob = name_key(pattern).replace("[", "[[]").replace("?", "[?]")
         return [column for column in self.header if fnmatchcase(name_key(column), glob)]
-
-    def select(self, patterns: Iterable[str], flag: str) -> list[str]:
-        chosen = []
-        for pattern in patterns:
-            if not (found := self.matching(pattern)):
-                parts = [part.strip() for part in pattern.split(",")]
-                raise self.lacks([part for part in parts if not self.matching(part)], flag)
-            chosen += found
-        return list(dict.fromkeys(chosen))
 
     def place(self, row: int) -> str:
         origin = "" if self.origins is None else f" of {self.origins[row]}"

@@ -1,7 +1,7 @@
 // Residual, batch norm, ReLU and dropout. args.h has the equations.
 #include "common/batch_norm.h"
 #include "common/dropout.h"
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 namespace fastdiff::cuda {
 namespace {
@@ -24,12 +24,12 @@ __device__ __forceinline__ typename P::Wide gated(const Gate& gate, int64_t row,
   return grad;
 }
 
-// A block sums a strip of columns over one chunk of rows: each team some of the rows, and then the
-// teams' sums in order.
-constexpr int kStripPacks = 8, kStripTeams = kThreads / kStripPacks;
+// A block sums a strip of columns over one chunk of rows: each thread group some of the rows, and
+// then the groups' sums in order.
+constexpr int kStripPacks = 8, kStripGroups = kThreads / kStripPacks;
 
 template <class P>
-using StripSums = double[kStripTeams][2][kStripPacks * P::kSize];
+using StripSums = double[kStripGroups][2][kStripPacks * P::kSize];
 
 template <class P>
 __global__ void __launch_bounds__(kThreads) moments_kernel(ColumnMomentsArgs args) {
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads) moments_kernel(ColumnMomentsArgs arg
       P::Wide::in({args.first_row, 1, width, width}, 0, column) = center;
   }
 #pragma unroll 2
-  for (int64_t row = chunk * args.chunk_rows + threadIdx.z; row < end; row += kStripTeams) {
+  for (int64_t row = chunk * args.chunk_rows + threadIdx.z; row < end; row += kStripGroups) {
     auto t = centered<P>(plain, row, column);
     t.add(-1, center);
     const auto term = args.gate.grad.data ? gated<P>(args.gate, row, column) : t;
@@ -71,14 +71,14 @@ __global__ void __launch_bounds__(kThreads) moments_kernel(ColumnMomentsArgs arg
   const int moment = thread / kStrip, i = thread % kStrip;
   if (moment >= 2 || left + i >= width) return;
   double total = 0;
-  for (int team = 0; team < kStripTeams; ++team) total += strip[team][moment][i];
+  for (int group = 0; group < kStripGroups; ++group) total += strip[group][moment][i];
   args.partials[(chunk * 2 + moment) * width + left + i] = total;
 }
 
-// A team adds up the chunks of one column.
+// A thread group adds up the chunks of one column.
 template <class A, class Args>
 __global__ void __launch_bounds__(kThreads) finish_columns_kernel(Args args) {
-  const int64_t column = team_index(), width = args.sums.width;
+  const int64_t column = group_index(), width = args.sums.width;
   if (column >= width) return;
   double first = 0, second = 0;
   for (int64_t chunk = threadIdx.x; chunk < args.sums.chunks; chunk += blockDim.x) {
@@ -91,9 +91,9 @@ __global__ void __launch_bounds__(kThreads) finish_columns_kernel(Args args) {
 
 template <class Args>
 void finish_columns(const Args& args, const Launch& launch) {
-  with_type(launch, [&](auto zero) {
-    enqueue("batch norm", finish_columns_kernel<Accumulator<decltype(zero)>, Args>,
-            teams(args.sums.width, args.sums.chunks), launch, args);
+  with_accumulator(launch, [&](auto zero) {
+    enqueue("batch norm", finish_columns_kernel<decltype(zero), Args>,
+            thread_groups(args.sums.width, args.sums.chunks), launch, args);
   });
 }
 
@@ -101,7 +101,7 @@ template <class P>
 __global__ void __launch_bounds__(kThreads)
     activate_kernel(ActivateArgs args, typename P::Scalar gain, uint32_t threshold) {
   using Wide = typename P::Wide;
-  const int64_t row = team_index();
+  const int64_t row = group_index();
   if (row >= args.out.rows) return;
   const uint64_t key = args.seed ? dropout_row_key(*args.seed, row) : 0;
   for_columns<P>(args.out.cols, [&](int64_t column) {
@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class P>
 __global__ void __launch_bounds__(kThreads) activate_backward_kernel(ActivateBackwardArgs args) {
   using Wide = typename P::Wide;
-  const int64_t row = team_index();
+  const int64_t row = group_index();
   if (row >= args.grad_input.rows) return;
   for_columns<P>(args.grad_input.cols, [&](int64_t column) {
     Wide grad{};
@@ -152,8 +152,8 @@ void run(const ColumnMomentsArgs& args, const Launch& launch) {
   with_pack(launch, operands, [&](auto pack) {
     using P = decltype(pack);
     const int64_t strips = ceil_div(x.cols, kStripPacks * P::kSize);
-    const Shape shape{ceil_div(x.rows, args.chunk_rows) * strips, dim3(kStripPacks, 1, kStripTeams),
-                      sizeof(StripSums<P>)};
+    const Shape shape{ceil_div(x.rows, args.chunk_rows) * strips,
+                      dim3(kStripPacks, 1, kStripGroups), sizeof(StripSums<P>)};
     enqueue("column moments", moments_kernel<P>, shape, launch, args);
   });
 }
@@ -166,8 +166,9 @@ void run(const ActivateArgs& args, const Launch& launch) {
                          array(args.scale), array(args.shift),   args.out};
   with_pack(launch, operands, [&](auto pack) {
     using P = decltype(pack);
-    enqueue("activate", activate_kernel<P>, teams(args.out.rows, args.out.cols / P::kSize), launch,
-            args, typename P::Scalar(1 / (1 - args.dropout)), dropout_threshold(args.dropout));
+    enqueue("activate", activate_kernel<P>, thread_groups(args.out.rows, args.out.cols / P::kSize),
+            launch, args, typename P::Scalar(1 / (1 - args.dropout)),
+            dropout_threshold(args.dropout));
   });
 }
 
@@ -178,8 +179,8 @@ void run(const ActivateBackwardArgs& args, const Launch& launch) {
                          array(args.slope), array(args.offset),  out};
   with_pack(launch, operands, [&](auto pack) {
     using P = decltype(pack);
-    enqueue("activate backward", activate_backward_kernel<P>, teams(out.rows, out.cols / P::kSize),
-            launch, args);
+    enqueue("activate backward", activate_backward_kernel<P>,
+            thread_groups(out.rows, out.cols / P::kSize), launch, args);
   });
 }
 

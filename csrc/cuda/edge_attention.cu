@@ -5,25 +5,13 @@
 // gather.cuh, a first launch sums the pieces of every hub.
 #include <cfloat>
 
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 namespace fastdiff::cuda {
 namespace {
 
 constexpr int kInFlight = 4;  // loads issued before the first is needed
 constexpr int kRowBlocks = 3;
-
-struct Place {
-  int64_t row, column;
-};
-
-// This thread's place in an array of `width` columns. Its row may lie past the end.
-__device__ __forceinline__ Place own_place(int width) {
-  const int64_t thread = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  return {thread / width, thread % width};
-}
-
-Shape threads_for(int64_t rows, int64_t width) { return {ceil_div(rows * width, kThreads)}; }
 
 // ---- Sums over rows ----
 //
@@ -201,12 +189,12 @@ __global__ void __launch_bounds__(kThreads)
   at<A>(out, edge, head) = positive ? ds : scores.slope * ds;
 }
 
-// ---- The gradient of the weights: a team for each edge and head ----
+// ---- The gradient of the weights: a thread group for each edge and head ----
 
 template <class P>
 __global__ void __launch_bounds__(kThreads) dots_kernel(EdgeAttentionArgs args, int channels) {
   const int heads = int(args.dots.cols);
-  const int64_t edge = team_index() / heads, head = team_index() % heads;
+  const int64_t edge = group_index() / heads, head = group_index() % heads;
   if (edge >= args.edges.sorted.entries) return;
   const int64_t u = args.edges.rows[edge], v = args.edges.columns[edge], first = head * channels;
   typename P::Scalar dot = 0;
@@ -215,11 +203,6 @@ __global__ void __launch_bounds__(kThreads) dots_kernel(EdgeAttentionArgs args, 
   });
   dot = sum_along_x(dot);
   if (threadIdx.x == 0) at<typename P::Scalar>(args.dots, edge, head) = dot;
-}
-
-template <class Body>
-void with_accumulator(const Launch& launch, Body body) {
-  with_type(launch, [&](auto zero) { body(Accumulator<decltype(zero)>()); });
 }
 
 }  // namespace
@@ -263,8 +246,8 @@ void run(const EdgeAttentionArgs& args, const Launch& launch) {
              SumOfNeighbours<P>{{args.out}, args.weights, args.source, packs});
     if (!args.dots.data) return;
     enqueue("edge attention gradient", dots_kernel<P>,
-            teams(args.edges.sorted.entries * heads, ceil_div(packs, kInFlight)), launch, args,
-            int(channels));
+            thread_groups(args.edges.sorted.entries * heads, ceil_div(packs, kInFlight)), launch,
+            args, int(channels));
   });
 }
 

@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(kThreads, kGatherBlocks - (P::kSize == 8))
     normalize_kernel(Gather<typename P::Wide> spread, Matrix x, Matrix y, typename P::Scalar gamma,
                      typename P::Scalar* divisors) {
   using Scalar = typename P::Scalar;
-  if (team_index() >= spread.matrix.rows) return;
+  if (group_index() >= spread.matrix.rows) return;
   const Task task = spread.task();
   const int64_t row = task.row;
   typename P::Wide flux{};
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, kGatherBlocks - (P::kSize == 8))
 
 // after = stay before + dY + difference^T dG - row_sums dG,  out += alpha before
 template <class P>
-struct Retreat {
+struct GradientEpilogue {
   using Wide = typename P::Wide;
 
   Matrix before, after, grad_g, grad_y, out;  // dX before and after the step; the input's gradient
@@ -103,10 +103,12 @@ void run(const FluxBackwardArgs& backward, const Launch& launch) {
       enqueue_sweep<Wide>(
           launch, Gather<P, Term::kScaledRow>{args.spread, grad_y, divisors_of<Scalar>(args, step)},
           {grad_g, {}, {}, args.gamma, 0, 0});
-      enqueue_finished("flux gradient", launch, Gather<Wide>{args.difference, grad_g},
-                       Retreat<P>{grad_x, backward.state, grad_g, grad_y, args.out,
-                                  static_cast<const Scalar*>(backward.row_sums), Scalar(args.alpha),
-                                  Scalar(1 - args.alpha - args.beta), first, step == 0});
+      enqueue_gather(
+          "flux gradient", sweep_kernel<Wide, Term::kRow, GradientEpilogue<P>>, launch,
+          Gather<Wide>{args.difference, grad_g},
+          GradientEpilogue<P>{grad_x, backward.state, grad_g, grad_y, args.out,
+                              static_cast<const Scalar*>(backward.row_sums), Scalar(args.alpha),
+                              Scalar(1 - args.alpha - args.beta), first, step == 0});
     }
   });
 }

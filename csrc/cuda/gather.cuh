@@ -1,10 +1,10 @@
 // One row of a sparse product, for kernels that go on to do more with it.
 //
-// A hub would keep its team busy long after all others have ended. So a first launch sums the
-// pieces of every hub, a team to each, and the hub's own team only adds up those sums, in order.
+// A hub, which is a very long row, would keep its thread group busy long after all others have
+// ended. So a first launch sums its pieces, and its own group only adds up those sums, in order.
 #pragma once
 
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 namespace fastdiff::cuda {
 
@@ -33,9 +33,9 @@ struct Gather {
     return {matrix.hubs.partials, matrix.hubs.count, source.cols, source.cols};
   }
 
-  // The team's row. There must be one.
+  // The thread group's row. There must be one.
   __device__ __forceinline__ Task task() const {
-    const int64_t index = team_index();
+    const int64_t index = group_index();
     if (!source.data) return {0, 0, int32_t(index)};
     if (matrix.hubs.rows) return matrix.hubs.rows[index];
     const int64_t first = matrix.offsets[index];
@@ -61,30 +61,23 @@ struct Gather {
         neighbours[i] = columns[entry];
         weights[i] = values[entry];
       }
-      add_rows(sum, neighbours, weights, first, count, own, column);
-    }
-    return sum;
-  }
-
-  // Adds the terms from `first` on, as far as they are below `count`.
-  __device__ __forceinline__ void add_rows(Wide& sum, const uint32_t (&neighbours)[kInFlight],
-                                           Scalar (&weights)[kInFlight], int first, int count,
-                                           const Wide& own, int64_t column) const {
-    P rows[kInFlight];
+      P rows[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      rows[i] = P::in(source, neighbours[i], column);
-      if constexpr (term == Term::kScaledRow) weights[i] *= scale[neighbours[i]];
-    }
+      for (int i = 0; i < kInFlight; ++i) {
+        rows[i] = P::in(source, neighbours[i], column);
+        if constexpr (term == Term::kScaledRow) weights[i] *= scale[neighbours[i]];
+      }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      Wide value = rows[i].widened();
-      if constexpr (term == Term::kDifference) value.add(-1, own);
+      for (int i = 0; i < kInFlight; ++i) {
+        Wide value = rows[i].widened();
+        if constexpr (term == Term::kDifference) value.add(-1, own);
 #pragma unroll
-      for (int j = 0; j < P::kSize; ++j) {
-        sum[j] = first + i < count ? sum[j] + weights[i] * value[j] : sum[j];
+        for (int j = 0; j < P::kSize; ++j) {
+          sum[j] = first + i < count ? sum[j] + weights[i] * value[j] : sum[j];
+        }
       }
     }
+    return sum;
   }
 
   // This lane's share of the pieces of a hub.
@@ -116,7 +109,7 @@ template <class P, Term term>
 static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
     hub_kernel(Gather<P, term> gather) {
   const Hubs& hubs = gather.matrix.hubs;
-  const int64_t piece = team_index();
+  const int64_t piece = group_index();
   if (piece >= hubs.count) return;
   const Task task = hubs.pieces[piece];
   for_columns<P>(gather.source.cols, [&](int64_t column) {
@@ -125,8 +118,8 @@ static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
   });
 }
 
-// Launches kernel(gather, arguments...) with a team for each row, after the pieces of the hubs.
-// A kernel that sums along x needs teams of a power of two.
+// Launches kernel(gather, arguments...) with a thread group for each row, after the pieces of the
+// hubs. A kernel that sums along x needs groups of a power of two.
 template <bool kSumsAlongX = false, class P, Term term, class Kernel, class... Arguments>
 void enqueue_gather(const char* name, Kernel kernel, const Launch& launch,
                     const Gather<P, term>& gather, const Arguments&... arguments) {
@@ -136,9 +129,10 @@ void enqueue_gather(const char* name, Kernel kernel, const Launch& launch,
   if (gather.matrix.order || (pieces > 0 && !gather.matrix.hubs.partials)) {
     throw std::invalid_argument(std::string(name) + ": the matrix is not laid out for CUDA");
   }
-  enqueue(name, hub_kernel<P, term>, snug_teams(pieces, packs), launch, gather);
+  enqueue(name, hub_kernel<P, term>, exact_thread_groups(pieces, packs), launch, gather);
   const int64_t rows = gather.matrix.rows;
-  enqueue(name, kernel, kSumsAlongX ? teams(rows, packs, 1) : snug_teams(rows, packs), launch,
+  enqueue(name, kernel,
+          kSumsAlongX ? thread_groups(rows, packs, 1) : exact_thread_groups(rows, packs), launch,
           gather, arguments...);
 }
 

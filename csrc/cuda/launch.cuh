@@ -51,6 +51,18 @@ struct Shape {
   size_t shared_bytes = 0;
 };
 
+struct Place {
+  int64_t row, column;
+};
+
+// This thread's place in an array of `width` columns. Its row may lie past the end.
+__device__ __forceinline__ Place own_place(int width) {
+  const int64_t thread = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  return {thread / width, thread % width};
+}
+
+inline Shape threads_for(int64_t rows, int64_t width) { return {ceil_div(rows * width, kThreads)}; }
+
 template <class... Parameters, class... Arguments>
 void enqueue(const char* name, void (*kernel)(Parameters...), const Shape& shape,
              const Launch& launch, const Arguments&... arguments) {
@@ -95,6 +107,13 @@ void with_type(const Launch& launch, Body body) {
     case DType::kFloat16:
       return body(__half());
   }
+}
+
+// The same with the accumulator type.
+template <class Body>
+void with_accumulator(const Launch& launch, Body body) {
+  const DeviceGuard guard(launch.device);
+  launch.dtype == DType::kFloat64 ? body(double()) : body(float());
 }
 
 }  // namespace fastdiff::cuda

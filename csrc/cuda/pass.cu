@@ -26,7 +26,7 @@ __device__ __forceinline__ void product(const PassSteps& pass, const Step& step,
   Quad shares{};
 #pragma unroll 1
   for (int left = 0; left < (step.dots ? width : cols); left += kTile) {
-    const Place l = Place::own(base.col_stride == 1), r = Place::own(right.col_stride != 1);
+    const Fetch l = Fetch::own(base.col_stride == 1), r = Fetch::own(right.col_stride != 1);
     const auto row = Line<A>::row(base, l.i, l.i < rows ? depth : 0);
     const auto less = shift(kShiftsBase, depth);
     const auto column = Line<A>::column(right, left + r.i, left + r.i < width ? depth : 0);
@@ -101,8 +101,8 @@ __global__ void __launch_bounds__(kThreads, 8 / sizeof(A))
       if (step.verb == Verb::kProduct) {
         product<A>(pass, step, chunk.graph, top, rows);
       } else {
-        row_step<A, Known::kNothing>(pass, step, chunk.graph, top + own,
-                                     int(lesser(kWarpRows, rows - own)), thread % kWarpSize);
+        row_step<A>(pass, step, chunk.graph, top + own, int(lesser(kWarpRows, rows - own)),
+                    thread % kWarpSize);
       }
     }
     __syncthreads();
@@ -122,18 +122,13 @@ void run(const PassArgs& stage, const Launch& launch) {
       (stage.steps[i].verb == Verb::kSummary ? summaries : steps).push_back(stage.steps[i]);
     }
     // Runs of steps that one kernel serves: at a width on the tensor cores, or at 0 without them.
-    constexpr int kEither = -1;
-    const auto width_of = [&](const Step& step) {
-      if (step.verb == Verb::kProduct) return tensor_cores ? width_on_tensor_cores(stage, step) : 0;
-      return holds_only(DType::kFloat32, stage.views, step) ? kEither : 0;
-    };
     for (const Step *first = steps.data(), *end = first, *last = first + steps.size(); first < last;
          first = end) {
-      int width = kEither;
+      int width = kAnyWidth;
       for (; end < last; ++end) {
-        const int own = width_of(*end);
-        if (own != kEither && width != kEither && own != width) break;
-        if (own != kEither) width = own;
+        const int own = tensor_cores ? width_on_tensor_cores(stage, *end) : 0;
+        if (own != kAnyWidth && width != kAnyWidth && own != width) break;
+        if (own != kAnyWidth) width = own;
       }
       if (width > 0) {
         pass_on_tensor_cores(stage, first, end, width, launch);

@@ -1,4 +1,4 @@
-// The steps of a pass that multiply no matrices, for all of its kernels.
+// The steps of a pass that multiply no matrices, on operands of any type and layout.
 #pragma once
 
 #include "cuda/line.cuh"
@@ -55,17 +55,20 @@ struct RowLines {
   }
 };
 
-__host__ __device__ inline bool holds_only(DType dtype, const View* views, const Step& step) {
-  const auto holds = [&](int view) { return !view || views[view].dtype == dtype; };
-  return holds(step.out) && holds(step.start) && holds(step.base) && holds(step.scale) &&
-         holds(step.right) && holds(step.partner);
+// The result of a step that works entry by entry, given read(view, its value if absent).
+template <class A, class Read>
+__device__ __forceinline__ A entry_of(const Step& step, A weight, A scale, Read read) {
+  const A base = read(step.base, 1), start = read(step.start, 0);
+  const A factor = scale * weight * read(step.right, 1) * read(step.partner, 1);
+  if (step.verb == Verb::kReciprocal) return reciprocal(base, factor);
+  if (step.verb == Verb::kInverseRoot) return inverse_root(base, A(sqrt(base)), factor);
+  return start + factor * base;
 }
 
 // By one whole warp, on `rows` rows from `begin` on.
-template <class A, Known known>
+template <class A>
 __device__ __forceinline__ void row_step(const PassSteps& pass, const Step& step,
                                          const Graph& graph, int64_t begin, int rows, int lane) {
-  constexpr bool kPlain = known != Known::kNothing;
   const auto of = [&](int view) { return rows_in(pass.views[view], graph, begin, rows); };
   const A weight = A(weight_in(step.weight, step.flags, pass.graphs, graph));
   const bool is_dot = step.verb == Verb::kDot;
@@ -75,14 +78,14 @@ __device__ __forceinline__ void row_step(const PassSteps& pass, const Step& step
   for (int top = 0; top < rows; top += cols > 4 ? kWarpSize / kLanesPerRow : kWarpSize) {
     const int i = top + (cols > 4 ? lane / kLanesPerRow : lane), place = lane & (spread - 1);
     const int size = i < rows ? cols : 0;
-    const A by = size ? weight * get<A, kPlain>(of(step.scale), i, 0) : 0;
-    if (!is_dot && step.verb != Verb::kCombine) {
+    const A scale = size ? get<A>(of(step.scale), i, 0) : 0;
+    if ((cols == 1 && !step.shift) || (!is_dot && step.verb != Verb::kCombine)) {
 #pragma unroll 1
       for (int j = place; j < size; j += spread) {
-        const A value = get<A, kPlain>(of(step.base), i, j);
-        put<A, kPlain>(of(step.out), i, j,
-                       step.verb == Verb::kReciprocal ? reciprocal(value, by)
-                                                      : inverse_root(value, A(sqrt(value)), by));
+        const auto read = [&](int view, A absent) {
+          return view ? get<A>(of(view), i, j) : absent;
+        };
+        put(of(step.out), i, j, entry_of(step, weight, scale, read));
       }
       continue;
     }
@@ -92,12 +95,12 @@ __device__ __forceinline__ void row_step(const PassSteps& pass, const Step& step
                             Line<A>::row(matrix_in(pass.views[step.shift], graph), 0, size, 0),
                             step.flags};
     A sum = cols % 4 == 0 && lines.are_vectors()
-                ? lines.template run<Known::kVectors>(is_dot, by, 4 * place, size)
-                : lines.template run<known>(is_dot, by, 4 * place, size);
+                ? lines.template run<Known::kVectors>(is_dot, weight * scale, 4 * place, size)
+                : lines.template run<Known::kNothing>(is_dot, weight * scale, 4 * place, size);
     if (!is_dot) continue;
     for (int other = 1; other < spread; other *= 2) sum += __shfl_xor_sync(0xffffffffu, sum, other);
     if (i < rows && place == 0) {
-      put<A, kPlain>(of(step.out), i, 0, get<A, kPlain>(of(step.start), i, 0, 0) + weight * sum);
+      put(of(step.out), i, 0, get<A>(of(step.start), i, 0, 0) + weight * sum);
     }
   }
 }

@@ -4,15 +4,15 @@
 namespace fastdiff::cuda {
 namespace {
 
-// Teams take runs of entries rather than rows, so hubs need no plan here.
-constexpr int kEntriesPerTeam = 16;
+// Thread groups take runs of entries rather than rows, so hubs need no plan here.
+constexpr int kEntriesPerGroup = 16;
 
 template <class P>
 __global__ void __launch_bounds__(kThreads) edge_dots_kernel(EdgeDotsArgs args) {
   using Scalar = typename P::Scalar;
   const int64_t* offsets = args.pattern.offsets;
-  const int64_t begin = team_index() * kEntriesPerTeam;
-  const int64_t end = lesser(begin + kEntriesPerTeam, args.pattern.entries);
+  const int64_t begin = group_index() * kEntriesPerGroup;
+  const int64_t end = lesser(begin + kEntriesPerGroup, args.pattern.entries);
   int64_t row = -1;
   for (int64_t entry = begin; entry < end; ++entry) {
     if (entry >= offsets[row + 1] && entry >= offsets[++row + 1]) {
@@ -48,8 +48,9 @@ void run(const RecurrenceArgs& args, const Launch& launch) {
 void run(const EdgeDotsArgs& args, const Launch& launch) {
   with_pack(launch, {args.left, args.right}, [&](auto pack) {
     using P = decltype(pack);
-    const int64_t runs = ceil_div(args.pattern.entries, kEntriesPerTeam);
-    enqueue("edge dots", edge_dots_kernel<P>, teams(runs, args.left.cols / P::kSize), launch, args);
+    const int64_t runs = ceil_div(args.pattern.entries, kEntriesPerGroup);
+    enqueue("edge dots", edge_dots_kernel<P>, thread_groups(runs, args.left.cols / P::kSize),
+            launch, args);
   });
 }
 

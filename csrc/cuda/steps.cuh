@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 namespace fastdiff::cuda {
 
@@ -16,39 +16,25 @@ __device__ __forceinline__ auto with_elements(const Dense& matrix, Body body) {
   return body(reinterpret_cast<__nv_bfloat16*>(matrix.data));
 }
 
-// If `kPlain`, the matrix is known to hold the type A. An absent one reads as `absent`.
-template <class A, bool kPlain = false>
+template <class A>
 __device__ __forceinline__ A get(const Dense& matrix, int64_t i, int64_t j, A absent = 1) {
   if (!matrix.cols) return absent;
   const int64_t place = i * matrix.row_stride + j * matrix.col_stride;
-  if constexpr (kPlain) return reinterpret_cast<const A*>(matrix.data)[place];
   return with_elements(matrix, [&](auto* data) { return A(widen(data[place])); });
 }
 
-template <class A, bool kPlain = false>
+template <class A>
 __device__ __forceinline__ void put(const Dense& matrix, int64_t i, int64_t j, A value) {
-  const int64_t place = i * matrix.row_stride + j * matrix.col_stride;
-  if constexpr (kPlain) {
-    reinterpret_cast<A*>(matrix.data)[place] = value;
-  } else {
-    with_elements(matrix, [&](auto* data) {
-      using T = std::remove_pointer_t<decltype(data)>;
-      data[place] = narrow<T>(Accumulator<T>(value));
-    });
-  }
+  with_elements(matrix, [&](auto* data) {
+    using T = std::remove_pointer_t<decltype(data)>;
+    data[i * matrix.row_stride + j * matrix.col_stride] = narrow<T>(Accumulator<T>(value));
+  });
 }
 
 // What a step takes from each row of the operand that `flag` stands for. It may be absent.
 __device__ __forceinline__ Dense shift_in(const View& shift, int flags, Flag flag,
                                           const Graph& graph) {
   return flags & flag ? matrix_in(shift, graph) : Dense{};
-}
-
-// Selects the device and calls body(A()) with the accumulator type.
-template <class Body>
-void with_accumulator(const Launch& launch, Body body) {
-  const DeviceGuard guard(launch.device);
-  launch.dtype == DType::kFloat64 ? body(double()) : body(float());
 }
 
 // Each graph has a run of places, which holds one for each chunk of `rows` rows that it meets.
@@ -148,7 +134,8 @@ struct Summary {
 // The kernels in tensor/ serve float32 on one graph, in rows of one width up to this.
 constexpr int kWidestOnTensorCores = 128;
 
-// The width at which they can run a product or a summary, or 0.
+// The width at which they can run a step, or 0. One on single columns suits any width.
+constexpr int kAnyWidth = -1;
 int width_on_tensor_cores(const Stage& stage, const Step& step);
 void pass_on_tensor_cores(const Stage& stage, const Step* first, const Step* end, int width,
                           const Launch& launch);

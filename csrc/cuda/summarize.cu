@@ -18,7 +18,7 @@ __host__ __device__ Graphs graphs_of(const Summary& job, const Graphs& graphs) {
 
 // Sums a few columns in double, which most cards do slowly: so no lane computes on padding.
 template <class A, class Factor, class Values>
-__device__ __forceinline__ void sum_thin(int rows, int cols, Place own, Factor factor,
+__device__ __forceinline__ void sum_thin(int rows, int cols, Fetch own, Factor factor,
                                          Values values, A* out) {
   constexpr int kCols = kMostThinColumns + 1;
   double sums[kCols] = {};
@@ -59,10 +59,10 @@ __global__ void __launch_bounds__(kThreads, 8 / sizeof(A))
     return Line<A>::column(is_present ? matrix : Dense{}, j, rows);
   };
   const auto shift = [&](Flag flag, int j, int cols) {
-    return j < cols ? get<A, true>(shift_in(job.shift, job.flags, flag, chunk.graph), 0, j, 0) : 0;
+    return j < cols ? get<A>(shift_in(job.shift, job.flags, flag, chunk.graph), 0, j, 0) : 0;
   };
   // Beyond the last row the factor is zero, since its scales are.
-  const Place own = Place::own(false);
+  const Fetch own = Fetch::own(false);
   const int i = top + own.i;
   const View& source = i < depth ? job.base : i == depth ? job.lead : job.extra;
   const auto factor = [line = column(source, i < depth ? i : 0, i < job.out.rows),

@@ -1,30 +1,24 @@
-// A sparse product whose every pack is finished on its own: finish(row, column, product).
+// A sparse product that hands each pack of its result to epilogue(row, column, product).
 #pragma once
 
 #include "cuda/gather.cuh"
 
 namespace fastdiff::cuda {
 
-template <class P, Term term, class Finish>
+template <class P, Term term, class AnyEpilogue>
 static __global__ void __launch_bounds__(kThreads, kGatherBlocks)
-    sweep_kernel(Gather<P, term> gather, Finish finish) {
-  if (team_index() >= gather.matrix.rows) return;
+    sweep_kernel(Gather<P, term> gather, AnyEpilogue epilogue) {
+  if (group_index() >= gather.matrix.rows) return;
   const Task task = gather.task();
   for_columns<P>(gather.source.cols, [&](int64_t column) {
     const auto product = gather(task, column);
-    if (threadIdx.y == 0) finish(task.row, column, product);
+    if (threadIdx.y == 0) epilogue(task.row, column, product);
   });
-}
-
-template <class P, Term term, class Finish>
-void enqueue_finished(const char* name, const Launch& launch, const Gather<P, term>& gather,
-                      const Finish& finish) {
-  enqueue_gather(name, sweep_kernel<P, term, Finish>, launch, gather, finish);
 }
 
 // target = a A source + b u + c v on packs of type Out, where u and v may be absent.
 template <class Out>
-struct Ending {
+struct Epilogue {
   Matrix target, u, v;
   typename Out::Scalar a, b, c;
 
@@ -37,12 +31,13 @@ struct Ending {
   }
 };
 
-template <class Out, class G>
-void enqueue_sweep(const Launch& launch, const G& gather, const Ending<Pack<double, 1>>& ending) {
+template <class Out, class P, Term term>
+void enqueue_sweep(const Launch& launch, const Gather<P, term>& gather,
+                   const Epilogue<Pack<double, 1>>& epilogue) {
   using Scalar = typename Out::Scalar;
-  enqueue_finished("sparse product", launch, gather,
-                   Ending<Out>{ending.target, ending.u, ending.v, Scalar(ending.a),
-                               Scalar(ending.b), Scalar(ending.c)});
+  enqueue_gather("sparse product", sweep_kernel<P, term, Epilogue<Out>>, launch, gather,
+                 Epilogue<Out>{epilogue.target, epilogue.u, epilogue.v, Scalar(epilogue.a),
+                               Scalar(epilogue.b), Scalar(epilogue.c)});
 }
 
 }  // namespace fastdiff::cuda

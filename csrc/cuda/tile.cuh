@@ -1,25 +1,25 @@
 // A 64 x 64 tile of a matrix product, on any device and for operands that need not be stored.
 #pragma once
 
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 namespace fastdiff::cuda {
 
 constexpr int kTile = 64, kTileDepth = 16, kTileLanes = 16, kPerLane = kTile / kTileLanes;
 
 // Of each slice of an operand, a thread fetches four terms from `k` on, for row or column `i`.
-struct Place {
+struct Fetch {
   int i, k;
 
   // Adjacent threads take adjacent terms if `along_depth`, whichever are adjacent in memory.
-  __device__ __forceinline__ static Place own(bool along_depth) {
+  __device__ __forceinline__ static Fetch own(bool along_depth) {
     const int thread = threadIdx.z * kTileLanes + threadIdx.x;
-    return along_depth ? Place{thread / 4, thread % 4 * 4}
-                       : Place{thread % kTile, thread / kTile * 4};
+    return along_depth ? Fetch{thread / 4, thread % 4 * 4}
+                       : Fetch{thread % kTile, thread / kTile * 4};
   }
 };
 
-// Team z holds rows 4 z to 4 z + 3, and its lane x holds their columns 4 x to 4 x + 3.
+// Thread group z holds rows 4 z to 4 z + 3, and its lane x holds their columns 4 x to 4 x + 3.
 template <class Scalar>
 class Tile {
   using Quad = Pack<Scalar, kPerLane>;
@@ -44,7 +44,7 @@ class Tile {
   // The whole block must take part. left(k) and right(k) start to load this thread's four terms
   // from k on, and return a function that gives them, or zeros beyond `depth`.
   template <class Left, class Right>
-  __device__ __forceinline__ Tile(int rows, int columns, int depth, Place l, Left left, Place r,
+  __device__ __forceinline__ Tile(int rows, int columns, int depth, Fetch l, Left left, Fetch r,
                                   Right right) {
     Memory& memory = *shared<Memory>();
 #pragma unroll 1

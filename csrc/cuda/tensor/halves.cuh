@@ -72,25 +72,16 @@ class Fragment {
  public:
   __device__ __forceinline__ Fragment() {}
 
-  __device__ __forceinline__ Fragment(const Rows& a, const Halves& b) { chain(a, b); }
-
-  // Leaves the sum to the tensor cores.
-  __device__ __forceinline__ void chain(const Rows& a, const Halves& b) {
+  __device__ __forceinline__ Fragment(const Rows& a, const Halves& b) {
     warp_multiply(high_, a.high.values, b.high);
     add_low(a, b);
   }
 
   // The tensor cores round their sums towards zero, so the long sum of the highs is not theirs.
-  template <int kTerms, class Left, class Right>
-  __device__ __forceinline__ void add(int first, Left left, Right right) {
+  __device__ __forceinline__ void add(const Rows& a, const Halves& b) {
     float high[4] = {};
-#pragma unroll
-    for (int k = first; k < first + kTerms; ++k) {
-      const Rows a = left(k);
-      const Halves b = right(k);
-      warp_multiply(high, a.high.values, b.high);
-      add_low(a, b);
-    }
+    warp_multiply(high, a.high.values, b.high);
+    add_low(a, b);
 #pragma unroll
     for (int i = 0; i < 4; ++i) high_[i] += high[i];
   }

@@ -144,8 +144,10 @@ class Piece {
   __device__ __forceinline__ static int column() {
     return threadIdx.y % S::kParts * 32 + threadIdx.x / 4 * 4;
   }
+  // In this order neither eight adjacent lanes nor the eight that copy one row share a bank.
   __device__ __forceinline__ static Quad& slot(int i) {
-    return shared<S>()->own[i][threadIdx.y][threadIdx.x];
+    const unsigned g = threadIdx.x / 4, t = threadIdx.x % 4;
+    return shared<S>()->own[i][threadIdx.y][8 * t + (g ^ 2 * t)];
   }
 
   const Summary& summary_;

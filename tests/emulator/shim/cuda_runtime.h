@@ -115,12 +115,4 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   return value;
 }
 
-template <class T>
-T __shfl_sync(unsigned mask, T value, int source) {
-  const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
-  return __shfl_xor_sync(mask, value, thread % 32 ^ source);
-}
-
 inline void __syncwarp() { emulator::shuffle_xor(0xffffffff, 0, 0); }
-
-inline unsigned atomicAdd(unsigned* counter, unsigned step) { return (*counter += step) - step; }

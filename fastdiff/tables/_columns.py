@@ -16,6 +16,7 @@ from fastdiff.tables.reading._split_columns import find_masks, holds_parts, mask
 from fastdiff.tables.reading._table import Table
 
 NOTHING_TO_LEARN = "nothing to learn from the training rows"
+RECODING = "a recoding of the target; --features '*,NAME' keeps one"
 _DESCRIBED_TARGETS = 4
 
 
@@ -80,9 +81,7 @@ class ColumnChoice:
         taken = set(taken)
         free = [column for column in table.columns if column not in taken]
         wanted, ignored = set(self.named("features", table)), set(self.named("ignore", table))
-        # A bare * stands for the default choice, so it does not count as naming a column.
-        patterns = [pattern for pattern in self.patterns["features"] if pattern != "*"]
-        named = {column for pattern in patterns for column in table.matching(pattern)}
+        named = self._named_features(table)
         reasons, copies = {}, copies_of_targets(table, free, [target.name for target in targets])
         has_masks = bool(find_masks(table, table.columns))
         for column in free:
@@ -94,14 +93,21 @@ class ColumnChoice:
                 reasons[column] = "a copy or a prediction of the target"
         usable = [column for column in free if column not in reasons]
         values, left_out = read_features(table, usable, named, {*self.named("categorical", table)})
-        doubted = {
-            column: cells for column, cells in values.items() if column_of(column) not in named
-        }
         labels = ((target, target.read(table, target.name)) for target in targets)
-        for column in sorted(recodings(doubted, labels)):
+        for column in sorted(recodings(self.not_named(table, values), labels)):
             del values[column]
-            left_out[column] = "a recoding of the target; --features '*,NAME' keeps one"
+            left_out[column] = RECODING
         return values, reasons | left_out
+
+    def not_named(self, table: Table, values: Values) -> Values:
+        """The features that are there by default, and may be left out as recodings of a target."""
+        named = self._named_features(table)
+        return {name: cells for name, cells in values.items() if column_of(name) not in named}
+
+    def _named_features(self, table: Table) -> set[str]:
+        """A bare * stands for the default choice, so it does not count as naming a column."""
+        patterns = [pattern for pattern in self.patterns["features"] if pattern != "*"]
+        return {column for pattern in patterns for column in table.matching(pattern)}
 
 
 def report_targets(report: Report, what: str, targets: Sequence[Target], y: np.ndarray) -> None:

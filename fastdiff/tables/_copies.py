@@ -18,6 +18,7 @@ _SAMPLE = 64
 _FEWEST_REPEATS = 10
 _FEWEST_STEPS = 20  # with fewer, the column may be a real cause: a threshold, or a few groups
 
+Labels = Iterable[tuple[Target, np.ndarray]]
 Blank = Callable[[pd.Series], np.ndarray]
 
 
@@ -31,21 +32,35 @@ def copies_of_targets(table: Table, columns: list[str], targets: Collection[str]
     return found
 
 
-def recodings(values: Values, labels: Iterable[tuple[Target, np.ndarray]]) -> set[str]:
-    """The columns that are a target under other names, or in other units."""
+def recodings(values: Values, labels: Labels, at: np.ndarray | None = None) -> set[str]:
+    """The columns that are a target under other names, or in other units.
+
+    `at` has the row of the values for each label, if the two are in different tables.
+    """
     found = set()
     columns = {
         name: _as_numbers(cells) for name, cells in values.items() if not isinstance(cells, Bags)
     }
     for target, y in labels:
         rows, is_quantity = np.flatnonzero(~np.isnan(y)), not target.classes or target.numbered
+        y, rows = y[rows], rows if at is None else at[rows]
         for name, x in columns.items():
             has_order = is_quantity and not isinstance(values[name], pd.Series)
             # Most columns differ within a few rows.
-            is_possible = _recodes(x[rows[:_SAMPLE]], y[rows[:_SAMPLE]], has_order, proof=False)
-            if is_possible and _recodes(x[rows], y[rows], has_order, proof=True):
+            is_possible = _recodes(x[rows[:_SAMPLE]], y[:_SAMPLE], has_order, proof=False)
+            if is_possible and _recodes(x[rows], y, has_order, proof=True):
                 found.add(name)
     return found
+
+
+def recodings_at_ends(values: Values, labels: Labels, at: np.ndarray, ends: np.ndarray) -> set[str]:
+    """The same between the nodes and the edges, given a label and a row for each edge's end.
+
+    The edges of one node repeat its cells, so only one of them counts as evidence.
+    """
+    labels, firsts = list(labels), np.unique(ends, return_index=True)[1]
+    found = recodings(values, ((target, y[firsts]) for target, y in labels), at[firsts])
+    return recodings({name: values[name] for name in found}, labels, at)
 
 
 def _as_numbers(cells: np.ndarray | pd.Series) -> np.ndarray:

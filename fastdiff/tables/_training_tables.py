@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastdiff.tables._columns import ColumnChoice, report_targets
-from fastdiff.tables._copies import copies_of_targets, recodings
+from fastdiff.tables._columns import RECODING, ColumnChoice, report_targets
+from fastdiff.tables._copies import copies_of_targets, recodings, recodings_at_ends
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE
 from fastdiff.tables._features import Values
 from fastdiff.tables._graph_tables import hints_of, report_tables
@@ -90,6 +90,8 @@ class TrainingTables:
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
         self._find_units(labelled)
+        if nodes is not None and self.level != LINK:
+            self._leave_out_joined_targets(nodes, edges)
         if self.times:
             times, batch = self.times.of_nodes, self.network.batch
             if self.level == GRAPH and batch is not None:  # a graph is whole with its last node
@@ -185,6 +187,31 @@ class TrainingTables:
         else:
             unused = [name for name in edges.columns if name not in (*of_edges.taken, roles.weight)]
             of_edges.left_out = dict.fromkeys(unused, "of the edges; see --weight")
+
+    def _leave_out_joined_targets(self, nodes: Table, edges: Table) -> None:
+        """A join copies the nodes' target to their edges, or the edges' target to their nodes."""
+        network, of_nodes = self.network, self.units.table is nodes
+        table, columns = (edges, self.of_edges) if of_nodes else (nodes, self.of_nodes)
+        doubted = self.choice.not_named(table, columns.values)
+        weight = network.roles.weight
+        if of_nodes and weight and network.weights is not None:
+            doubted[weight] = network.weights
+        listed = np.flatnonzero(network.node_of_row != ABSENT)
+        row_of_node = np.full(network.size, ABSENT)
+        row_of_node[network.node_of_row[listed]] = listed
+        for ends in network.ends if doubted else ():
+            edge_rows = np.flatnonzero(network.usable & (row_of_node[ends] != ABSENT))
+            node_rows = row_of_node[ends[edge_rows]]
+            labelled, at = (node_rows, edge_rows) if of_nodes else (edge_rows, node_rows)
+            labels = zip(self.targets, self._labels_of_rows[labelled].T, strict=True)
+            for column in sorted(recodings_at_ends(doubted, labels, at, node_rows)):
+                if of_nodes and column == weight:
+                    raise ValueError(
+                        f"the weights in column {weight} of {edges.name} are a copy or a recoding "
+                        "of the target of each edge's end; remove that column"
+                    )
+                del doubted[column], columns.values[column]
+                columns.left_out[column] = RECODING
 
     def _find_units(self, table: Table) -> None:
         """What the rows of the labelled table are split as: nodes, edges, links or whole graphs."""

@@ -87,6 +87,36 @@ def test_a_recoding_of_the_target_is_left_out_unless_named(target, recode):
     assert "recoding" not in read_tables(nodes, edges, target=target, features="*,other")[1]
 
 
+@pytest.mark.parametrize("end", ["source", "dest"])
+@pytest.mark.parametrize(
+    ("target", "recode"), [("churn", str), ("churn", "no".__eq__), ("usage", lambda y: 2 * y + 1)]
+)
+def test_a_target_joined_to_the_edges_is_left_out_unless_named(target, recode, end):
+    nodes, edges = customers(200)
+    nodes["age"] = np.random.default_rng(0).random(200)
+    at_ends = nodes.set_index("id").loc[edges[end]].reset_index()
+    edges = edges.assign(joined=at_ends[target].map(recode), age=at_ends["age"])
+
+    def used(**options):
+        encoding = read_tables(nodes, edges, target=target, **options)[0].encoding
+        return [column.name for column in encoding.edge_features.columns]
+
+    assert used() == ["age"]
+    assert used(features="*,joined") == ["age", "joined"]
+    with pytest.raises(ValueError, match=r"weights in column weight .* recoding of the target"):
+        read_tables(nodes, edges.assign(weight=at_ends["usage"].rank()), target="usage")
+
+
+def test_a_target_joined_to_the_nodes_is_left_out():
+    generator, orders = np.random.default_rng(0), ids(range(100))
+    is_late = generator.choice(["yes", "no"], 100)
+    nodes = pd.DataFrame({"id": orders, "size": generator.random(100), "delayed": is_late})
+    edges = pd.DataFrame({"source": orders, "dest": np.roll(orders, 1), "late": is_late})
+    dataset, summary = read_tables(nodes, edges, target="late")
+    assert [column.name for column in dataset.encoding.node_features.columns] == ["size"]
+    assert "delayed (a recoding of the target" in summary
+
+
 def test_a_strong_feature_is_no_recoding():
     nodes, edges = customers(200)
     level = nodes["plan"].factorize()[0]

@@ -81,6 +81,6 @@ def check_dangling(network: Network, remedy: str = "", may_be_part: bool = True)
     if network.nodes is not None and 2 * dangling > len(network.edges) and not is_part:
         raise ValueError(
             f"{dangling:,} of {counted(len(network.edges), 'edge')} have an end that "
-            f"{network.nodes.name} lacks; spell the ids alike in both tables, pass --kinds if the "
-            f"ends are of two kinds{remedy}"
+            f"{network.nodes.name} lacks; pass a table of all the nodes, spell the ids alike in "
+            f"both tables, pass --kinds if the ends are of two kinds{remedy}"
         )

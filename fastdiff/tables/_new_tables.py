@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fastdiff._options import ReadingOptions, require_known
+from fastdiff.chem import canonical_smiles
 from fastdiff.datasets import Split
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, MOLECULE, Encoding
 from fastdiff.tables._molecules import read_molecule_table, score_molecules
@@ -22,7 +23,7 @@ from fastdiff.tables._training_tables import LABEL_NAMES
 from fastdiff.tables._write import csv_bytes, write_table
 from fastdiff.tables.reading._assay import read_measurements
 from fastdiff.tables.reading._numbers import read_numbers
-from fastdiff.tables.reading._spelling import counted, listing
+from fastdiff.tables.reading._spelling import counted, listing, normalized, whole_numbers
 from fastdiff.tables.reading._split_columns import PARTS
 from fastdiff.tables.reading._table import TEXT
 
@@ -135,10 +136,11 @@ class NewTables:
         """The descriptions and labels of rows that have both. `parts` is the run's split.csv."""
         if part is not None:
             require_known("part of the run's split", part, PARTS)
-        y, of_rows = self._labels(), self._parts(parts)
+        y = self._labels()
         if self.graph and self.encoding.level == LINK:
             self.graph.score_like_links((y[:, 0] == 1) & self.table.valid_rows)
         frame = self.collect(describe)
+        of_rows = self._parts(parts)
         is_wanted = ~np.isnan(y[:, : len(self.encoding.targets)]).all(1)
         if part is not None:
             is_wanted &= of_rows == part
@@ -191,10 +193,26 @@ class NewTables:
             return np.full(len(self.table), "")
         old = _texts(stored)
         new = _texts(csv_bytes(self.table.frame[self.keys].assign(**{"": 0}))).iloc[:, :-1]
+        old = old[old.iloc[:, -1] != ""]
         keys = old.iloc[:, : len(self.keys)] if self._of_graphs else old.iloc[:, :-2]
-        pairs = zip(keys.iloc[:, -len(self.keys) :].to_numpy(), old.iloc[:, -1], strict=True)
-        part_of = {tuple(key): part for key, part in pairs if part}
-        return np.array([part_of.get(tuple(key), "") for key in new.to_numpy()])
+        keys, parts = keys.iloc[:, -len(self.keys) :], old.iloc[:, -1].to_numpy(object)
+        found = _look_up(new, keys, parts)
+        if (is_left := found == "").any():
+            new = new[is_left & self.table.valid_rows]
+            found[new.index] = _look_up(self._plain(new), self._plain(keys), parts)
+        return found
+
+    def _plain(self, keys: pd.DataFrame) -> pd.DataFrame:
+        """With one spelling for each molecule, id and undirected edge."""
+        encoding, keys = self.encoding, keys.set_axis(range(keys.shape[1]), axis=1)
+        if self.graph is None:
+            return pd.DataFrame(canonical_smiles(list(keys[0]), standardizes=encoding.standardizes))
+        texts = keys.apply(lambda ids: whole_numbers(normalized(ids, "NFKC"))).to_numpy(
+            object, True
+        )
+        if encoding.level in (EDGE, LINK) and not (encoding.directed or self.graph.network.kinds):
+            texts[:, -2:] = np.sort(texts[:, -2:])
+        return pd.DataFrame(texts)
 
 
 def chosen_rows(cells: Sequence[pd.Series], wanted: Sequence[str], place: str) -> np.ndarray:
@@ -202,6 +220,11 @@ def chosen_rows(cells: Sequence[pd.Series], wanted: Sequence[str], place: str) -
     if absent := set(wanted).difference(*cells):
         raise ValueError(f"--of names {listing(map(repr, sorted(absent)), 5)}, which {place} lacks")
     return np.any([column.isin(wanted) for column in cells], axis=0)
+
+
+def _look_up(wanted: pd.DataFrame, keys: pd.DataFrame, parts: np.ndarray) -> np.ndarray:
+    part_of = dict(zip(map(tuple, keys.to_numpy()), parts, strict=True))
+    return np.array([part_of.get(tuple(key), "") for key in wanted.to_numpy()], dtype=object)
 
 
 def _texts(content: bytes) -> pd.DataFrame:

@@ -262,6 +262,19 @@ def test_the_atom_behind_a_class_is_named_as_the_user_wrote_it(assay_run):
     assert first["effect"] == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_molecule_keeps_its_part_in_any_spelling(assay_run, capsys):
+    from rdkit.Chem import CanonSmiles
+
+    given = assay()
+    respelled = given.assign(structure=given["structure"].map(CanonSmiles) + ".[Na+]")
+    respelled.loc[len(given)] = ["oops", -400.0, 1]
+    expected = assay_run.evaluate(molecules=given, part="test")
+    assert assay_run.evaluate(molecules=respelled, part="test") == pytest.approx(expected)
+    assay_run.evaluate(molecules=respelled)
+    trained = (pd.read_csv(assay_run.path / "split.csv")["split"] == "train").sum()
+    assert f"{trained} of them have the structure of a training row" in capsys.readouterr().out
+
+
 def test_whole_graphs_and_edges_are_scored_embedded_and_explained():
     random, rows = np.random.default_rng(0), np.arange(120)
     nodes = pd.DataFrame({"id": rows, "g": rows // 4, "size": random.normal(size=120)})
@@ -279,6 +292,8 @@ def test_whole_graphs_and_edges_are_scored_embedded_and_explained():
     run = fastdiff.fit(nodes, edges, target="fee", epochs=3, model="gcn", **QUICK)
     expected = run.metrics["test"]["rmse"]["mean"]
     assert run.evaluate(nodes, edges, part="test")["rmse"] == pytest.approx(expected, abs=1e-4)
+    turned = edges.assign(source=edges["dest"].map("{}.0".format), dest=edges["source"])
+    assert run.evaluate(nodes, turned, part="test")["rmse"] == pytest.approx(expected, abs=1e-3)
     assert len(run.embed(nodes, edges)) == 120
     assert set(run.explain(nodes, edges, of=1)["name"]) <= {"size", "cost", "2", "3"}
     assert not run.predict(nodes, edges.assign(cost=99))["in_domain"].any()

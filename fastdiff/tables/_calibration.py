@@ -15,7 +15,6 @@ from fastdiff.tables._targets import Target
 RARE = 0.2  # of the training labels
 _PRIOR = 0.5  # the deviation of log(slope) and of the bias, which a few rows hardly move
 _UPPER_QUARTILE = 0.6745  # of the normal distribution
-_NO_PRIOR = 10.0
 _MOST_ERRORS = 2000
 
 
@@ -73,8 +72,8 @@ class Calibration:
             labels = y[:, place].double().numpy()
             known = ~np.isnan(labels)
             if target.classes:
-                bias = _PRIOR if target.width == 2 and not keeps_classes else None
-                corrections.append(_scaling(part.numpy()[known], labels[known], bias))
+                has_bias = target.width == 2 and not keeps_classes
+                corrections.append(_scaling(part.numpy()[known], labels[known], has_bias))
                 continue
             if y.size(1) > len(targets):  # a bound does not say how large the error is
                 known &= y[:, len(targets) + place].isnan().numpy()
@@ -83,12 +82,6 @@ class Calibration:
                 Correction(errors=_as_quantiles(np.sort((errors / difficulty)[known])).tolist())
             )
         return cls(targets, corrections)
-
-    @classmethod
-    def of_links(cls, targets: Sequence[Target], outputs: Tensor, y: Tensor) -> Self:
-        """Fits on any mix of pairs, with a free bias, and shifts that to half links."""
-        correction = _scaling(outputs.numpy(), y[:, 0].numpy(), _NO_PRIOR)
-        return cls(targets, [correction]).for_link_share(1 - float(y.mean()))
 
     def with_thresholds(self, outputs: Tensor, y: Tensor, trained: Tensor, beta: float) -> Self:
         """For each target of two classes, of which one is rare among the `trained` labels.
@@ -174,14 +167,13 @@ class Calibration:
         return radii
 
 
-def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -> Correction:
+def _scaling(logits: np.ndarray, labels: np.ndarray, has_bias: bool) -> Correction:
     """Temperature scaling (Guo et al. 2017), or with a bias Platt's, at the posterior's mode."""
     from scipy.optimize import minimize  # slow to import, and `predict` needs none
 
     if not len(labels):
         return Correction()
     rows, labels = np.arange(len(labels)), labels.astype(int)
-    has_bias, priors = bias_prior is not None, np.array([_PRIOR, bias_prior or 1]) ** -2
     bias_mask = np.arange(logits.shape[1]) * has_bias
     # Centred on the base rate's log odds, so that a smaller slope shrinks towards those.
     base_rate = _log_odds(expit(logits[:, 1] - logits[:, 0]).mean()) if has_bias else 0.0
@@ -194,7 +186,8 @@ def _scaling(logits: np.ndarray, labels: np.ndarray, bias_prior: float | None) -
         residuals[rows, labels] -= 1
         value = (logsumexp(scaled, 1) - scaled[rows, labels]).sum()
         gradient = np.array([slope * (residuals * centred).sum(), (residuals @ bias_mask).sum()])
-        return value + parameters**2 @ priors / 2, gradient + parameters * priors
+        pull = parameters / _PRIOR**2
+        return value + parameters @ pull / 2, gradient + pull
 
     log_slope, shift = minimize(loss, np.zeros(2), jac=True, bounds=[(-8, 8), (-30, 30)]).x
     slope = float(np.exp(log_slope))

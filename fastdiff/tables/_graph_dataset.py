@@ -36,7 +36,7 @@ def graph_dataset(
     graphs = split_graph(tables, options, seed, report, make_splitter)
     encoding = fit_encoding(tables, graphs, graphs.subgraphs[TRAIN].nodes, report)
     hides_reverse = tables.network.directed and tables.level in (EDGE, LINK)
-    encoding = replace(encoding, hides_reverse=hides_reverse, adds_degrees=tables.level == LINK)
+    encoding = replace(encoding, hides_reverse=hides_reverse, diffuses=tables.level == LINK)
     is_one_graph = not (tables.times or graphs.by_graph)  # for training, validation and test
     attaches_labels = tables.level == NODE and is_one_graph and not encoding.uses_labels
     return assemble_dataset(tables, graphs, encoding, seed, report, attaches_labels=attaches_labels)

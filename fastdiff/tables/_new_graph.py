@@ -121,7 +121,7 @@ class NewGraph:
         for seed, (inputs, fold) in enumerate(self._link_folds(self.inputs, self.contents, wanted)):
             pairs = random_non_links(self.ends[:, fold], self.network, inputs.graph.nodes, seed)
             if pairs.size:
-                yield inputs.of_links(pairs)
+                yield inputs.of_pairs(pairs)
 
     def score_like_links(self, is_link: np.ndarray) -> None:
         """From now on, the other rows are scored in the same graphs as the rows in this mask.
@@ -236,7 +236,7 @@ class NewGraph:
         self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray
     ) -> Iterator[tuple[Split, np.ndarray]]:
         for seen, rows in self._link_folds(inputs, contents, wanted):
-            yield seen.of_links(self.ends[:, rows]), rows
+            yield seen.of_pairs(self.ends[:, rows]), rows
 
     def _link_folds(
         self, inputs: GraphInputs, contents: Contents, wanted: np.ndarray

@@ -1,13 +1,20 @@
 """What the edges say of a pair of nodes, apart from any model."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
+from fastdiff.graph import Graph
+from fastdiff.ops import spmm
 from fastdiff.tables._encoding import LINK, Encoding
 
 _NEIGHBOURS_AT_ONCE = 1 << 22
+_SIGNALS = 128  # a cosine's error is about the inverse of their square root
+_STEPS = (8, 32)  # of diffusion, for a node's surroundings and for its community
+_PAIRS_AT_ONCE = 1 << 12
 
 
 class PairInputs:
@@ -27,6 +34,7 @@ class PairInputs:
         """What no pair of node embeddings can tell: how many neighbours two nodes share.
 
         Their number, Adamic and Adar's index, Jaccard's, and whether the reverse edge exists.
+        For links, also their `_closeness`, which reaches further.
         """
         degrees, encoding = self._degrees, self._encoding
         worth = np.column_stack([np.ones(self._size), 1 / np.log(np.maximum(degrees, 2))])
@@ -44,6 +52,8 @@ class PairInputs:
         columns = [np.log1p(shared), shared[:, 0] / np.maximum(sizes - shared[:, 0], 1)]
         if encoding.directed and not (encoding.level == LINK and encoding.hides_reverse):
             columns.append(self._adjacency[pairs[1], pairs[0]])
+        if encoding.diffuses:
+            columns.append(self._closeness(pairs))
         return np.column_stack(columns)
 
     def are_joined(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -51,12 +61,30 @@ class PairInputs:
         wanted = first * self._size + second
         return self._keys[np.searchsorted(self._keys, wanted)] == wanted
 
-    def offset(self, pairs: np.ndarray) -> Tensor:
-        """The log odds [P, 2] that the ends' degrees add to a link's.
+    def _closeness(self, pairs: np.ndarray) -> np.ndarray:
+        """[P, steps]: the cosine between the diffusions from a pair's two ends.
 
-        The non-links of training have the same degrees as its links, so no model learns this.
+        Most links of a sparse graph share no neighbour, and none of a graph with two sides does.
         """
-        degrees = (np.bincount(end, minlength=self._size) for end in self._edge_index)
-        outgoing, incoming = (np.log1p(counts) - self._encoding.typical_size for counts in degrees)
-        log_odds = (outgoing[pairs[0]] + incoming[pairs[1]]) * self._encoding.adds_degrees
-        return torch.from_numpy(np.outer(log_odds, [0, 1]))
+        chunks = torch.from_numpy(pairs).split(_PAIRS_AT_ONCE, 1)
+        return torch.cat([self._diffused[chunk].prod(0).sum(-1) for chunk in chunks]).numpy()
+
+    @cached_property
+    def _diffused(self) -> Tensor:
+        """[N, steps, signals]: random signals after a lazy walk ((I + D^-1/2 A D^-1/2) / 2)^t.
+
+        A row is a random projection of the diffusion from its node, so all of them together take
+        time linear in the edges. It has length 1, or 0 for a node without neighbours.
+        """
+        edge_index = torch.from_numpy(np.stack(np.divmod(self._keys[:-1], self._size)))
+        graph, degrees = Graph(edge_index, self._size), torch.from_numpy(self._degrees)[:, None]
+        limit = (degrees / degrees.sum().clamp(min=1)).sqrt().float()  # of every walk
+        signals = np.random.RandomState(0).standard_normal((self._size, _SIGNALS))
+        x = torch.from_numpy(signals).float() * (degrees > 0)
+        found = x.new_empty(self._size, len(_STEPS), _SIGNALS)
+        for step in range(1, _STEPS[-1] + 1):
+            x.lerp_(spmm(x, graph, norm="sym", self_loops=False), 0.5)
+            x.addmm_(limit, limit.T @ x, alpha=-1)  # else all rows would become alike
+            if step in _STEPS:
+                found[:, _STEPS.index(step)] = torch.nn.functional.normalize(x)
+        return found

@@ -46,4 +46,4 @@ class AgainstRandomPairs:
             others = random_non_links(templates, network, graph.nodes, seed=_FOLDS * part + number)
             y = torch.arange(links.shape[1] + others.shape[1])[:, None] < links.shape[1]
             inputs = GraphInputs(graph, self.x, self.encoding)
-            yield replace(inputs.of_links(np.hstack([links, others])), labels=y.double())
+            yield replace(inputs.of_pairs(np.hstack([links, others])), labels=y.double())

@@ -1,6 +1,5 @@
 """The part of a network that one split may see, as a model's inputs."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -114,10 +113,6 @@ class GraphInputs:
         columns = [*([] if features is None else [features]), self.pairs.overlap(pairs)]
         extras = np.concatenate(columns, axis=1, dtype=np.float32)
         return Split(data, torch.from_numpy(pairs), extras=torch.from_numpy(extras))
-
-    def of_links(self, pairs: np.ndarray) -> Split:
-        """Pairs that were not drawn to match the links' degrees, as those of training were."""
-        return replace(self.of_pairs(pairs), offset=self.pairs.offset(self.graph.place[pairs]))
 
     def _with(self, features: Tensor) -> Data:
         return Data(**self.data.to_dict() | {"x": torch.cat([self.data.x, features], 1)})

@@ -42,7 +42,7 @@ def top_links(
 
     finished, best, count = [], pd.DataFrame(), 0
     for owners, pairs in candidates.of(np.flatnonzero(chosen)):
-        scores, count = log_odds(graph.inputs.of_links(pairs)), count + len(owners)
+        scores, count = log_odds(graph.inputs.of_pairs(pairs)), count + len(owners)
         found = {"owner": owners, "source": pairs[0], "dest": pairs[1], "score": scores}
         best = pd.concat([best, pd.DataFrame(found)[np.isfinite(scores)]])
         best = best.iloc[np.lexsort([-best["score"], best["owner"]])].groupby("owner").head(top)
@@ -58,7 +58,7 @@ def top_links(
     pairs = best[["source", "dest"]].to_numpy().T
     parts = np.split(pairs, range(_PAIRS_AT_ONCE, len(best), _PAIRS_AT_ONCE), axis=1)
     answers = pd.concat(
-        [describe(graph.inputs.of_links(chunk)) for chunk in parts], ignore_index=True
+        [describe(graph.inputs.of_pairs(chunk)) for chunk in parts], ignore_index=True
     )
     ends = pd.DataFrame({roles.source: ids.array[pairs[0]], roles.dest: ids.array[pairs[1]]})
     return pd.concat([ends.assign(rank=best.groupby("owner").cumcount() + 1), answers], axis=1)

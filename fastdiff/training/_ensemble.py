@@ -13,6 +13,7 @@ from fastdiff.datasets import Split
 from fastdiff.models import CUSTOM, custom_entry
 from fastdiff.tables import Encoding, Target, has_labels, label_views
 from fastdiff.training._kernel_ridge import KernelRidge
+from fastdiff.training._link_odds import link_outputs
 from fastdiff.training._network import OutputsOf, TrainedNetwork
 from fastdiff.training._run_folder import (
     BLEND,
@@ -119,12 +120,9 @@ class Ensemble:
         else:
             assert self.network is not None
             predict = self.network.on(device)
-
-        def outputs(split: Split) -> Tensor:
-            found = predict(split)
-            return found if split.offset is None else found + split.offset
-
-        return outputs
+        if not (weights := self.encoding and self.encoding.link_weights):
+            return predict
+        return lambda split: link_outputs(weights, split, predict(split))
 
     def _blended(self, device: torch.device) -> OutputsOf:
         encoding, models = self.encoding, {m.name: m.model.on(device) for m in self.members}

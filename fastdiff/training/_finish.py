@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +9,10 @@ from torch import Tensor
 
 from fastdiff.tables import LINK, Calibration, Domain, csv_bytes
 from fastdiff.training._curves import draw_curves
-from fastdiff.training._ensemble import pooled
+from fastdiff.training._ensemble import Ensemble, pooled
 from fastdiff.training._evaluation import Evaluation
 from fastdiff.training._html_report import report_html
+from fastdiff.training._link_odds import fit_link_weights
 from fastdiff.training._new_splits import labels_of, with_training_nodes
 from fastdiff.training._outcome import Outcome
 from fastdiff.training._reporter import Reporter
@@ -36,12 +36,13 @@ def run_files(outcome: Outcome, metrics: dict[str, Any], reporter: Reporter) -> 
     """A named data set that is trained in parts may not fit here whole, so it is not calibrated."""
     dataset, main = outcome.dataset, outcome.main
     files, tested = {}, None
+    ensemble = _with_link_weights(outcome) if dataset.against_random else outcome.ensemble
     if dataset.encoding:
-        files = outcome.ensemble.files()
+        files = ensemble.files()
         files |= {SPLIT: csv_bytes(dataset.rows), CURVES: draw_curves(outcome.curves)}
     if dataset.encoding or not (main.task.group.size > 1 or main.settings.schedule.batch_nodes):
         domain = Domain.fit(dataset)
-        tested = _calibrated_test(outcome, domain)
+        tested = _calibrated_test(outcome, ensemble, domain)
         calibrations = tested.calibration.to_json()
         if unaided := _unaided_calibration(outcome, domain):
             calibrations[UNAIDED] = unaided.to_json()
@@ -53,18 +54,25 @@ def run_files(outcome: Outcome, metrics: dict[str, Any], reporter: Reporter) -> 
     return files | {REPORT: report_html(outcome, metrics, tested, reporter.lines).encode()}
 
 
-def _calibrated_test(outcome: Outcome, domain: Domain) -> Evaluation:
+def _with_link_weights(outcome: Outcome) -> Ensemble:
+    dataset, ensemble = outcome.dataset, outcome.ensemble
+    assert dataset.against_random is not None
+    predict, splits = ensemble.on(outcome.main.device), dataset.against_random("valid")
+    weights = fit_link_weights((each, pooled(predict(each), ensemble.targets)) for each in splits)
+    return replace(ensemble, encoding=replace(dataset.encoding, link_weights=weights))
+
+
+def _calibrated_test(outcome: Outcome, ensemble: Ensemble, domain: Domain) -> Evaluation:
     """The test rows, under a calibration that is fitted on the validation rows."""
-    dataset, targets = outcome.dataset, outcome.ensemble.targets
+    dataset, targets = outcome.dataset, ensemble.targets
     if dataset.encoding and dataset.encoding.level != LINK:
         test = dataset.tests["test"]
         calibration = calibrate(dataset, outcome.outputs("valid"), domain.difficulty(dataset.valid))
         outputs = pooled(outcome.outputs("test"), targets)
         return Evaluation(calibration, outputs, test.y, domain.difficulty(test))
 
-    # Links are calibrated against random pairs, and a named data set keeps its predicted classes.
     splits_of = dataset.against_random or (lambda name: [dataset.splits[name]])
-    predict = outcome.ensemble.on(outcome.main.device)
+    predict = ensemble.on(outcome.main.device)
 
     def outputs_and_labels(*names: str) -> tuple[Tensor, Tensor]:
         parts = [
@@ -75,8 +83,10 @@ def _calibrated_test(outcome: Outcome, domain: Domain) -> Evaluation:
         outputs, labels = zip(*parts, strict=True)
         return pooled(torch.cat(outputs, 1), targets), torch.cat(labels)
 
-    fit = Calibration.of_links if dataset.encoding else partial(Calibration.fit, keeps_classes=True)
-    calibration = fit(targets, *outputs_and_labels("valid"))
+    if dataset.against_random:  # the link weights give calibrated probabilities
+        calibration = Calibration.identity(targets)
+    else:  # a named data set
+        calibration = Calibration.fit(targets, *outputs_and_labels("valid"), keeps_classes=True)
     return Evaluation(calibration, *outputs_and_labels(*dataset.tests))
 
 

@@ -1,10 +1,12 @@
-"""In a random graph nothing tells links from non-links, so a fair ROC-AUC is a half."""
+"""A fair ROC-AUC is a half in a random graph, and about PageRank's in one with communities."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import fastdiff
+from tests.tables.samples import ONE_NETWORK
 
 
 def random_pairs(seed):
@@ -28,3 +30,38 @@ def test_given_non_links_are_scored_as_the_links_are(run):
     pairs = pd.concat([random_pairs(0).assign(link=1), random_pairs(1).assign(link=0)])
     scores = run.evaluate(edges=random_pairs(0), pairs=pairs, quiet=True)
     assert scores["roc_auc"] == pytest.approx(0.5, abs=0.04)
+
+
+def sparse_communities(two_sides):
+    """Each of 600 nodes picks three others, nine times in ten from its own of ten communities."""
+    random, source = np.random.default_rng(0), np.arange(600).repeat(3)
+    community = np.where(random.random(1800) < 0.9, source % 10, random.integers(10, size=1800))
+    dest = 10 * random.integers(30 if two_sides else 60, size=1800) + community + 600 * two_sides
+    return random.permutation(np.unique(np.sort(np.c_[source, dest][source != dest]), axis=0))
+
+
+def personalized_pagerank(links):
+    adjacency = np.zeros((links.max() + 1,) * 2)
+    adjacency[*links.T] = adjacency[*links.T[::-1]] = 1
+    scale = adjacency.sum(1).clip(min=1) ** -0.5
+    return np.linalg.inv(np.eye(len(scale)) - 0.9 * scale[:, None] * adjacency * scale)
+
+
+@pytest.mark.parametrize("two_sides", [False, True])
+def test_the_missing_links_of_a_sparse_graph_are_found_as_by_pagerank(two_sides):
+    hidden, shown = np.split(sparse_communities(two_sides), [150])
+    ends = np.random.default_rng(1).permuted(shown, axis=0)
+    others = ends[(ends[:, 0] != ends[:, 1]) & ~(ends[:, None] == shown).all(2).any(1)]
+    hidden = hidden[np.isin(hidden, shown).all(1)]
+    asked = np.vstack([hidden, others])
+    is_link = np.arange(len(asked)) < len(hidden)
+    edges, pairs = (pd.DataFrame(each, columns=["source", "dest"]) for each in (shown, asked))
+
+    run = fastdiff.fit(edges=edges, task="link", epochs=2, **ONE_NETWORK)
+    chances = run.predict(edges=edges, pairs=pairs)["link_prob_1"]
+    rival = roc_auc_score(is_link, personalized_pagerank(shown)[*asked.T])
+    assert roc_auc_score(is_link, chances) > rival - 0.03 > 0.7
+    assert chances[is_link].mean() + chances[~is_link].mean() == pytest.approx(1, abs=0.1)
+    assert run.evaluate(edges=edges, part="test")["roc_auc"] > 0.75
+    top = run.predict(edges=edges, top=3, of=edges["source"][:50].tolist())
+    assert (top["source"] % 10 == top["dest"] % 10).mean() > 0.6  # a tenth by chance

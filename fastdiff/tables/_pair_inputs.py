@@ -1,10 +1,13 @@
 """What the edges say of a pair of nodes, apart from any model."""
 
 from functools import cached_property
+from hashlib import shake_128
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from fastdiff.graph import Graph
@@ -18,10 +21,11 @@ _PAIRS_AT_ONCE = 1 << 12
 
 
 class PairInputs:
-    """For pairs [2, P] among `size` nodes. An undirected `edge_index` lists each edge both ways."""
+    """For pairs [2, P] among named nodes. An undirected `edge_index` lists each edge both ways."""
 
-    def __init__(self, edge_index: np.ndarray, size: int, encoding: Encoding) -> None:
-        self._edge_index, self._size, self._encoding = edge_index, size, encoding
+    def __init__(self, edge_index: np.ndarray, names: pd.Index, encoding: Encoding) -> None:
+        size = len(names)
+        self._names, self._size, self._encoding = names, size, encoding
         source, dest = edge_index
         self._adjacency = scipy.sparse.csr_array((source != dest, (source, dest)), (size, size))
         self._adjacency.eliminate_zeros()
@@ -62,29 +66,43 @@ class PairInputs:
         return self._keys[np.searchsorted(self._keys, wanted)] == wanted
 
     def _closeness(self, pairs: np.ndarray) -> np.ndarray:
-        """[P, steps]: the cosine between the diffusions from a pair's two ends.
+        """[P, steps + 1]: the cosines between the diffusions from a pair's two ends.
 
         Most links of a sparse graph share no neighbour, and none of a graph with two sides does.
+        The last column is for the limit, in which only the ends' component and its size matter.
         """
         chunks = torch.from_numpy(pairs).split(_PAIRS_AT_ONCE, 1)
-        return torch.cat([self._diffused[chunk].prod(0).sum(-1) for chunk in chunks]).numpy()
+        cosines = torch.cat([self._diffused[chunk].prod(0).sum(-1) for chunk in chunks])
+        first, second = self._component[pairs]
+        together = (first == second) / np.sqrt(np.bincount(self._component)[first])
+        return np.column_stack([cosines.numpy(), together])
+
+    @cached_property
+    def _component(self) -> np.ndarray:
+        return connected_components(self._neighbours, directed=False)[1]
 
     @cached_property
     def _diffused(self) -> Tensor:
         """[N, steps, signals]: random signals after a lazy walk ((I + D^-1/2 A D^-1/2) / 2)^t.
 
         A row is a random projection of the diffusion from its node, so all of them together take
-        time linear in the edges. It has length 1, or 0 for a node without neighbours.
+        time linear in the edges. It has length 1, or 0 for a node without neighbours. The signals
+        are hashes of the names, so that they do not depend on which other nodes there are.
         """
         edge_index = torch.from_numpy(np.stack(np.divmod(self._keys[:-1], self._size)))
-        graph, degrees = Graph(edge_index, self._size), torch.from_numpy(self._degrees)[:, None]
-        limit = (degrees / degrees.sum().clamp(min=1)).sqrt().float()  # of every walk
-        signals = np.random.RandomState(0).standard_normal((self._size, _SIGNALS))
-        x = torch.from_numpy(signals).float() * (degrees > 0)
+        graph, degrees, component = Graph(edge_index, self._size), self._degrees, self._component
+        shares = degrees / np.bincount(component, degrees).clip(min=1)[component]
+        # A row for each component: where every walk in it ends.
+        limits = scipy.sparse.csr_array(
+            (np.sqrt(shares, dtype=np.float32), (component, np.arange(self._size)))
+        )
+        hashes = b"".join(shake_128(name.encode()).digest(_SIGNALS // 8) for name in self._names)
+        bits = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(self._size, _SIGNALS)
+        x = torch.from_numpy((bits - np.float32(0.5)) * (degrees > 0)[:, None])
         found = x.new_empty(self._size, len(_STEPS), _SIGNALS)
         for step in range(1, _STEPS[-1] + 1):
             x.lerp_(spmm(x, graph, norm="sym", self_loops=False), 0.5)
-            x.addmm_(limit, limit.T @ x, alpha=-1)  # else all rows would become alike
+            x -= torch.from_numpy(limits.T @ (limits @ x.numpy()))  # else all rows become alike
             if step in _STEPS:
                 found[:, _STEPS.index(step)] = torch.nn.functional.normalize(x)
         return found

@@ -123,4 +123,5 @@ class GraphInputs:
 
     @cached_property
     def pairs(self) -> PairInputs:
-        return PairInputs(self.graph.edge_index, self.graph.size, self._encoding)
+        graph = self.graph
+        return PairInputs(graph.edge_index, graph.network.names[graph.nodes], self._encoding)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fastdiff
-from tests.tables.samples import ONE_NETWORK
+from tests.tables.samples import ONE_NETWORK, communities
 
 
 def random_pairs(seed):
@@ -65,3 +65,15 @@ def test_the_missing_links_of_a_sparse_graph_are_found_as_by_pagerank(two_sides)
     assert run.evaluate(edges=edges, part="test")["roc_auc"] > 0.75
     top = run.predict(edges=edges, top=3, of=edges["source"][:50].tolist())
     assert (top["source"] % 10 == top["dest"] % 10).mean() > 0.6  # a tenth by chance
+
+
+def test_another_component_moves_no_new_link():
+    edges, others = (communities(60, 0.2, 0.02, seed)[1] for seed in (0, 1))
+    pairs = pd.DataFrame({"source": "u0", "dest": edges["dest"].unique()})
+    pairs = pairs[~pairs["dest"].isin(edges["dest"][edges["source"] == "u0"])]
+    run = fastdiff.fit(edges=edges, task="link", epochs=4, **ONE_NETWORK)
+    alone, beside = (
+        run.predict(edges=table, pairs=pairs)["link_prob_1"]
+        for table in (edges, pd.concat([edges, "a" + others]))
+    )
+    assert beside.to_numpy() == pytest.approx(alone.to_numpy(), abs=1e-4)

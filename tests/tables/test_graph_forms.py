@@ -112,7 +112,9 @@ def test_a_relation_is_an_edge_feature_of_a_node_target(directed):
         y = random.integers(2, size=200)
         edges = pd.DataFrame({"source": random.integers(200, 220, 200), "dest": range(200)})
         nodes = pd.DataFrame({"id": range(220), "noise": random.normal(size=220)})
-        return nodes.join(pd.Series(y, name="y")), edges.assign(relation=np.array([*"ab"])[y])
+        # A relation that never erred would be left out as a copy of the target.
+        relation = np.array([*"ab"])[y ^ (np.arange(200) < 4)]
+        return nodes.join(pd.Series(y, name="y")), edges.assign(relation=relation)
 
     train = read_tables(*sample(0), target="y", directed=directed)[0].train
     assert train.data.edge_attr.shape == (200 * (2 - directed), 2)

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
@@ -35,9 +36,10 @@ class Objective:
     ) -> dict[str, float]:
         """A caller that needs `only` one metric is spared the work of the others."""
         found: dict[str, dict[str, float]] = {}
-        for target, part, labels in _columns(self.targets, output, y):
-            if group.count((known := ~labels.isnan()).sum()):
-                for name, value in _column_scores(target, part[known], labels[known], group, only):
+        for target, *columns in _columns(self.targets, output, y):
+            if group.count((known := ~columns[1].isnan()).sum()):
+                part, labels, sides = (column[known] for column in columns)
+                for name, value in _column_scores(target, part, labels, sides, group, only):
                     found.setdefault(name, {})[target.name] = value
         asked = [name for name in self.metrics if only in (None, name)]
         scores = {name: self.metrics[name](output, y, group) for name in asked}
@@ -87,7 +89,7 @@ def column_losses(targets: Sequence[Target], output: Tensor, y: Tensor) -> Tenso
         else mse_loss(
             part[:, 0], ((labels - target.shift) / target.scale).to(part), reduction="none"
         )
-        for target, part, labels in _columns(targets, output, y.nan_to_num())
+        for target, part, labels, _ in _columns(targets, output, y.nan_to_num())
     ]
     return torch.stack(losses, 1).where(~y[:, : len(targets)].isnan(), 0)
 
@@ -99,23 +101,29 @@ def _columns_loss(targets: Sequence[Target], output: Tensor, y: Tensor) -> Tenso
 
 def _columns(
     targets: Sequence[Target], output: Tensor, y: Tensor
-) -> Iterator[tuple[Target, Tensor, Tensor]]:
-    """`y` may have a second column per target: 1 for a lower bound, and -1 for an upper one.
+) -> Iterator[tuple[Target, Tensor, Tensor, Tensor]]:
+    """Each target's outputs, labels and sides.
+
+    `y` may have a second column per target, its sides: 1 for a lower bound, -1 for an upper one.
 
     An output on the right side of a bound counts as equal to it.
     """
     parts = output.split([target.width for target in targets], 1) if targets else ()
     for place, (target, part) in enumerate(zip(targets, parts, strict=True)):
-        labels = y[:, place]
-        if y.size(1) > len(targets) and not target.classes:
+        labels, sides = y[:, place], y[:, len(targets) + place :][:, :1]
+        if sides.size(1) and not target.classes:
             bound = ((labels - target.shift) / target.scale).to(part)[:, None]
-            is_met = y[:, len(targets) + place, None] * (part - bound) > 0
-            part = bound.where(is_met, part)
-        yield target, part, labels
+            part = bound.where(sides * (part - bound) > 0, part)
+        yield target, part, labels, sides
 
 
 def _column_scores(
-    target: Target, output: Tensor, labels: Tensor, group: ProcessGroup, only: str | None
+    target: Target,
+    output: Tensor,
+    labels: Tensor,
+    sides: Tensor,
+    group: ProcessGroup,
+    only: str | None,
 ) -> Iterator[tuple[str, float]]:
     if target.classes:
         if target.width == 2 and not metrics.positive_class(target.classes, labels, group):
@@ -129,8 +137,26 @@ def _column_scores(
     rmse = metrics.rmse(values, labels[:, None], group)
     yield "rmse", rmse
     yield "mae", float(metrics.mean((values[:, 0] - labels).abs(), group))
-    if variance := float(group.concatenate(labels).var(correction=0)):
-        yield "r2", 1 - rmse**2 / variance
+    if only in (None, "r2") and (error := _error_of_a_constant(labels, sides, group)):
+        yield "r2", 1 - rmse**2 / error
+
+
+def _error_of_a_constant(labels: Tensor, sides: Tensor, group: ProcessGroup) -> float:
+    """The least mean squared error: the variance, unless the constant can meet bounds too."""
+    labels, sides = group.concatenate(labels), group.concatenate(sides.nan_to_num().sum(1))
+    if not sides.any():
+        return float(labels.var(correction=0))
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    y, side = labels.cpu().numpy(), sides.cpu().numpy()
+
+    def error(constant: float) -> float:
+        return float(np.where(side * (constant - y) > 0, 0, (constant - y) ** 2).mean())
+
+    if y[side != -1].max(initial=-np.inf) <= y[side != 1].min(initial=np.inf):
+        return 0  # one constant meets them all
+    options = {"xatol": 1e-9 * np.ptp(y)}
+    return minimize_scalar(error, bounds=(y.min(), y.max()), options=options).fun
 
 
 def _one_hot_cross_entropy(logits: Tensor, y: Tensor) -> Tensor:

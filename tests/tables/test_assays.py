@@ -9,10 +9,11 @@ import torch
 
 import fastdiff
 from fastdiff.chem import standardized
+from fastdiff.distributed import ALONE
 from fastdiff.tables import Target
 from fastdiff.tables._molecules import molecule_dataset
 from fastdiff.tables._options import Options
-from fastdiff.training._objectives import column_losses
+from fastdiff.training._objectives import column_losses, columns_objective
 from tests.tables.samples import QUICK, SILENT, assay
 
 pytest.importorskip("rdkit")
@@ -52,6 +53,17 @@ def test_only_the_wrong_side_of_a_bound_costs():
     y = torch.tensor([[5, 1], [5, 1], [5, -1], [5, -1], [5, np.nan]])
     output = torch.tensor([[9.0], [3], [9], [3], [9]])
     assert column_losses([Target("y")], output, y).flatten().tolist() == [0, 4, 16, 0, 16]
+
+
+def test_the_best_constant_has_an_r2_of_zero_despite_bounds():
+    y = torch.tensor([[1, np.nan], [3, np.nan], [0, 1], [-50, 1], [90, -1], [8, 1]]).double()
+
+    def r2(constant):
+        output = torch.full((6, 1), constant).double()
+        return columns_objective([Target("y")]).scores(output, y, ALONE)["r2"]
+
+    assert r2(4.0) == pytest.approx(0, abs=1e-9)  # the mean of 1, 3 and 8
+    assert r2(5.0) == pytest.approx(1 - 29 / 26)
 
 
 def test_mixed_units_are_refused():

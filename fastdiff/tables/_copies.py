@@ -50,6 +50,8 @@ def recodings(values: Values, labels: Labels, at: np.ndarray | None = None) -> s
             is_possible = _recodes(x[rows[:_SAMPLE]], y[:_SAMPLE], has_order, proof=False)
             if is_possible and _recodes(x[rows], y, has_order, proof=True):
                 found.add(name)
+        if target.classes:
+            found |= _joint_recoding({n: x for n, x in columns.items() if n not in found}, rows, y)
     return found
 
 
@@ -61,6 +63,20 @@ def recodings_at_ends(values: Values, labels: Labels, at: np.ndarray, ends: np.n
     labels, firsts = list(labels), np.unique(ends, return_index=True)[1]
     found = recodings(values, ((target, y[firsts]) for target, y in labels), at[firsts])
     return recodings({name: values[name] for name in found}, labels, at)
+
+
+def _joint_recoding(columns: dict[str, np.ndarray], rows: np.ndarray, y: np.ndarray) -> set[str]:
+    """Columns with one value for each class, if together they name it, as one-hot columns do."""
+    _, firsts, of_rows = np.unique(y, return_index=True, return_inverse=True)
+    if len(firsts) > min(len(y) / 2, len(y) - _FEWEST_REPEATS):
+        return set()
+    peers, codes = rows[firsts][of_rows], {}
+    for name, x in columns.items():
+        tries = slice(_SAMPLE), slice(None)
+        if all(np.array_equal(x[rows[some]], x[peers[some]], equal_nan=True) for some in tries):
+            codes[name] = pd.factorize(x[rows[firsts]], use_na_sentinel=False)[0]
+    codes = {name: code for name, code in codes.items() if code.any()}
+    return set(codes) if len(set(zip(*codes.values(), strict=True))) == len(firsts) else set()
 
 
 def _as_numbers(cells: np.ndarray | pd.Series) -> np.ndarray:

@@ -110,7 +110,10 @@ class TableOptions(ReadingOptions):
         Flag("classification, regression or link.", "by the target", _FILES, kind=str | None),
     ] = None
     directed: Annotated[
-        bool | None, Flag("Edges run from source to dest.", "if a graph file says so", _FILES)
+        bool | None,
+        Flag(
+            "Edges run from source to dest.", "if a graph file or the edges' labels say so", _FILES
+        ),
     ] = None
     skip_invalid: Annotated[bool, Flag("Train without the invalid rows.", panel=_FILES)] = False
 

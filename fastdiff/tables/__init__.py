@@ -7,7 +7,7 @@ from fastdiff.tables._encoding import LINK, MOLECULE, Encoding
 from fastdiff.tables._explanation import explain
 from fastdiff.tables._folds import FoldSplitter
 from fastdiff.tables._known_labels import FOLDS
-from fastdiff.tables._label_inputs import has_labels, label_views, with_labels
+from fastdiff.tables._label_inputs import has_labels, label_views, with_labels, without_labels
 from fastdiff.tables._nearest import TrainingMolecules
 from fastdiff.tables._new_tables import NewTables
 from fastdiff.tables._output_layout import OutputLayout

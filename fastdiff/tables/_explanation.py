@@ -19,13 +19,13 @@ from torch import Tensor
 from fastdiff.chem import canonical_smiles, deletions, featurize_chunks
 from fastdiff.datasets import Split
 from fastdiff.tables._answers import rounded
-from fastdiff.tables._calibration import Calibration
 from fastdiff.tables._encoding import GRAPH
 from fastdiff.tables._features import Category, Encoder, Number
 from fastdiff.tables._list_features import WORDS
 from fastdiff.tables._molecules import molecule_view
 from fastdiff.tables._new_graph import Contents, NewGraph
 from fastdiff.tables._new_tables import NewTables, chosen_rows
+from fastdiff.tables._targets import Target
 from fastdiff.tables.reading._smiles_column import read_smiles_column, reject_smiles
 from fastdiff.tables.reading._spelling import counted
 from fastdiff.tables.reading._table import TEXT, as_text
@@ -51,13 +51,12 @@ def explain(
     of: Sequence[str],
     top: int,
     outputs_of: Callable[[Split], Tensor],
-    calibration: Calibration,
 ) -> pd.DataFrame:
     """The `top` causes of each kind, for each target of the rows that `of` names, or of all.
 
-    `outputs_of` gives the run's pooled outputs [P, width].
+    `outputs_of` gives the run's probabilities and values, and then each target's predicted class.
     """
-    table, causes = tables.table, _Attributions(calibration, top)
+    table, causes = tables.table, _Attributions(tables.encoding.targets, top)
     wanted = np.ones(len(table), dtype=bool)
     if of:
         keys = tables.keys[-1 if tables.graph is None else -len(tables.graph.ends) :]
@@ -79,31 +78,29 @@ def explain(
 class _Attributions:
     """Collects what moves a regression's value, or the probability of the predicted class."""
 
-    def __init__(self, calibration: Calibration, top: int) -> None:
-        self._calibration, self.top = calibration, top
+    def __init__(self, targets: Sequence[Target], top: int) -> None:
+        self.top = top
         self._frames: list[pd.DataFrame] = []
-        self._scales = np.array([target.scale for target in calibration.targets])
+        self._scales = np.array([target.scale for target in targets])
+        self._starts = np.cumsum([0, *(target.width for target in targets[:-1])])
         self._names = np.array(
             [
                 f"{target.name}_{suffix}"
-                for target in calibration.targets
+                for target in targets
                 for suffix in [f"prob_{label}" for label in target.classes or ()] or ["pred"]
             ]
         )
-        self.width = len(self._names)
+        self.width = len(self._names) + len(targets)
 
     def start(self, rows: np.ndarray, outputs: Tensor) -> None:
         """With the table's rows that are explained, and their outputs [rows, width]."""
-        calibration = self._calibration
-        starts = np.cumsum([0, *(target.width for target in calibration.targets[:-1])])
-        self._places = calibration.predicted_classes(outputs).numpy() + starts
+        self._places = outputs[:, len(self._names) :].nan_to_num().long().numpy() + self._starts
         self._rows = rows
-        self._whole = np.take_along_axis(calibration.values(outputs).numpy(), self._places, 1)
+        self._whole = np.take_along_axis(outputs.numpy(), self._places, 1)
 
     def effects(self, outputs: Tensor, places: Any = slice(None)) -> np.ndarray:
         """[places, targets], in deviations: how far these outputs fall short of the rows' own."""
-        values = self._calibration.values(outputs).numpy()
-        without = np.take_along_axis(values, self._places[places], 1)
+        without = np.take_along_axis(outputs.numpy(), self._places[places], 1)
         return np.nan_to_num(self._whole[places] - without) / self._scales
 
     def add(

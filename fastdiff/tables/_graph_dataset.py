@@ -10,16 +10,15 @@ from fastdiff.tables._drift import Profile, profile_features, profile_graph, rep
 from fastdiff.tables._encoding import EDGE, GRAPH, LINK, NODE, Encoding, as_dataset
 from fastdiff.tables._features import Encoder
 from fastdiff.tables._graph_tables import check_dangling, report_network
-from fastdiff.tables._label_memory import attach, remember, with_projections
+from fastdiff.tables._label_memory import attach, remember, remember_with_features
 from fastdiff.tables._options import Options
 from fastdiff.tables._random_pairs import AgainstRandomPairs
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
-from fastdiff.tables._split_plan import Units, report_single_classes, split_table
+from fastdiff.tables._split_plan import report_single_classes, split_table
 from fastdiff.tables._splitter import MakeSplitter, Splitter
 from fastdiff.tables._targets import fit_targets
 from fastdiff.tables._training_tables import Columns, TrainingTables
-from fastdiff.tables.reading._network import ABSENT
 from fastdiff.tables.reading._split_columns import PARTS, TRAIN
 
 _HELD_OUT = 0.15
@@ -81,8 +80,8 @@ def assemble_dataset(
     y, parts = split_graphs.y, split_graphs.parts
     x = node_features(network, encoding.node_features, tables.of_nodes.values)
     if attaches_labels:
-        memory = remember(network, split_graphs.subgraphs[TRAIN], y, parts == TRAIN)
-        encoding = replace(encoding, memory=with_projections(memory, x[parts == TRAIN]))
+        memory = remember_with_features(split_graphs.subgraphs[TRAIN], x, y, parts == TRAIN)
+        encoding = replace(encoding, memory=memory)
     edge_x = encoding.edge_features.encode(tables.of_edges.values, len(network.edges))
     graphs = [(g.nodes, g.edge_index, g.weights) for g in dict.fromkeys(split_graphs.subgraphs)]
     content = [x, edge_x, y, parts, network.batch, *(a for g in graphs for a in g)]
@@ -144,7 +143,7 @@ def fit_encoding(
         typical_weight=1.0 if as_given else float(weights.mean()),
         as_given=as_given,
         profile={"graph": profile_graph(graph), "nodes": node_profile, "edges": edge_profile},
-        memory=remember(network, graph, y, trained) if uses_labels and level == NODE else {},
+        memory=remember(graph, y, trained) if uses_labels and level == NODE else {},
     )
 
 
@@ -172,10 +171,8 @@ def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter) -> np.ndar
         return plan.apply(splitter, tables.units, original)
     if plan.method in (None, "group") and network.batch is not None and level in (NODE, EDGE):
         graphs = network.batch if level == NODE else network.batch[network.ends[0]]
-        of_graphs = Units(tables.units.table, np.where(labelled, graphs, ABSENT), graphs.max() + 1)
         count = len(np.unique(graphs[labelled]))
-        # Where a graph has one label throughout, its training rows would give the others away.
-        is_uniform = (~np.isnan(of_graphs.agreed(y))).all(1).sum() == count >= 3
+        is_uniform = count >= len(PARTS) and tables.graphs_give_labels_away(y, graphs)
         has_features = tables.of_nodes.values or tables.of_edges.values
         if plan.method or is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
             plan.method, plan.column = "group", network.roles.graph

@@ -5,6 +5,7 @@ node that has a label is scored with its whole fold hidden, in training and in p
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,12 @@ _MOST_VALUES = 1 << 26  # in `x`, which each fold copies
 
 def has_labels(split: Split) -> bool:
     return "known_labels" in split.data
+
+
+def without_labels(split: Split) -> Split:
+    data = copy(split.data)
+    del data.known_labels
+    return replace(split, data=data)
 
 
 def label_views(split: Split, encoding: Encoding) -> Iterator[tuple[Split, Tensor]]:

@@ -20,7 +20,8 @@ from fastdiff.tables.reading._network import ABSENT, Network
 _ROUNDING = 1e-6
 
 
-def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray) -> dict[str, Any]:
+def remember(graph: Subgraph, y: np.ndarray, nodes: np.ndarray) -> dict[str, Any]:
+    network = graph.network
     source, dest = np.flatnonzero(graph.nodes)[graph.edge_index]
     neighbour = np.full(network.size, ABSENT)
     np.maximum.at(neighbour, source, dest)
@@ -32,9 +33,20 @@ def remember(network: Network, graph: Subgraph, y: np.ndarray, nodes: np.ndarray
     }
 
 
-def with_projections(memory: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
-    """`x` are the features of the remembered nodes."""
-    return memory | {"marks": _projections(x).round(3).tolist()}
+def remember_with_features(
+    graph: Subgraph, x: np.ndarray, y: np.ndarray, nodes: np.ndarray
+) -> dict[str, Any]:
+    """For a whole graph. Each component without a label is remembered by one of its nodes."""
+    firsts = np.unique(graph.components, return_index=True)[1]
+    unlabelled = graph.network.names[np.delete(firsts, graph.components[nodes])]
+    marks = _projections(x[nodes]).round(3)
+    return remember(graph, y, nodes) | {"marks": marks.tolist(), "unlabelled": unlabelled.tolist()}
+
+
+def apart_from_training(memory: dict[str, Any], graph: Subgraph) -> np.ndarray:
+    """A mask of the nodes in new components. Validation had none like them, far from all labels."""
+    is_old = graph.network.names.isin([*memory["ids"], *memory["unlabelled"]])
+    return ~np.isin(graph.components, graph.components[is_old])
 
 
 def recall(

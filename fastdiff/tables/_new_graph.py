@@ -18,6 +18,7 @@ from fastdiff.tables._graph_tables import (
     report_network,
     report_tables,
 )
+from fastdiff.tables._label_inputs import without_labels
 from fastdiff.tables._non_links import random_non_links
 from fastdiff.tables._options import Options
 from fastdiff.tables._pyg import PygGraph
@@ -53,7 +54,6 @@ class NewGraph:
     """`table` has the rows to predict, and was given as `role`.
 
     `ends` [1 or 2, rows] are their nodes, and `keys` the columns that say which row is which.
-    It `is_aided` if it is the training graph, whose labels stand beside its features.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class NewGraph:
         encoding: Encoding,
         report: Report,
     ) -> None:
-        self.encoding, self.is_aided = encoding, False
+        self.encoding, self._report = encoding, report
         network, node_values, edge_values = _read(sources, options, encoding, report)
         self.network, nodes, edges = network, network.nodes, network.edges
         report_network(report, network)
@@ -84,13 +84,10 @@ class NewGraph:
         x = node_features(network, encoding.node_features, node_values)
         self.contents = Contents(x, encoding.edge_features.encode(edge_values, len(edges)))
         self.inputs = GraphInputs(graph, x, encoding, self.contents.edge_x)
-        self._y = self._known_labels(report) if encoding.uses_labels else None
+        self._is_readable = np.ones(len(self.table), dtype=bool)  # the rows whose labels are inputs
+        self._is_unaided = np.zeros(network.size, dtype=bool)  # nodes apart from the known labels
         if encoding.memory and not encoding.uses_labels:
-            count = _label_memory.attach(self.inputs.data, encoding.memory, network, x)
-            self.is_aided = "known_labels" in self.inputs.data
-            known = f"{counted(count, 'known label')} from training; none predicts itself"
-            unknown = "none: this is not the training graph, so features and edges decide"
-            report.say("labels", known if count else unknown)
+            self._attach_labels(graph)
 
     def views(self, rows: np.ndarray, changed: Contents | None = None) -> Iterator[View]:
         """For the rows in a mask, from the tables' contents or from `changed` ones."""
@@ -102,8 +99,21 @@ class NewGraph:
             yield inputs.of_graphs(), np.flatnonzero(rows), self.graph_of_row[rows]
             return
         each = self._link_views if self.encoding.level == LINK else self._label_views
-        for view, mask in each(inputs, contents, rows):
+        is_unaided = self._is_unaided[self.ends[0]]
+        for view, mask in each(inputs, contents, rows & ~is_unaided):
             yield view, np.flatnonzero(mask), None
+        for view, mask in each(inputs, contents, rows & is_unaided):
+            yield without_labels(view), np.flatnonzero(mask), None
+
+    def read_only_labels_of(self, rows: np.ndarray) -> None:
+        """Before any view is taken: the labels of the table's other rows are no inputs."""
+        self._is_readable = rows
+
+    def show_only_edges(self, rows: np.ndarray) -> None:
+        """Before any view is taken: links are predicted from these rows of the edges alone."""
+        self.inputs = self._inputs_of(replace(self.contents, edges=rows))
+        is_shown = np.isin(np.arange(len(self._fold_of_link)), self.network.link_of_row[rows])
+        self._fold_of_link[~is_shown] = _FOLDS
 
     def of_all_nodes(self) -> Split:
         """For a run on pairs: the whole graph with all known labels, and each node as a pair."""
@@ -139,6 +149,11 @@ class NewGraph:
         if self.encoding.level != GRAPH:
             return rows
         return rows[np.sort(np.unique(self.graph_of_row[rows], return_index=True)[1])]
+
+    def keys_of(self, table: Table, columns: list[str]) -> list[str]:
+        """The `columns` that name a row, after that of its graph if the table has one."""
+        graph = self.network.roles.graph
+        return [*filter(None, [graph and table.find(graph)]), *columns]
 
     @cached_property
     def graph_of_row(self) -> np.ndarray:
@@ -178,25 +193,39 @@ class NewGraph:
                 self.role, self.ends = "pairs", network.locate(self.table, *columns)
             for column, end in zip(columns, self.ends, strict=True):
                 self.table.reject(end == ABSENT, "is not a node of the graph", column)
-        graph = self.table.find(roles.graph) if roles.graph else None
-        self.keys = [*filter(None, [graph]), *([] if level == GRAPH else columns)]
+        self.keys = self.keys_of(self.table, [] if level == GRAPH else columns)
+
+    def _attach_labels(self, graph: Subgraph) -> None:
+        memory, data = self.encoding.memory, self.inputs.data
+        if not (count := _label_memory.attach(data, memory, self.network, self.contents.x)):
+            text = "none: this is not the training graph, so features and edges decide"
+        else:
+            text = f"{counted(count, 'known label')} from training; none predicts itself"
+            self._is_unaided = _label_memory.apart_from_training(memory, graph)
+            if apart := int(self._is_unaided.sum()):
+                text += f"; features and edges decide for {counted(apart, 'node')} out of reach"
+        self._report.say("labels", text)
 
     def _inputs_of(self, contents: Contents) -> GraphInputs:
         graph = self.inputs.graph
         if contents.nodes is not None or contents.edges is not None:
             graph = Subgraph(self.network, contents.nodes, contents.edges)
         inputs = GraphInputs(graph, contents.x, self.encoding, contents.edge_x)
-        for key in ("known_labels", "label_folds") if self.is_aided else ():
+        for key in {"known_labels", "label_folds"}.intersection(self.inputs.data.keys()):
             inputs.data[key] = self.inputs.data[key][graph.nodes]
         return inputs
 
-    def _known_labels(self, report: Report) -> np.ndarray:
-        """[nodes or edge rows, targets]: those in the table, else those from training."""
-        network, table, encoding = self.network, self.table, self.encoding
+    @cached_property
+    def _y(self) -> np.ndarray | None:
+        """Known labels [nodes or edge rows, targets]: those in the table, else from training."""
+        network, table, encoding, report = self.network, self.table, self.encoding, self._report
+        if not encoding.uses_labels:
+            return None
         y = np.full((len(table), len(encoding.targets)), np.nan)
         for place, target in enumerate(encoding.targets):
             if column := table.find(target.name):
                 y[:, place] = read_labels(table, column, target, report)
+        y[~self._is_readable] = np.nan
         if encoding.level == NODE:
             y = Units(table, network.node_of_row, network.size).agreed(y)
         origin = f"from {table.name}"

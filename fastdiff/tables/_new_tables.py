@@ -24,8 +24,8 @@ from fastdiff.tables._write import csv_bytes, write_table
 from fastdiff.tables.reading._assay import read_measurements
 from fastdiff.tables.reading._numbers import read_numbers
 from fastdiff.tables.reading._spelling import counted, listing, normalized, whole_numbers
-from fastdiff.tables.reading._split_columns import PARTS
-from fastdiff.tables.reading._table import TEXT
+from fastdiff.tables.reading._split_columns import PARTS, TRAIN
+from fastdiff.tables.reading._table import TEXT, Table
 
 ERROR = "error"
 
@@ -136,11 +136,13 @@ class NewTables:
         """The descriptions and labels of rows that have both. `parts` is the run's split.csv."""
         if part is not None:
             require_known("part of the run's split", part, PARTS)
-        y = self._labels()
-        if self.graph and self.encoding.level == LINK:
-            self.graph.score_like_links((y[:, 0] == 1) & self.table.valid_rows)
+        y, of_rows = self._labels(), self._parts(parts, self.table, self.keys)
+        if self.graph and self.table.valid_rows.any():
+            if part is not None:
+                self._hide_held_out(self.graph, part, parts, of_rows)
+            if self.encoding.level == LINK:
+                self.graph.score_like_links((y[:, 0] == 1) & self.table.valid_rows)
         frame = self.collect(describe)
-        of_rows = self._parts(parts)
         is_wanted = ~np.isnan(y[:, : len(self.encoding.targets)]).all(1)
         if part is not None:
             is_wanted &= of_rows == part
@@ -162,6 +164,18 @@ class NewTables:
             self.report.say("evaluated", f"against {counted(len(others), 'random non-link')}")
             frame, y = pd.concat([frame, others]), np.vstack([y, np.zeros((len(others), 1))])
         return [(frame, torch.from_numpy(y))]
+
+    def _hide_held_out(
+        self, graph: NewGraph, part: str, stored: bytes | None, of_rows: np.ndarray
+    ) -> None:
+        """Leaves what training knew when it scored this part, as one held-out row tells another."""
+        graph.read_only_labels_of(of_rows == PARTS[TRAIN])
+        if self.encoding.level == LINK:
+            edges, roles = graph.network.edges, graph.network.roles
+            if edges is not self.table:
+                keys = graph.keys_of(edges, [str(roles.source), str(roles.dest)])
+                of_rows = self._parts(stored, edges, keys)
+            graph.show_only_edges(np.isin(of_rows, PARTS[: max(PARTS.index(part), 1)]))
 
     def _labels(self) -> np.ndarray:
         """[rows, targets]. Those of molecules are followed by their bounds, as in training."""
@@ -187,18 +201,20 @@ class NewTables:
             y[:, 0, place] = read_labels(bare, column, target, self.report)
         return y.reshape(len(table), -1) if len(table) else y[:, 0]
 
-    def _parts(self, stored: bytes | None) -> np.ndarray:
-        """The part of the run's split that each row's keys were in, or a blank."""
+    def _parts(self, stored: bytes | None, table: Table, columns: list[str]) -> np.ndarray:
+        """The part of the run's split that each row's keys in these columns were in, or a blank."""
         if stored is None:
-            return np.full(len(self.table), "")
+            return np.full(len(table), "")
         old = _texts(stored)
-        new = _texts(csv_bytes(self.table.frame[self.keys].assign(**{"": 0}))).iloc[:, :-1]
-        old = old[old.iloc[:, -1] != ""]
-        keys = old.iloc[:, : len(self.keys)] if self._of_graphs else old.iloc[:, :-2]
-        keys, parts = keys.iloc[:, -len(self.keys) :], old.iloc[:, -1].to_numpy(object)
+        new = _texts(csv_bytes(table.frame[columns].assign(**{"": 0}))).iloc[:, :-1]
+        keys = old.iloc[:, : len(columns)] if self._of_graphs else old.iloc[:, :-2]
+        keys, parts = keys.iloc[:, -len(columns) :], old.iloc[:, -1].to_numpy(object)
+        if np.array_equal(new, keys):  # only the training table shows which repeats were left out
+            return parts
+        keys, parts = keys[parts != ""], parts[parts != ""]
         found = _look_up(new, keys, parts)
         if (is_left := found == "").any():
-            new = new[is_left & self.table.valid_rows]
+            new = new[is_left & table.valid_rows]
             found[new.index] = _look_up(self._plain(new), self._plain(keys), parts)
         return found
 

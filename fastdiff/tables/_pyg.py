@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
 from fastdiff.graph import checked_tensors, unpack
-from fastdiff.tables._encoding import EDGE, Encoding
+from fastdiff.tables._encoding import EDGE, LINK, Encoding
 from fastdiff.tables._features import Category, Encoder, Values
 from fastdiff.tables.reading._dialect import Dialect
 from fastdiff.tables.reading._graph_input import KIND
@@ -109,6 +109,11 @@ class PygGraph:
     def _matrix(self) -> csr_array:
         return csr_array((self._weights, tuple(self._ends)), shape=(sum(self._sizes),) * 2)
 
+    @property
+    def has_edge_masks(self) -> bool:
+        stores = zip(self._relations.values(), self._counts, strict=True)
+        return any(len(store[m]) == count for store, count in stores for m in _MASKS if m in store)
+
     def labels(self, name: str) -> Labels | None:
         """Of the nodes, else of the graphs, whose labels their nodes repeat, else of the edges."""
         if (values := self._per_graph(name)) is not None:
@@ -135,8 +140,9 @@ class PygGraph:
         (edges if of_edges else nodes).update(labels)
         if roles.graph:
             nodes["graph"] = self._batch
-        if (parts := self._parts()) is not None:
-            nodes[SPLIT_NAME] = np.array([*PARTS, ""], dtype=object)[parts]
+        masks_edges = of_edges and self.has_edge_masks
+        if (parts := self._parts(masks_edges)) is not None:
+            (edges if masks_edges else nodes)[SPLIT_NAME] = np.array([*PARTS, ""], object)[parts]
         if len(self._kinds) > 1:
             nodes[KIND] = np.array([*self._kinds], dtype=object).repeat(self._sizes)
         if len(self._relations) > 1:
@@ -176,7 +182,8 @@ class PygGraph:
                 labels |= y.columns(name, all(t.classes and "-1" not in t.classes for t in targets))
         usual = encoding.roles
         roles = plain_roles(bool(usual.weight), self.has_batch or bool(usual.graph), usual.kinds)
-        network = self.network(roles, encoding.directed, labels, encoding.level == EDGE, dialect)
+        of_pairs = encoding.level in (EDGE, LINK)
+        network = self.network(roles, encoding.directed, labels, of_pairs, dialect)
         of_nodes, of_edges = self.node_values(network.nodes), self.edge_values(network.edges)
         if self.is_hetero:  # which may have only one of the relations left
             of_edges[_RELATION] = _categories(self._relation_of_edge)
@@ -228,20 +235,20 @@ class PygGraph:
             is_even = values.numel() % count == 0
         return values.reshape(count, -1) if is_even else None
 
-    def _parts(self) -> np.ndarray | None:
-        """The split from the masks. Without a training mask, the nodes in no other mask train."""
-        masks = {mask for mask in _MASKS for store in self._kinds.values() if mask in store}
+    def _parts(self, of_edges: bool) -> np.ndarray | None:
+        """The split from the masks. Without a training mask, the rows in no other mask train."""
+        stores, sizes = (self._relations, self._counts) if of_edges else (self._kinds, self._sizes)
+        masks = {mask for mask in _MASKS for store in stores.values() if mask in store}
         if not masks:
             return None
-        parts = [np.full(size, UNUSED if _MASKS[TRAIN] in masks else TRAIN) for size in self._sizes]
-        for of_kind, store in zip(parts, self._kinds.values(), strict=True):
+        parts = [np.full(size, UNUSED if _MASKS[TRAIN] in masks else TRAIN) for size in sizes]
+        for of_kind, store in zip(parts, stores.values(), strict=True):
             for part, mask in enumerate(_MASKS):
                 if mask not in store:
                     continue
                 if store[mask].shape[:1] != of_kind.shape:
-                    raise ValueError(
-                        f"{mask} must be true or false for each of {len(of_kind)} nodes"
-                    )
+                    rows = f"{len(of_kind)} {'edges' if of_edges else 'nodes'}"
+                    raise ValueError(f"{mask} must be true or false for each of {rows}")
                 of_kind[_rows(store[mask])[:, 0] != 0] = part  # of several splits, the first
         return np.concatenate(parts)
 

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -41,6 +42,13 @@ class Subgraph:
     def sizes(self) -> np.ndarray:
         """Each graph's number of nodes."""
         return np.array([self.size]) if self.batch is None else np.bincount(self.batch)
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        """A number for each node, which it shares with all that edges join it to."""
+        entries = np.ones(self.edge_index.shape[1], dtype=bool), tuple(self.edge_index)
+        adjacency = scipy.sparse.csr_array(entries, (self.size, self.size))
+        return connected_components(adjacency, directed=False)[1]
 
     @cached_property
     def degrees(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from fastdiff.tables._columns import RECODING, ColumnChoice, report_targets
 from fastdiff.tables._copies import copies_of_targets, recodings, recodings_at_ends
@@ -26,6 +27,8 @@ from fastdiff.tables.reading._table import Table
 LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
 _SAMPLE = 1000
 _FEWEST_GRAPHS = 5  # fewer cannot be split
+_FEWEST_REVERSED = 10  # fewer, or under a twentieth, may be slips
+_STRAY_LABELS = 0.1  # within graphs, against those that differ from the commonest label of all
 LINK_TARGET = Target("link", ["0", "1"], numbered=True)
 
 
@@ -86,6 +89,8 @@ class TrainingTables:
         asked = edges.directed if options.directed is None else options.directed
         directed = bool(asked) and edges.directed is not False
         self.network = Network(nodes, edges, roles, directed, not self.of_nodes.values)
+        if asked is None:
+            self._direct_by_labels(report)
         self.times = Times.read(self.network, node_time, edge_time)
         report.problems([nodes, edges], stop=not options.skip_invalid)
 
@@ -114,12 +119,40 @@ class TrainingTables:
         report_targets(report, f"{self.level}s", self.targets, y)
         return y
 
+    def graphs_give_labels_away(self, y: np.ndarray, graphs: np.ndarray) -> bool:
+        """Whether, for some target, the units of a graph nearly all have one label."""
+        for labels in y.T:
+            counts = pd.DataFrame({"graph": graphs, "label": labels}).value_counts()
+            strays = counts.sum() - counts.groupby("graph").max().sum()
+            others = counts.sum() - counts.groupby("label").sum().max()
+            if strays <= _STRAY_LABELS * others:
+                return True
+        return False
+
     @cached_property
     def _labels_of_rows(self) -> np.ndarray:
         table = self.units.table
         of_rows = np.column_stack([target.read(table, target.name) for target in self.targets])
         of_rows[~table.valid_rows] = np.nan
         return of_rows
+
+    def _direct_by_labels(self, report: Report) -> None:
+        """No undirected model could learn labels that often differ between u -> v and v -> u."""
+        network, edges = self.network, self.network.edges
+        if self.level != EDGE or network.directed:
+            return
+        y = np.column_stack([target.read(edges, target.name) for target in self.targets])
+        source, dest = network.ends
+        forward, backward = (
+            Units(edges, np.where(way, network.link_of_row, ABSENT), len(edges)).reduce(y, "mean")
+            for way in (source < dest, source > dest)
+        )
+        is_pair = ~np.isnan(forward + backward)
+        differing = (is_pair & ~np.isclose(forward, backward, atol=0)).sum(0)
+        if (differing >= np.maximum(_FEWEST_REVERSED, is_pair.sum(0) / 20)).any():
+            self.network = network.as_directed()
+            reason = "many have another label than their reverse; --no-directed overrules that"
+            report.say("checks", f"the edges are taken as directed, as {reason}")
 
     def _graphs_if_uniform(self) -> Units | None:
         """The graphs, if each has one label in all its rows: then the target is the graphs'."""

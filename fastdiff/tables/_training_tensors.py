@@ -11,6 +11,7 @@ from fastdiff.tables._split_plan import SplitPlan
 from fastdiff.tables._targets import target_of_numbers
 from fastdiff.tables._training_tables import LINK_TARGET, Columns, TrainingTables
 from fastdiff.tables.reading._numbers import read_numbers
+from fastdiff.tables.reading._split_columns import SPLIT_NAME
 
 _FOR_TABLES = ["features", "ignore", "categorical", "time_column", "edge_time_column"]
 _FOR_TABLES += ["id", "source", "dest", "weight", "graph", "kinds"]
@@ -36,9 +37,11 @@ class TrainingTensors(TrainingTables):
         # As in a Graph, repeats add up.
         has_weights = graph.has_weights or (not graph.is_hetero and graph.has_repeats)
         roles = plain_roles(has_weights, graph.has_batch, graph.kinds)
-        network = graph.network(roles, directed, labels, self.level == EDGE, options.dialect)
+        network = graph.network(roles, directed, labels, self.level != NODE, options.dialect)
         self.network, nodes, edges = network, network.nodes, network.edges
         labelled = nodes if self.level == NODE else edges
+        if nodes.find(SPLIT_NAME) and labelled is edges:
+            report.say("left out", "the masks of the nodes, as only masks of the edges split those")
         self.targets = [
             target_of_numbers(name, read_numbers(labelled, name), tasks[name]) for name in labels
         ] or [LINK_TARGET]
@@ -57,6 +60,8 @@ class TrainingTensors(TrainingTables):
         )
         if roles.weight:
             self._find_weight(edges, roles, self.choice)  # which refuses a copy of the target
+        if options.directed is None:
+            self._direct_by_labels(report)
         self.node_time = self.times = None
         self._find_units(labelled)
 

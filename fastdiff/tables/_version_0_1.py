@@ -42,6 +42,13 @@ class _OldTables(TrainingTables):
     def _graphs_if_uniform(self) -> None:
         """No target was a graph's."""
 
+    def _direct_by_labels(self, report: Report) -> None:
+        """Only the options gave the edges a direction."""
+
+    def graphs_give_labels_away(self, y: np.ndarray, graphs: np.ndarray) -> bool:
+        kinds = pd.DataFrame(y).groupby(graphs).nunique()
+        return bool((kinds[kinds.any(axis=1)] == 1).all(axis=None))
+
 
 class _OldTensors(TrainingTensors, _OldTables):
     pass

@@ -70,10 +70,7 @@ class Call(Generic[O]):
         if self._encoding is None:
             data_dir = self.options.data_dir
             return NewSplits(self._inputs, self._keywords, self._run, data_dir, self._report)
-        tables = NewTables(self._inputs, self._keywords, self._encoding, self._report)
-        if tables.graph and not tables.graph.is_aided:
-            self.inference.calibrate(is_aided=False)
-        return tables
+        return NewTables(self._inputs, self._keywords, self._encoding, self._report)
 
     def read_tables(self, purpose: str) -> NewTables:
         if self._encoding is None:

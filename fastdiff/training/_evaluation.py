@@ -1,6 +1,6 @@
 """A run's predictions beside the true labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +47,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Pooled outputs [P, width], before calibration, and their labels as a split has them."""
+    """Pooled outputs [P, width], before calibration, and their labels as a split has them.
+
+    A row's `difficulty`, [P] or [targets, P], multiplies the radius of its interval.
+    """
 
     calibration: Calibration
     outputs: Tensor
@@ -59,8 +62,8 @@ class Evaluation:
         objective = columns_objective(self.calibration.targets)
         return objective.scores(self.calibration.decision_scores(self.outputs), self.y, ALONE)
 
-    def further_scores(self, radii: Mapping[str, float]) -> dict[str, float]:
-        """The precision and recall of two classes, and the coverage of intervals."""
+    def further_scores(self, with_intervals: Collection[str]) -> dict[str, float]:
+        """The precision and recall of two classes, and the coverage of intervals of radius 1."""
         found: dict[str, dict[str, float]] = {}  # metric -> target -> score
         for column in self.columns():
             name = column.target.name
@@ -68,8 +71,8 @@ class Evaluation:
                 hits, marked, present = column.counts(column.positive)
                 found.setdefault("precision", {})[name] = hits / max(marked, 1)
                 found.setdefault("recall", {})[name] = hits / present
-            elif name in radii:
-                found.setdefault("coverage", {})[name] = column.coverage(radii[name])
+            elif name in with_intervals:
+                found.setdefault("coverage", {})[name] = column.coverage(1)
         return over_targets(found, len(self.calibration.targets))
 
     def columns(self) -> Iterator[Column]:
@@ -77,13 +80,13 @@ class Evaluation:
         calibration = self.calibration
         labels, bounds = self.y.tensor_split([len(calibration.targets)], 1)
         labels = labels.where(bounds.isnan(), torch.nan) if bounds.size(1) else labels
-        for y, (target, values, correction), classes in zip(
+        for y, (target, values, correction), classes, difficulty in zip(
             labels.T,
             calibration.parts(calibration.values(self.outputs)),
             calibration.predicted_classes(self.outputs).T,
+            np.broadcast_to(self.difficulty, labels.T.shape),
             strict=True,
         ):
             if (known := (~y.isnan()).numpy()).any():
-                difficulty = np.broadcast_to(self.difficulty, len(known))
                 rows = (np.asarray(each)[known] for each in (y, values, classes, difficulty))
                 yield Column(target, correction, *rows)

@@ -1,13 +1,12 @@
 """The files that a run makes after training: its calibration, its domain and its report."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastdiff.tables import LINK, Calibration, Domain, csv_bytes
+from fastdiff.tables import LINK, Calibration, Domain, csv_bytes, without_labels
 from fastdiff.training._curves import draw_curves
 from fastdiff.training._ensemble import Ensemble, pooled
 from fastdiff.training._evaluation import Evaluation
@@ -97,10 +96,8 @@ def _unaided_calibration(outcome: Outcome, domain: Domain) -> Calibration | None
         return calibrate(dataset, outcome.outputs("valid"))
     if not any(member.reads_labels for member in outcome.ensemble.members):
         return None
-    data = copy(dataset.valid.data)
-    del data.known_labels
     predict = outcome.ensemble.on(outcome.main.device)
-    return calibrate(dataset, predict(replace(dataset.valid, data=data)))
+    return calibrate(dataset, predict(without_labels(dataset.valid)))
 
 
 def _report_calibration(tested: Evaluation, reporter: Reporter) -> None:

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from fastdiff.datasets import Split
-from fastdiff.tables import LINK, Calibration, Domain, Report, TrainingMolecules, answer_columns
+from fastdiff.tables import (
+    LINK,
+    Calibration,
+    Domain,
+    Report,
+    TrainingMolecules,
+    answer_columns,
+    has_labels,
+)
 from fastdiff.training._embedding import Embedder
 from fastdiff.training._ensemble import Ensemble, pooled
 from fastdiff.training._evaluation import Evaluation
@@ -34,7 +42,7 @@ class Inference:
     ) -> None:
         self._saved, self._ensemble, self._device, self._report = saved, ensemble, device, report
         encoding, self._targets = ensemble.encoding, ensemble.targets
-        self._interval, self._link_share = interval, link_share
+        self._interval = interval
         self._is_calibrated = saved.has(CALIBRATION)
         if not self._is_calibrated and (interval is not None or link_share is not None):
             option = "--interval" if link_share is None else "--link-share"
@@ -43,19 +51,15 @@ class Inference:
             raise ValueError("--link-share is for a run trained with --task link")
         # A run may be shared without its molecules.
         self._lacks_molecules = saved.has(MOLECULES) and not (saved.path / MOLECULES).exists()
-        self.calibrate(is_aided=not self._lacks_molecules)
-
-    def calibrate(self, *, is_aided: bool) -> None:
-        """A run that `is_aided` by its training labels or molecules makes smaller errors."""
-        self.calibration = Calibration.identity(self._targets)
+        self._aided = self._unaided = Calibration.identity(self._targets)
         if self._is_calibrated:
-            content = self._saved.json(CALIBRATION)
-            content = content if is_aided else content.get(UNAIDED, content)
-            with self._saved.reading(CALIBRATION):
-                self.calibration = Calibration.from_json(self._targets, content)
-        if self._link_share is not None:
-            self.calibration = self.calibration.for_link_share(self._link_share)
-        self._radii = {} if self._interval is None else self.calibration.radii(self._interval)
+            content = saved.json(CALIBRATION)
+            with saved.reading(CALIBRATION):
+                self._aided = Calibration.from_json(self._targets, content)
+                self._unaided = Calibration.from_json(self._targets, content.get(UNAIDED, content))
+        if link_share is not None:
+            self._aided = self._unaided = self._aided.for_link_share(link_share)
+        self._with_intervals = [*self._radii(None)]  # which refuses too high a level at once
 
     def report_limits(self) -> None:
         """Reports the limits that apply to `predictions`."""
@@ -65,28 +69,28 @@ class Inference:
         elif self._lacks_molecules:
             self._report.say("note", f"{MOLECULES} is gone, and with it in_domain and the nearest")
 
-    def outputs(self, split: Split) -> Tensor:
-        """The pooled outputs of all seeds: [P, width]."""
-        return pooled(self._of_seeds(split), self._targets)
+    def answers(self, split: Split) -> Tensor:
+        """[P, width + targets]: the probabilities and values, and then the predicted classes."""
+        calibration, outputs = self._calibration(split), self._outputs(split)
+        return torch.cat([calibration.values(outputs), calibration.predicted_classes(outputs)], 1)
 
     def log_odds(self, split: Split) -> np.ndarray:
-        return self.outputs(split).diff()[:, 0].numpy()
+        return self._outputs(split).diff()[:, 0].numpy()
 
     def predictions(self, split: Split | None) -> pd.DataFrame:
         of_seeds = self._of_seeds(split)
         outputs = pooled(of_seeds, self._targets)
-        difficulty = self._difficulty(split)
-        radii = {name: radius * difficulty for name, radius in self._radii.items()}
-        frame = answer_columns(self.calibration, outputs, of_seeds, radii)
+        frame = answer_columns(self._calibration(split), outputs, of_seeds, self._radii(split))
         if self._domain:
             frame = pd.concat([frame, self._domain.columns(split)], axis=1)
         return frame[of_seeds.isfinite().all(2).all(0).numpy()]
 
     def output_rows(self, split: Split | None) -> pd.DataFrame:
-        """What `scores` needs: the pooled outputs, and last the difficulty."""
-        outputs = pooled(self._of_seeds(split), self._targets)
-        difficulty = torch.as_tensor(self._difficulty(split)).expand(len(outputs))
-        return _finite(torch.column_stack([outputs, difficulty]))
+        """What `scores` needs: the calibrated outputs, and then each target's radius."""
+        outputs = self._calibration(split).decision_scores(self._outputs(split))
+        radii = self._radii(split)
+        of_targets = (np.broadcast_to(radii.get(t.name, 0), len(outputs)) for t in self._targets)
+        return _finite(torch.column_stack([outputs, *map(torch.tensor, of_targets)]))
 
     def embeddings(self, split: Split | None) -> pd.DataFrame:
         """The first seed's embeddings, since each seed has a space of its own."""
@@ -96,18 +100,32 @@ class Inference:
     def scores(self, labelled: Sequence[tuple[pd.DataFrame, Tensor]]) -> dict[str, float]:
         """The mean over several sets of rows, such as a data set's test splits."""
         each, count = [], len(self._targets)
+        identity = Calibration.identity(self._targets)  # as the rows are calibrated already
         for frame, y in labelled:
             if not self._ensemble.encoding and y.size(1) != count:
                 raise ValueError(f"y has {y.size(1)} columns, but had {count} in training")
-            rows = frame.to_numpy()
-            evaluation = Evaluation(self.calibration, torch.tensor(rows[:, :-1]), y, rows[:, -1])
-            each.append(evaluation.scores() | evaluation.further_scores(self._radii))
+            outputs, radii = np.split(frame.to_numpy(), [-count], axis=1)
+            evaluation = Evaluation(identity, torch.tensor(outputs), y, radii.T)
+            each.append(evaluation.scores() | evaluation.further_scores(self._with_intervals))
         if not (names := dict.fromkeys(name for scores in each for name in scores)):
             raise ValueError("the labels are all of one class, so there is nothing to score")
         return {name: fmean(scored[name] for scored in each if name in scored) for name in names}
 
-    def _difficulty(self, split: Split | None) -> np.ndarray | float:
-        return self._domain.difficulty(split) if self._radii and self._domain else 1.0
+    def _calibration(self, split: Split | None) -> Calibration:
+        """A run that is aided by its training labels or molecules makes smaller errors."""
+        if self._saved.has(MOLECULES):
+            return self._unaided if self._lacks_molecules else self._aided
+        return self._aided if split is not None and has_labels(split) else self._unaided
+
+    def _radii(self, split: Split | None) -> dict[str, np.ndarray | float]:
+        if self._interval is None:
+            return {}
+        radii = self._calibration(split).radii(self._interval)
+        difficulty = self._domain.difficulty(split) if self._domain else 1.0
+        return {name: radius * difficulty for name, radius in radii.items()}
+
+    def _outputs(self, split: Split | None) -> Tensor:
+        return pooled(self._of_seeds(split), self._targets)
 
     def _of_seeds(self, split: Split | None) -> Tensor:
         if split is None:

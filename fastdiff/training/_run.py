@@ -246,9 +246,7 @@ class Run:
         asked, inference = call.options, call.inference
         tables = call.read_tables("explain")
         call.report_blend("explaining", "the whole blend of {}, by predicting without each thing")
-        return call.written(
-            explain(tables, asked.of, asked.top, inference.outputs, inference.calibration)
-        )
+        return call.written(explain(tables, asked.of, asked.top, inference.answers))
 
     def _repr_html_(self) -> str:
         """For notebooks: the scores, and the learning curves."""

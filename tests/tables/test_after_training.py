@@ -133,6 +133,15 @@ def test_intervals_widen_on_a_graph_whose_labels_the_blend_does_not_know():
     why = run.explain(*sample(0), of="u5", top=1)
     assert why["prediction"][0] == known["y_pred"][5] and "whole blend" in why.attrs["report"]
 
+    both = [
+        pd.concat(tables, ignore_index=True) for tables in zip(sample(0), sample(1), strict=True)
+    ]
+    beside, columns = run.predict(*both, interval=0.9), ["y_pred", "y_low", "y_high"]
+    np.testing.assert_allclose(beside[columns], pd.concat([known, new])[columns], atol=1e-4)
+    covered = beside["y"].between(beside["y_low"], beside["y_high"]).mean()
+    assert run.evaluate(*both, interval=0.9)["coverage"] == pytest.approx(covered, abs=1e-3)
+    assert run.explain(*both, of="u1005", top=1)["prediction"][0] == beside["y_pred"][1005]
+
 
 def test_rows_unlike_the_training_data_are_marked(churn_run):
     nodes, edges = customers(200, seed=1)

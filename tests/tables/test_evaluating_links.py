@@ -77,3 +77,16 @@ def test_another_component_moves_no_new_link():
         for table in (edges, pd.concat([edges, "a" + others]))
     )
     assert beside.to_numpy() == pytest.approx(alone.to_numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("as_pairs", [False, True])
+def test_the_test_links_do_not_show_each_other(as_pairs):
+    """The test links are cliques of their own, of which the earlier links know nothing."""
+    old = communities(120, 0.5, 0.005, count=6)[1]
+    old["split"] = np.resize(["train"] * 5 + ["valid"], len(old))
+    new = ("new" + communities(60, 1, 0, count=4)[1]).assign(split="test")
+    edges = pd.concat([old, new], ignore_index=True)
+    run = fastdiff.fit(edges=edges, task="link", epochs=4, **ONE_NETWORK)
+    given = {"edges": edges, "pairs": new if as_pairs else None}
+    assert run.evaluate(**given)["roc_auc"] > 0.9
+    assert run.evaluate(**given, part="test")["roc_auc"] < 0.7

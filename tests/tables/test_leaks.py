@@ -219,3 +219,30 @@ def test_sides_are_found_across_components_and_despite_odd_rows(users, items, co
     [view] = read_tables(None, edges, task="link")[0].views["test"]
     links, others = is_user[view.index].chunk(2, 1)
     assert (others[0] == others[1]).sum() == (links[0] == links[1]).sum() <= odd
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_first": True}, {"dtype": int}])
+def test_the_one_hot_columns_of_a_target_are_left_out(options):
+    nodes, edges = customers(200)
+    nodes = nodes.join(pd.get_dummies(nodes["plan"], prefix="is", **options))
+    columns = read_tables(nodes, edges, target="plan")[0].encoding.node_features.columns
+    assert [column.name for column in columns] == ["churn", "usage"]
+
+
+def test_a_column_that_marks_one_of_three_classes_is_a_feature():
+    nodes, edges = customers(200)
+    nodes["has_support"] = nodes["plan"] == "pro"
+    assert "recoding" not in read_tables(nodes, edges, target="plan")[1]
+
+
+@pytest.mark.parametrize(
+    ("target", "by_graph"), [("slipped", True), ("uniform,varied", True), ("varied", False)]
+)
+def test_graphs_with_nearly_one_label_are_held_out_whole(target, by_graph):
+    rows = np.arange(200)
+    uniform, varied = rows // 10 % 2, np.random.default_rng(0).integers(2, size=200)
+    nodes = pd.DataFrame({"id": rows, "g": rows // 10, "uniform": uniform, "varied": varied})
+    nodes = nodes.assign(slipped=uniform ^ (rows == 7))[["id", "g", *target.split(",")]]
+    edges = pd.DataFrame({"source": rows, "dest": rows // 10 * 10 + (rows + 1) % 10})
+    split = read_tables(nodes, edges, target=target, graph="g")[0].rows
+    assert (split.groupby("g")["split"].nunique().max() == 1) == by_graph

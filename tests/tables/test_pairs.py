@@ -169,3 +169,24 @@ def test_pairs_with_any_header_or_none():
     # --source and --dest are about the edges, so the message must not offer them.
     with pytest.raises(ValueError, match=r"node ids with source and dest$"):
         run.predict(edges=edges, pairs=pd.DataFrame({"x": ["u1"], "y": ["u2"], "z": ["u3"]}))
+
+
+@pytest.mark.parametrize(
+    ("differing", "directed", "expected"), [(3, None, False), (60, None, True), (60, False, False)]
+)
+def test_labels_that_differ_by_direction_make_the_edges_directed(differing, directed, expected):
+    edges = communities(30, 0.3, 0.3)[1].assign(y=lambda frame: frame.index % 2)
+    reverse = edges.rename(columns={"source": "dest", "dest": "source"})
+    reverse["y"] ^= reverse.index < differing
+    dataset = read_tables(None, pd.concat([edges, reverse]), target="y", directed=directed)[0]
+    assert dataset.encoding.directed == expected
+
+
+def test_the_repeats_that_the_split_left_out_are_not_evaluated():
+    edges = communities(30, 0.3, 0.3)[1]
+    edges, random = pd.concat([edges, edges], ignore_index=True), np.random.default_rng(0)
+    edges["split"] = random.choice(["train", "train", "valid", "test"], len(edges))
+    edges["y"], edges["x"] = random.normal(size=(2, len(edges)))
+    run = fastdiff.fit(edges=edges, target="y", epochs=2, **ONE_NETWORK)
+    tested = run.evaluate(edges=edges, part="test")["rmse"]
+    assert tested == pytest.approx(run.metrics["test"]["rmse"]["mean"])

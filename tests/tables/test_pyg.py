@@ -225,3 +225,22 @@ def test_a_target_of_edges_is_not_their_weight_too(target, message):
     data.edge_weight = data.rating = torch.rand(data.num_edges)
     with pytest.raises(ValueError, match=message):
         read_data(data, target=target)
+
+
+@pytest.mark.parametrize("options", [{"target": "kind"}, {"task": "link"}])
+def test_edges_are_split_by_masks_of_the_edges_alone(options):
+    data = graph()
+    places = torch.arange(data.num_edges)
+    data.kind, data.test_mask = places % 2, places % 5 == 0
+    parts = read_data(data, **options)[0].rows["split"]
+    assert (parts == "test").tolist() == data.test_mask.tolist()
+    data.test_mask = torch.arange(100) >= 60
+    assert "the masks of the nodes" in read_data(data, **options)[1]
+
+
+def test_labels_that_differ_by_direction_make_a_symmetric_graph_directed():
+    data = ToUndirected()(graph())
+    source, dest = data.edge_index
+    data.wins, data.close = (source > dest).long(), (source + dest) % 2
+    assert read_data(data, target="wins")[0].encoding.directed
+    assert not read_data(data, target="close")[0].encoding.directed

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fastdiff
-from tests.tables.samples import QUICK, communities, ids
+from tests.tables.samples import ONE_NETWORK, QUICK, communities, ids
 
 SIZE = 300
 PARTS = np.resize(["train", "train", "valid", "test"], SIZE)
@@ -87,3 +87,19 @@ def test_labels_in_an_unknown_spelling_get_a_warning(heterophilous):
         "3 labels of club (one) left out"
         in run.predict(nodes.assign(club=club), edges).attrs["report"]
     )
+
+
+@pytest.mark.parametrize("of_edges", [False, True])
+def test_the_test_part_is_evaluated_without_its_own_labels(of_edges):
+    """Cliques share a label and are held out whole, so only a test label tells another."""
+    rows = np.arange(SIZE)
+    label = np.random.default_rng(0).integers(2, size=SIZE // 5).repeat(5)
+    nodes = pd.DataFrame({"id": rows, "club": label, "split": PARTS[rows // 5]})
+    edges = pd.DataFrame([(a, b) for a in rows for b in range(a // 5 * 5, a)])
+    tables = nodes, edges.set_axis(["source", "dest"], axis=1)
+    if of_edges:
+        tables = None, tables[1].join(nodes[["club", "split"]], on="source")
+    run = fastdiff.fit(*tables, target="club", epochs=12, **ONE_NETWORK)
+    assert run.evaluate(*tables)["roc_auc"] > 0.95
+    tested = run.evaluate(*tables, part="test")["roc_auc"]
+    assert tested == pytest.approx(run.metrics["test"]["roc_auc"]["mean"]) and tested < 0.6

@@ -4,7 +4,9 @@ Nodes are numbered in the order of their ids and edges are sorted, so the order 
 files changes nothing that is computed from them.
 """
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -84,6 +86,14 @@ class Network:
         self.dangling = (self.ends == ABSENT).any(0) & edges.valid_rows
         self.usable = ~self.dangling & edges.valid_rows  # the rows that are edges of the graph
         self._check_match()
+
+    def as_directed(self) -> Self:
+        other = copy(self)
+        for name, member in vars(Network).items():
+            if isinstance(member, cached_property):
+                vars(other).pop(name, None)
+        other.directed = True
+        return other
 
     @cached_property
     def names(self) -> pd.Index:

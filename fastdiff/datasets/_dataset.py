@@ -23,6 +23,7 @@ class Split:
         labels: A class index [P], or a row of values [P, T] with NaN where unknown. Those of
             nodes are by default in `data.y`.
         extras: Inputs [P, W] that go past the graph model, straight to its head.
+        closeness: Of links, inputs [P, W] that only the regression for their probability gets.
         fingerprints: Of molecules, their Morgan counts [P, 2048] as uint8.
         descriptors: Of molecules, RDKit's descriptors and then a table's other features [P, D].
         smiles: Of the molecules that a run trains and is scored on, their canonical SMILES.
@@ -39,6 +40,7 @@ class Split:
     index: Tensor | None
     labels: Tensor | None = None
     extras: Tensor | None = None
+    closeness: Tensor | None = None
     fingerprints: Tensor | None = None
     descriptors: Tensor | None = None
     smiles: Sequence[str] | None = None

@@ -17,6 +17,7 @@ from fastdiff.tables.reading._table import Table, as_text
 _SAMPLE = 64
 _FEWEST_REPEATS = 10
 _FEWEST_STEPS = 20  # with fewer, the column may be a real cause: a threshold, or a few groups
+_SLACK = 0.1  # the share of rows for which one-hot columns may be blank, or lack a class
 
 Labels = Iterable[tuple[Target, np.ndarray]]
 Blank = Callable[[pd.Series], np.ndarray]
@@ -67,16 +68,22 @@ def recodings_at_ends(values: Values, labels: Labels, at: np.ndarray, ends: np.n
 
 def _joint_recoding(columns: dict[str, np.ndarray], rows: np.ndarray, y: np.ndarray) -> set[str]:
     """Columns with one value for each class, if together they name it, as one-hot columns do."""
-    _, firsts, of_rows = np.unique(y, return_index=True, return_inverse=True)
+    _, firsts, of_rows, sizes = np.unique(
+        y, return_index=True, return_inverse=True, return_counts=True
+    )
     if len(firsts) > min(len(y) / 2, len(y) - _FEWEST_REPEATS):
         return set()
     peers, codes = rows[firsts][of_rows], {}
     for name, x in columns.items():
         tries = slice(_SAMPLE), slice(None)
-        if all(np.array_equal(x[rows[some]], x[peers[some]], equal_nan=True) for some in tries):
-            codes[name] = pd.factorize(x[rows[firsts]], use_na_sentinel=False)[0]
-    codes = {name: code for name, code in codes.items() if code.any()}
-    return set(codes) if len(set(zip(*codes.values(), strict=True))) == len(firsts) else set()
+        if any((abs(x[rows[some]] - x[peers[some]]) > 0).any() for some in tries):
+            continue
+        cells = pd.Series(x[rows]).groupby(of_rows)
+        code = cells.first().where(cells.count() >= (1 - _SLACK) * sizes)  # else it is a blank
+        if cells.nunique().max() == 1 and code.nunique(dropna=False) > 1:
+            codes[name] = code.fillna(np.inf)
+    told = pd.Series(sizes).groupby([*codes.values()]).max().sum() if codes else sizes.max()
+    return set(codes) if len(y) - told <= _SLACK * (len(y) - sizes.max()) else set()
 
 
 def _as_numbers(cells: np.ndarray | pd.Series) -> np.ndarray:

@@ -23,7 +23,7 @@ _TASKS = {
     MOLECULE: ("graph", "molecule"),
 }
 # The fields that 0.1.0 lacked.
-_LATER_FIELDS = ["hides_reverse", "diffuses", "needs_symmetry", "standardizes", "typical_nodes"]
+_LATER_FIELDS = ["hides_reverse", "signals", "needs_symmetry", "standardizes", "typical_nodes"]
 _LATER_FIELDS += ["describes", "head_inputs", "as_given", "link_weights"]
 
 
@@ -45,7 +45,7 @@ class Encoding:
     profile: dict[str, Any] = field(default_factory=dict)  # to compare new data with
     memory: dict[str, Any] = field(default_factory=dict)  # the training labels, if they are inputs
     hides_reverse: bool = False  # whether hiding u -> v, or its label, also hides v -> u
-    diffuses: bool = False  # whether a pair's extras say how alike diffusion from its ends is
+    signals: int = 0  # that diffuse, to tell how close the ends of a link are
     link_weights: Sequence[float] = ()  # of the regression that gives a link's probability
     needs_symmetry: bool = False  # whether a PyG graph was taken as undirected for its symmetry
     standardizes: bool = False  # whether molecules lose their salts, charges and isotopes

@@ -12,6 +12,7 @@ from fastdiff.tables._features import Encoder
 from fastdiff.tables._graph_tables import check_dangling, report_network
 from fastdiff.tables._label_memory import attach, remember, remember_with_features
 from fastdiff.tables._options import Options
+from fastdiff.tables._pair_inputs import signals_for
 from fastdiff.tables._random_pairs import AgainstRandomPairs
 from fastdiff.tables._report import Report
 from fastdiff.tables._split_graphs import SplitGraphs, node_features
@@ -35,7 +36,8 @@ def graph_dataset(
     graphs = split_graph(tables, options, seed, report, make_splitter)
     encoding = fit_encoding(tables, graphs, graphs.subgraphs[TRAIN].nodes, report)
     hides_reverse = tables.network.directed and tables.level in (EDGE, LINK)
-    encoding = replace(encoding, hides_reverse=hides_reverse, diffuses=tables.level == LINK)
+    signals = signals_for(tables.network.links.shape[1]) if tables.level == LINK else 0
+    encoding = replace(encoding, hides_reverse=hides_reverse, signals=signals)
     is_one_graph = not (tables.times or graphs.by_graph)  # for training, validation and test
     attaches_labels = tables.level == NODE and is_one_graph and not encoding.uses_labels
     return assemble_dataset(tables, graphs, encoding, seed, report, attaches_labels=attaches_labels)
@@ -53,7 +55,7 @@ def split_graph(
     if not options.skip_invalid:
         check_dangling(network, ", or pass --skip-invalid to drop those edges", may_be_part=False)
     y = tables.labels(report)
-    parts = _split(tables, y, make_splitter(~np.isnan(y).all(1), _HELD_OUT, seed))
+    parts = _split(tables, y, make_splitter(~np.isnan(y).all(1), _HELD_OUT, seed), report)
     plan.report(report, parts, ~np.isnan(y).all(1))
     if tables.level != LINK:
         report_single_classes(report, tables.targets, y, parts)
@@ -156,7 +158,7 @@ def _fit_features(
     return encoder, profile_features(encoder, columns.values, rows)
 
 
-def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter) -> np.ndarray:
+def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter, report: Report) -> np.ndarray:
     """By default whole graphs are held out if there are enough, and else rows at random."""
     network, plan, level = tables.network, tables.plan, tables.level
     labelled = splitter.labelled
@@ -173,6 +175,9 @@ def _split(tables: TrainingTables, y: np.ndarray, splitter: Splitter) -> np.ndar
         graphs = network.batch if level == NODE else network.batch[network.ends[0]]
         count = len(np.unique(graphs[labelled]))
         is_uniform = count >= len(PARTS) and tables.graphs_give_labels_away(y, graphs)
+        if is_uniform and not plan.method:
+            reason = "a target is nearly constant within each; --split random overrules that"
+            report.say("checks", f"whole graphs are held out, as {reason}")
         has_features = tables.of_nodes.values or tables.of_edges.values
         if plan.method or is_uniform or (count >= _ENOUGH_GRAPHS and has_features):
             plan.method, plan.column = "group", network.roles.graph

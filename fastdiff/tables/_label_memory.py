@@ -36,9 +36,8 @@ def remember(graph: Subgraph, y: np.ndarray, nodes: np.ndarray) -> dict[str, Any
 def remember_with_features(
     graph: Subgraph, x: np.ndarray, y: np.ndarray, nodes: np.ndarray
 ) -> dict[str, Any]:
-    """For a whole graph. Each component without a label is remembered by one of its nodes."""
-    firsts = np.unique(graph.components, return_index=True)[1]
-    unlabelled = graph.network.names[np.delete(firsts, graph.components[nodes])]
+    """For a whole graph. The nodes of components without a label are remembered too."""
+    unlabelled = graph.network.names[~np.isin(graph.components, graph.components[nodes])]
     marks = _projections(x[nodes]).round(3)
     return remember(graph, y, nodes) | {"marks": marks.tolist(), "unlabelled": unlabelled.tolist()}
 

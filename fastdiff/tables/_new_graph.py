@@ -211,6 +211,8 @@ class NewGraph:
         if contents.nodes is not None or contents.edges is not None:
             graph = Subgraph(self.network, contents.nodes, contents.edges)
         inputs = GraphInputs(graph, contents.x, self.encoding, contents.edge_x)
+        if graph is self.inputs.graph and self.encoding.level == LINK:
+            inputs.pairs = self.inputs.pairs  # which are slow to prepare
         for key in {"known_labels", "label_folds"}.intersection(self.inputs.data.keys()):
             inputs.data[key] = self.inputs.data[key][graph.nodes]
         return inputs

@@ -169,13 +169,28 @@ class NewTables:
         self, graph: NewGraph, part: str, stored: bytes | None, of_rows: np.ndarray
     ) -> None:
         """Leaves what training knew when it scored this part, as one held-out row tells another."""
-        graph.read_only_labels_of(of_rows == PARTS[TRAIN])
-        if self.encoding.level == LINK:
-            edges, roles = graph.network.edges, graph.network.roles
-            if edges is not self.table:
-                keys = graph.keys_of(edges, [str(roles.source), str(roles.dest)])
-                of_rows = self._parts(stored, edges, keys)
+        encoding, edges, roles = self.encoding, graph.network.edges, graph.network.roles
+        if encoding.level == LINK and edges is not self.table:
+            keys = graph.keys_of(edges, [str(roles.source), str(roles.dest)])
+            of_rows = self._parts(stored, edges, keys)
+        is_trained = of_rows == PARTS[TRAIN]
+        if encoding.level == LINK:
             graph.show_only_edges(np.isin(of_rows, PARTS[: max(PARTS.index(part), 1)]))
+        elif encoding.uses_labels:
+            graph.read_only_labels_of(is_trained)
+        else:
+            return
+        if not (is_trained.any() or encoding.memory):
+            raise ValueError(
+                f"--part {part} is predicted from the run's training rows, but none of them is "
+                "here; pass the whole table"
+            )
+        trained = (_texts(stored or b"").iloc[:, -1] == PARTS[TRAIN]).sum()
+        if encoding.level == EDGE and is_trained.sum() > trained:
+            raise ValueError(
+                f"{edges.name} repeats training edges in rows that the run did not train on, whose "
+                f"labels would flatter --part {part}; pass the training table in its own order"
+            )
 
     def _labels(self) -> np.ndarray:
         """[rows, targets]. Those of molecules are followed by their bounds, as in training."""
@@ -209,7 +224,7 @@ class NewTables:
         new = _texts(csv_bytes(table.frame[columns].assign(**{"": 0}))).iloc[:, :-1]
         keys = old.iloc[:, : len(columns)] if self._of_graphs else old.iloc[:, :-2]
         keys, parts = keys.iloc[:, -len(columns) :], old.iloc[:, -1].to_numpy(object)
-        if np.array_equal(new, keys):  # only the training table shows which repeats were left out
+        if np.array_equal(new, keys):  # only the training table's order tells repeats apart
             return parts
         keys, parts = keys[parts != ""], parts[parts != ""]
         found = _look_up(new, keys, parts)

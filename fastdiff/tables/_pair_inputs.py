@@ -15,9 +15,14 @@ from fastdiff.ops import spmm
 from fastdiff.tables._encoding import LINK, Encoding
 
 _NEIGHBOURS_AT_ONCE = 1 << 22
-_SIGNALS = 128  # a cosine's error is about the inverse of their square root
+_MOST_EDGES = 50_000  # that get the larger number of signals
 _STEPS = (8, 32)  # of diffusion, for a node's surroundings and for its community
 _PAIRS_AT_ONCE = 1 << 12
+
+
+def signals_for(edges: int) -> int:
+    """A cosine's error is about the inverse of their square root, and the time grows with them."""
+    return 512 if edges <= _MOST_EDGES else 128
 
 
 class PairInputs:
@@ -38,7 +43,6 @@ class PairInputs:
         """What no pair of node embeddings can tell: how many neighbours two nodes share.
 
         Their number, Adamic and Adar's index, Jaccard's, and whether the reverse edge exists.
-        For links, also their `_closeness`, which reaches further.
         """
         degrees, encoding = self._degrees, self._encoding
         worth = np.column_stack([np.ones(self._size), 1 / np.log(np.maximum(degrees, 2))])
@@ -56,8 +60,6 @@ class PairInputs:
         columns = [np.log1p(shared), shared[:, 0] / np.maximum(sizes - shared[:, 0], 1)]
         if encoding.directed and not (encoding.level == LINK and encoding.hides_reverse):
             columns.append(self._adjacency[pairs[1], pairs[0]])
-        if encoding.diffuses:
-            columns.append(self._closeness(pairs))
         return np.column_stack(columns)
 
     def are_joined(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -65,21 +67,13 @@ class PairInputs:
         wanted = first * self._size + second
         return self._keys[np.searchsorted(self._keys, wanted)] == wanted
 
-    def _closeness(self, pairs: np.ndarray) -> np.ndarray:
-        """[P, steps + 1]: the cosines between the diffusions from a pair's two ends.
+    def closeness(self, pairs: np.ndarray) -> Tensor:
+        """[P, steps]: the cosine between the diffusions from a pair's two ends.
 
         Most links of a sparse graph share no neighbour, and none of a graph with two sides does.
-        The last column is for the limit, in which only the ends' component and its size matter.
         """
         chunks = torch.from_numpy(pairs).split(_PAIRS_AT_ONCE, 1)
-        cosines = torch.cat([self._diffused[chunk].prod(0).sum(-1) for chunk in chunks])
-        first, second = self._component[pairs]
-        together = (first == second) / np.sqrt(np.bincount(self._component)[first])
-        return np.column_stack([cosines.numpy(), together])
-
-    @cached_property
-    def _component(self) -> np.ndarray:
-        return connected_components(self._neighbours, directed=False)[1]
+        return torch.cat([self._diffused[chunk].prod(0).sum(-1) for chunk in chunks])
 
     @cached_property
     def _diffused(self) -> Tensor:
@@ -90,16 +84,21 @@ class PairInputs:
         are hashes of the names, so that they do not depend on which other nodes there are.
         """
         edge_index = torch.from_numpy(np.stack(np.divmod(self._keys[:-1], self._size)))
-        graph, degrees, component = Graph(edge_index, self._size), self._degrees, self._component
+        graph, degrees, signals = (
+            Graph(edge_index, self._size),
+            self._degrees,
+            self._encoding.signals,
+        )
+        component = connected_components(self._neighbours, directed=False)[1]
         shares = degrees / np.bincount(component, degrees).clip(min=1)[component]
         # A row for each component: where every walk in it ends.
         limits = scipy.sparse.csr_array(
             (np.sqrt(shares, dtype=np.float32), (component, np.arange(self._size)))
         )
-        hashes = b"".join(shake_128(name.encode()).digest(_SIGNALS // 8) for name in self._names)
-        bits = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(self._size, _SIGNALS)
+        hashes = b"".join(shake_128(name.encode()).digest(signals // 8) for name in self._names)
+        bits = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(self._size, signals)
         x = torch.from_numpy((bits - np.float32(0.5)) * (degrees > 0)[:, None])
-        found = x.new_empty(self._size, len(_STEPS), _SIGNALS)
+        found = x.new_empty(self._size, len(_STEPS), signals)
         for step in range(1, _STEPS[-1] + 1):
             x.lerp_(spmm(x, graph, norm="sym", self_loops=False), 0.5)
             x -= torch.from_numpy(limits.T @ (limits @ x.numpy()))  # else all rows become alike

@@ -226,9 +226,10 @@ class PygGraph:
         values = _tensor(self._data, name)
         if values is None or not self.has_batch or not values.numel():
             return None
-        if not self.is_hetero and values.shape[:1] == (self._sizes[0],):
-            return None
         count = int(self._batch.max()) + 1
+        rows = {(self._sizes[0],)} | {(self._counts[0],)} - {(count,)}  # of nodes, or of edges
+        if not self.is_hetero and values.shape[:1] in rows:
+            return None
         if isinstance(self._data, Batch):  # which knows each graph's own rows
             is_even = len(self._data._slice_dict[name].diff().unique()) == 1
         else:
@@ -241,8 +242,11 @@ class PygGraph:
         masks = {mask for mask in _MASKS for store in stores.values() if mask in store}
         if not masks:
             return None
-        parts = [np.full(size, UNUSED if _MASKS[TRAIN] in masks else TRAIN) for size in sizes]
+        parts = [np.full(size, TRAIN) for size in sizes]
         for of_kind, store in zip(parts, stores.values(), strict=True):
+            # A relation without masks stays, or a link run would lose it from its graph.
+            if _MASKS[TRAIN] in masks and not (of_edges and masks.isdisjoint(store.keys())):
+                of_kind[:] = UNUSED
             for part, mask in enumerate(_MASKS):
                 if mask not in store:
                     continue

@@ -119,8 +119,12 @@ class GraphInputs:
             data = self._with(labels)
         pairs = graph.place[pairs]
         columns = [*([] if features is None else [features]), self.pairs.overlap(pairs)]
-        extras = np.concatenate(columns, axis=1, dtype=np.float32)
-        return Split(data, torch.from_numpy(pairs), extras=torch.from_numpy(extras))
+        extras = torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32))
+        closeness = self.pairs.closeness(pairs) if self._encoding.signals else None
+        # Given closeness, a model would neglect the features, which are all that a new node has.
+        if closeness is not None and not self._encoding.node_features.columns:
+            extras, closeness = torch.cat([extras, closeness], 1), None
+        return Split(data, torch.from_numpy(pairs), extras=extras, closeness=closeness)
 
     def _with(self, features: Tensor) -> Data:
         return Data(**self.data.to_dict() | {"x": torch.cat([self.data.x, features], 1)})

@@ -113,7 +113,10 @@ def fit_targets(targets: Sequence[Target], training_labels: np.ndarray) -> list[
         fitted.append(target if target.classes else replace(target, shift=shift, scale=scale))
     if not varies:
         value = target.classes[int(known[0])] if target.classes else f"{known[0]:g}"
-        raise ValueError(f"{target.name} is {value} in every training row: nothing to learn")
+        raise ValueError(
+            f"{target.name} is {value} in every training row: nothing to learn; if other rows "
+            "differ, choose another --split"
+        )
     return fitted
 
 

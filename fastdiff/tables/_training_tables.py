@@ -28,7 +28,7 @@ LABEL_NAMES = ("label", "y", "class", "link", "is link", "exists")
 _SAMPLE = 1000
 _FEWEST_GRAPHS = 5  # fewer cannot be split
 _FEWEST_REVERSED = 10  # fewer, or under a twentieth, may be slips
-_STRAY_LABELS = 0.1  # within graphs, against those that differ from the commonest label of all
+_STRAY_LABELS = 0.1  # how much labels may vary within graphs, against how much they do overall
 LINK_TARGET = Target("link", ["0", "1"], numbered=True)
 
 
@@ -121,11 +121,14 @@ class TrainingTables:
 
     def graphs_give_labels_away(self, y: np.ndarray, graphs: np.ndarray) -> bool:
         """Whether, for some target, the units of a graph nearly all have one label."""
-        for labels in y.T:
-            counts = pd.DataFrame({"graph": graphs, "label": labels}).value_counts()
+        for target, labels in zip(self.targets, y.T, strict=True):
+            frame = pd.DataFrame({"graph": graphs, "label": labels})
+            counts = frame.value_counts()
             strays = counts.sum() - counts.groupby("graph").max().sum()
             others = counts.sum() - counts.groupby("label").sum().max()
-            if strays <= _STRAY_LABELS * others:
+            spread = (labels - frame.groupby("graph")["label"].transform("mean")).std()
+            is_narrow = not target.classes and spread <= _STRAY_LABELS * frame["label"].std()
+            if strays <= _STRAY_LABELS * others or is_narrow:
                 return True
         return False
 
@@ -147,9 +150,10 @@ class TrainingTables:
             Units(edges, np.where(way, network.link_of_row, ABSENT), len(edges)).reduce(y, "mean")
             for way in (source < dest, source > dest)
         )
-        is_pair = ~np.isnan(forward + backward)
-        differing = (is_pair & ~np.isclose(forward, backward, atol=0)).sum(0)
-        if (differing >= np.maximum(_FEWEST_REVERSED, is_pair.sum(0) / 20)).any():
+        noise = np.where([bool(t.classes) for t in self.targets], 0, pd.DataFrame(y).std() / 4)
+        differing = (abs(forward - backward) > noise).sum(0)
+        labelled = (~np.isnan(np.fmax(forward, backward))).sum(0)
+        if (differing >= np.maximum(_FEWEST_REVERSED, labelled / 20)).any():
             self.network = network.as_directed()
             reason = "many have another label than their reverse; --no-directed overrules that"
             report.say("checks", f"the edges are taken as directed, as {reason}")

@@ -2,7 +2,7 @@
 
 The non-links of training have the same degrees as its links, so no model learns what degrees say
 of other pairs. A logistic regression therefore weighs the model's log odds, the ends' degrees and
-the pair's extras. Its weights are those three in a row, and then the bias.
+the pair's extras and closeness. Its weights are those in a row, and then the bias.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,8 @@ from scipy.special import expit
 from torch import Tensor
 
 from fastdiff.datasets import Split
+
+_LEAST_OF_MODEL = 0.25  # it alone can rank the links of a new node, which validation has none of
 
 
 def link_outputs(weights: Sequence[float], split: Split, outputs: Tensor) -> Tensor:
@@ -43,15 +45,17 @@ def fit_link_weights(scored: Iterable[tuple[Split, Tensor]]) -> list[float]:
         value = (np.logaddexp(0, log_odds) - y * log_odds).sum() + pull @ (weights - prior) / 2
         return value, (expit(log_odds) - y) @ x + pull
 
-    found = minimize(loss, prior, jac=True, bounds=[(0, None)] * len(mean) + [(None, None)]).x
+    least = [_LEAST_OF_MODEL * spread[0], *[0] * (len(mean) - 1), None]
+    found = minimize(loss, prior, jac=True, bounds=[(each, None) for each in least]).x
     weights = found[:-1] / spread
     odds_of_sample = y.sum() / max(len(y) - y.sum(), 1)
     return [*weights.tolist(), float(found[-1] - weights @ mean - np.log(odds_of_sample))]
 
 
 def _inputs(split: Split, outputs: Tensor) -> Tensor:
-    assert split.index is not None and split.extras is not None
+    assert split.index is not None
     ends = zip(split.data.edge_index, split.index, strict=True)
     degrees = [of_edges.bincount(minlength=len(split.data.x))[end] for of_edges, end in ends]
-    of_graph = torch.column_stack([torch.stack(degrees).double().log1p().sum(0), split.extras])
+    given = [each for each in (split.extras, split.closeness) if each is not None]
+    of_graph = torch.column_stack([torch.stack(degrees).double().log1p().sum(0), *given])
     return torch.cat([outputs.double().diff(), of_graph.expand(*outputs.shape[:-1], -1)], -1)

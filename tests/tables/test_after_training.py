@@ -271,6 +271,11 @@ def test_the_atom_behind_a_class_is_named_as_the_user_wrote_it(assay_run):
     assert first["effect"] == pytest.approx(expected, abs=1e-5)
 
 
+def test_an_empty_table_has_nothing_to_evaluate(assay_run):
+    with pytest.raises(ValueError, match="no valid row with a label"):
+        assay_run.evaluate(molecules=assay()[:0])
+
+
 def test_a_molecule_keeps_its_part_in_any_spelling(assay_run, capsys):
     from rdkit.Chem import CanonSmiles
 

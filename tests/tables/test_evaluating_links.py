@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fastdiff
-from tests.tables.samples import ONE_NETWORK, communities
+from tests.tables.samples import ONE_NETWORK, communities, ids
 
 
 def random_pairs(seed):
@@ -81,12 +81,25 @@ def test_another_component_moves_no_new_link():
 
 @pytest.mark.parametrize("as_pairs", [False, True])
 def test_the_test_links_do_not_show_each_other(as_pairs):
-    """The test links are cliques of their own, of which the earlier links know nothing."""
-    old = communities(120, 0.5, 0.005, count=6)[1]
-    old["split"] = np.resize(["train"] * 5 + ["valid"], len(old))
-    new = ("new" + communities(60, 1, 0, count=4)[1]).assign(split="test")
-    edges = pd.concat([old, new], ignore_index=True)
+    edges = pd.DataFrame(sparse_communities(False), columns=["source", "dest"])
+    edges["split"] = np.resize(["train", "test", "train", "test", "valid"], len(edges))
+    old, new = edges[edges["split"] != "test"], edges[edges["split"] == "test"]
+    nodes = pd.DataFrame({"id": range(600)})
     run = fastdiff.fit(edges=edges, task="link", epochs=4, **ONE_NETWORK)
-    given = {"edges": edges, "pairs": new if as_pairs else None}
-    assert run.evaluate(**given)["roc_auc"] > 0.9
-    assert run.evaluate(**given, part="test")["roc_auc"] < 0.7
+    found, given = run.predict(nodes, old, pairs=new)["link_pred"].mean(), new if as_pairs else None
+    assert run.evaluate(edges=edges, pairs=given, part="test")["recall"] == pytest.approx(found)
+    assert run.evaluate(edges=edges, pairs=new)["recall"] != pytest.approx(found, abs=0.01)
+    with pytest.raises(ValueError, match="training rows, but none of them is here"):
+        run.evaluate(edges=new, part="test")
+
+
+def test_a_node_without_edges_is_linked_by_its_features():
+    community, edges = communities(400, 0.06, 0.002, seed=2, count=4)
+    nodes = pd.DataFrame({"id": ids(range(400)), "club": np.array([*"abcd"])[community]})
+    edges = edges[edges["dest"].isin(nodes["id"][:360])]
+    run = fastdiff.fit(nodes[:360], edges, task="link", epochs=30, **ONE_NETWORK)
+    top, club = (
+        run.predict(nodes, edges, top=5, of=[*nodes["id"][360:]]),
+        nodes.set_index("id").club,
+    )
+    assert (club[top["source"]].array == club[top["dest"]].array).mean() > 0.9

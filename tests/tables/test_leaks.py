@@ -224,7 +224,8 @@ def test_sides_are_found_across_components_and_despite_odd_rows(users, items, co
 @pytest.mark.parametrize("options", [{}, {"drop_first": True}, {"dtype": int}])
 def test_the_one_hot_columns_of_a_target_are_left_out(options):
     nodes, edges = customers(200)
-    nodes = nodes.join(pd.get_dummies(nodes["plan"], prefix="is", **options))
+    nodes = nodes.join(pd.get_dummies(nodes["plan"], prefix="is", **options)[1:])
+    nodes.loc[[5, 6], "plan"] = "trial", "staff"  # which have no column, as the first row has none
     columns = read_tables(nodes, edges, target="plan")[0].encoding.node_features.columns
     assert [column.name for column in columns] == ["churn", "usage"]
 
@@ -236,13 +237,15 @@ def test_a_column_that_marks_one_of_three_classes_is_a_feature():
 
 
 @pytest.mark.parametrize(
-    ("target", "by_graph"), [("slipped", True), ("uniform,varied", True), ("varied", False)]
+    ("target", "by_graph"),
+    [("slipped", True), ("noisy", True), ("uniform,varied", True), ("varied", False)],
 )
 def test_graphs_with_nearly_one_label_are_held_out_whole(target, by_graph):
     rows = np.arange(200)
     uniform, varied = rows // 10 % 2, np.random.default_rng(0).integers(2, size=200)
     nodes = pd.DataFrame({"id": rows, "g": rows // 10, "uniform": uniform, "varied": varied})
-    nodes = nodes.assign(slipped=uniform ^ (rows == 7))[["id", "g", *target.split(",")]]
+    nodes = nodes.assign(slipped=uniform ^ (rows == 7), noisy=uniform + np.sin(rows) / 100)
+    nodes = nodes[["id", "g", *target.split(",")]]
     edges = pd.DataFrame({"source": rows, "dest": rows // 10 * 10 + (rows + 1) % 10})
     split = read_tables(nodes, edges, target=target, graph="g")[0].rows
     assert (split.groupby("g")["split"].nunique().max() == 1) == by_graph

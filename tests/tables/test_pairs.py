@@ -190,3 +190,19 @@ def test_the_repeats_that_the_split_left_out_are_not_evaluated():
     run = fastdiff.fit(edges=edges, target="y", epochs=2, **ONE_NETWORK)
     tested = run.evaluate(edges=edges, part="test")["rmse"]
     assert tested == pytest.approx(run.metrics["test"]["rmse"]["mean"])
+
+
+def test_later_labels_of_a_training_edge_do_not_help_the_test_part():
+    edges = communities(30, 0.3, 0.3)[1].assign(y=lambda f: f.index / 7, day=lambda f: f.index)
+    edges = pd.concat([edges, edges.assign(day=999)], ignore_index=True)
+    run = fastdiff.fit(edges=edges, target="y", time_column="day", epochs=2, **ONE_NETWORK)
+    tested = run.evaluate(edges=edges, part="test")["rmse"]
+    assert tested == pytest.approx(run.metrics["test"]["rmse"]["mean"])
+    with pytest.raises(ValueError, match="repeats training edges"):
+        run.evaluate(edges=edges[::-1], part="test")
+
+
+def test_noise_between_the_two_rows_of_an_edge_is_no_direction():
+    edges = communities(30, 0.3, 0.3)[1].assign(y=lambda frame: frame.index / 7)
+    reverse = edges.rename(columns={"source": "dest", "dest": "source"}).round(2)
+    assert not read_tables(None, pd.concat([edges, reverse]), target="y")[0].encoding.directed

@@ -244,3 +244,21 @@ def test_labels_that_differ_by_direction_make_a_symmetric_graph_directed():
     data.wins, data.close = (source > dest).long(), (source + dest) % 2
     assert read_data(data, target="wins")[0].encoding.directed
     assert not read_data(data, target="close")[0].encoding.directed
+
+
+def test_a_relation_without_masks_stays_in_the_graph_of_a_link_run():
+    data, buys, knows = HeteroData(), graph(0).edge_index, graph(1).edge_index
+    data["user"].num_nodes = data["item"].num_nodes = 100
+    data["user", "knows", "user"].edge_index = knows
+    is_tested = torch.arange(buys.size(1)) % 5 == 0
+    data["user", "buys", "item"].update(
+        {"edge_index": buys, "train_mask": ~is_tested, "test_mask": is_tested}
+    )
+    tested = read_data(data, task="link")[0].tests["test"]
+    assert tested.data.num_edges == 2 * (knows.size(1) + (~is_tested).sum())
+
+
+def test_graphs_with_equally_many_edges_have_labels_of_edges():
+    edge_index, y = torch.tensor([[0, 1, 2], [1, 2, 3]]), torch.tensor([0, 1, 1])
+    graphs = [Data(torch.randn(4, 2), edge_index, y=y.roll(n)) for n in range(9)]
+    assert read_data(graphs)[0].level == "edge"

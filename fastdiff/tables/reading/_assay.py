@@ -77,7 +77,7 @@ def _check_units(table: Table, target: str, units: pd.Series, remedy: str) -> No
 
 
 def _holds_relations(table: Table, column: str) -> bool:
-    if table.frame[column].dtype.kind != "O":
+    if table.frame[column].dtype.kind != "O" or not len(table):
         return False
     first = table.frame[column].iloc[0]
     if len(str(first)) > len("'>='") + 2 and not _RELATION_WORDS & set(name_words(column)):

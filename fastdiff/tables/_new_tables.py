@@ -136,10 +136,11 @@ class NewTables:
         """The descriptions and labels of rows that have both. `parts` is the run's split.csv."""
         if part is not None:
             require_known("part of the run's split", part, PARTS)
-        y, of_rows = self._labels(), self._parts(parts, self.table, self.keys)
+        y, split = self._labels(), None if parts is None else _texts(parts)
+        of_rows = self._parts(split, self.table, self.keys)
         if self.graph and self.table.valid_rows.any():
             if part is not None:
-                self._hide_held_out(self.graph, part, parts, of_rows)
+                self._hide_held_out(self.graph, part, split, of_rows)
             if self.encoding.level == LINK:
                 self.graph.score_like_links((y[:, 0] == 1) & self.table.valid_rows)
         frame = self.collect(describe)
@@ -166,13 +167,13 @@ class NewTables:
         return [(frame, torch.from_numpy(y))]
 
     def _hide_held_out(
-        self, graph: NewGraph, part: str, stored: bytes | None, of_rows: np.ndarray
+        self, graph: NewGraph, part: str, split: pd.DataFrame | None, of_rows: np.ndarray
     ) -> None:
         """Leaves what training knew when it scored this part, as one held-out row tells another."""
         encoding, edges, roles = self.encoding, graph.network.edges, graph.network.roles
         if encoding.level == LINK and edges is not self.table:
             keys = graph.keys_of(edges, [str(roles.source), str(roles.dest)])
-            of_rows = self._parts(stored, edges, keys)
+            of_rows = self._parts(split, edges, keys)
         is_trained = of_rows == PARTS[TRAIN]
         if encoding.level == LINK:
             graph.show_only_edges(np.isin(of_rows, PARTS[: max(PARTS.index(part), 1)]))
@@ -185,7 +186,7 @@ class NewTables:
                 f"--part {part} is predicted from the run's training rows, but none of them is "
                 "here; pass the whole table"
             )
-        trained = (_texts(stored or b"").iloc[:, -1] == PARTS[TRAIN]).sum()
+        trained = 0 if split is None else (split.iloc[:, -1] == PARTS[TRAIN]).sum()
         if encoding.level == EDGE and is_trained.sum() > trained:
             raise ValueError(
                 f"{edges.name} repeats training edges in rows that the run did not train on, whose "
@@ -216,14 +217,13 @@ class NewTables:
             y[:, 0, place] = read_labels(bare, column, target, self.report)
         return y.reshape(len(table), -1) if len(table) else y[:, 0]
 
-    def _parts(self, stored: bytes | None, table: Table, columns: list[str]) -> np.ndarray:
+    def _parts(self, split: pd.DataFrame | None, table: Table, columns: list[str]) -> np.ndarray:
         """The part of the run's split that each row's keys in these columns were in, or a blank."""
-        if stored is None:
+        if split is None:
             return np.full(len(table), "")
-        old = _texts(stored)
         new = _texts(csv_bytes(table.frame[columns].assign(**{"": 0}))).iloc[:, :-1]
-        keys = old.iloc[:, : len(columns)] if self._of_graphs else old.iloc[:, :-2]
-        keys, parts = keys.iloc[:, -len(columns) :], old.iloc[:, -1].to_numpy(object)
+        keys = split.iloc[:, : len(columns)] if self._of_graphs else split.iloc[:, :-2]
+        keys, parts = keys.iloc[:, -len(columns) :], split.iloc[:, -1].to_numpy(object)
         if np.array_equal(new, keys):  # only the training table's order tells repeats apart
             return parts
         keys, parts = keys[parts != ""], parts[parts != ""]

@@ -84,11 +84,8 @@ class PairInputs:
         are hashes of the names, so that they do not depend on which other nodes there are.
         """
         edge_index = torch.from_numpy(np.stack(np.divmod(self._keys[:-1], self._size)))
-        graph, degrees, signals = (
-            Graph(edge_index, self._size),
-            self._degrees,
-            self._encoding.signals,
-        )
+        graph = Graph(edge_index, self._size)
+        degrees, signals = self._degrees, self._encoding.signals
         component = connected_components(self._neighbours, directed=False)[1]
         shares = degrees / np.bincount(component, degrees).clip(min=1)[component]
         # A row for each component: where every walk in it ends.

@@ -227,8 +227,9 @@ class PygGraph:
         if values is None or not self.has_batch or not values.numel():
             return None
         count = int(self._batch.max()) + 1
-        rows = {(self._sizes[0],)} | {(self._counts[0],)} - {(count,)}  # of nodes, or of edges
-        if not self.is_hetero and values.shape[:1] in rows:
+        is_per_node = values.shape[:1] == (self._sizes[0],)
+        is_per_edge = values.shape[:1] == (self._counts[0],) and self._counts[0] != count
+        if not self.is_hetero and (is_per_node or is_per_edge):
             return None
         if isinstance(self._data, Batch):  # which knows each graph's own rows
             is_even = len(self._data._slice_dict[name].diff().unique()) == 1

@@ -98,8 +98,6 @@ def test_a_node_without_edges_is_linked_by_its_features():
     nodes = pd.DataFrame({"id": ids(range(400)), "club": np.array([*"abcd"])[community]})
     edges = edges[edges["dest"].isin(nodes["id"][:360])]
     run = fastdiff.fit(nodes[:360], edges, task="link", epochs=30, **ONE_NETWORK)
-    top, club = (
-        run.predict(nodes, edges, top=5, of=[*nodes["id"][360:]]),
-        nodes.set_index("id").club,
-    )
+    top = run.predict(nodes, edges, top=5, of=[*nodes["id"][360:]])
+    club = nodes.set_index("id").club
     assert (club[top["source"]].array == club[top["dest"]].array).mean() > 0.9

@@ -6,9 +6,10 @@ import torch
 from torch_geometric.data import Data
 
 from fastdiff.tables.reading._dialect import Dialect
+from fastdiff.tables.reading._edge_ends import find_ends
 from fastdiff.tables.reading._network import Network
 from fastdiff.tables.reading._read import read_table
-from fastdiff.tables.reading._roles import EDGE_NAMES, Roles, find_ends
+from fastdiff.tables.reading._roles import EDGE_NAMES, Roles
 
 
 def read_edge_list(path: Path) -> Data:

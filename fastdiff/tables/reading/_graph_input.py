@@ -10,20 +10,12 @@ import pandas as pd
 
 from fastdiff.tables.reading._combine import add_columns, id_keys, join, stack
 from fastdiff.tables.reading._dialect import Dialect
+from fastdiff.tables.reading._edge_ends import find_ends, names_its_ends
 from fastdiff.tables.reading._kinds import Ends, Ids, assign_kinds
 from fastdiff.tables.reading._matrices import number_as
+from fastdiff.tables.reading._node_ids import find_id, id_candidates, named_id, starts_with_node
 from fastdiff.tables.reading._read import Source, read_table
-from fastdiff.tables.reading._roles import (
-    EDGE_NAMES,
-    ID_NAMES,
-    Roles,
-    find_ends,
-    find_id,
-    id_candidates,
-    named_id,
-    names_its_ends,
-    starts_with_node,
-)
+from fastdiff.tables.reading._roles import EDGE_NAMES, ID_NAMES, Roles
 from fastdiff.tables.reading._spelling import category_keys
 from fastdiff.tables.reading._table import TEXT, Table
 
